@@ -1,0 +1,5 @@
+"""`python -m plantgate`."""
+
+from plantgate.cli.main import main
+
+main()

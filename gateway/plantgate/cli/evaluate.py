@@ -1,0 +1,3 @@
+import typer
+
+policy_commands = typer.Typer()

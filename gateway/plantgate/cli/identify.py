@@ -1,0 +1,4 @@
+import typer
+
+commands = typer.Typer()
+policy_commands = typer.Typer()

@@ -1,0 +1,1 @@
+"""Every decision, as pure functions: no clock, I/O, logging or randomness."""

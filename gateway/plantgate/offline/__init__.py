@@ -1,0 +1,1 @@
+"""Work that needs no live plant: evaluate, identify, replay, report."""

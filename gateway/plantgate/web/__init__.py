@@ -1,0 +1,1 @@
+"""REST, the console and metrics."""

@@ -1,0 +1,1 @@
+"""Policy folders: load them, ask them, make them."""

@@ -1,0 +1,71 @@
+"""What is wrong with a user's file or request, said so that they can mend it."""
+
+import tomllib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+MAX_TOML_BYTES = 8_000_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The place, the cause and the next step. `file` and `key` may be empty."""
+
+    file: str
+    key: str
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        place = "".join(f"{part}: " for part in (self.file, self.key) if part)
+        return f"{place}{self.cause.rstrip('.')}. {self.remedy}".rstrip()
+
+
+class ProblemError(Exception):
+    """Every problem found, at once. The command line prints one a line and exits 1, with no traceback."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = problems
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_TOML_BYTES:
+            cause, remedy = f"larger than {MAX_TOML_BYTES:,} bytes", "Check that this is the right file."
+        else:
+            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        cause, remedy = f"cannot be read ({error.strerror})", "Check the path."
+    except UnicodeDecodeError:
+        cause, remedy = "is not UTF-8 text", "Save it as UTF-8."
+    except tomllib.TOMLDecodeError as error:
+        cause = f"is not valid TOML: {error}"
+        remedy = "Mend that line: text goes in straight quotes, decimals take a point, and true is lower case."
+    except RecursionError:
+        cause, remedy = "is nested too deeply", "Check that this is the right file."
+    raise ProblemError(Problem(str(path), "", cause, remedy))
+
+
+def validation_problems(file: Path, error: "ValidationError", known_keys: Iterable[str] = ()) -> Iterator[Problem]:
+    """Pydantic's findings in plain words. A validator's own message reads "cause. Remedy."."""
+    known = sorted(known_keys)
+    for item in error.errors():
+        key = ".".join(map(str, item["loc"]))
+        if item["type"] == "missing":
+            cause, remedy = "is missing", "Add it."
+        elif item["type"] == "extra_forbidden":
+            near = get_close_matches(str(item["loc"][-1]).lower(), known, n=1)
+            misspelt = near and near[0] != item["loc"][-1]
+            cause, remedy = "unknown key", f"Did you mean {near[0]}?" if misspelt else "Remove it, or move it."
+        elif item["type"] == "value_error":
+            cause, _, remedy = str(item["ctx"]["error"]).partition(". ")
+        else:
+            cause, remedy = f"{item['input']!r:.60} does not fit", item["msg"].replace("Input", "It", 1) + "."
+        yield Problem(str(file), key, cause, remedy)

@@ -1,0 +1,1 @@
+"""Simulated plants behind a simulated DCS, served over OPC UA."""
