@@ -1,3 +1,197 @@
+"""`plantgate sim`: run the simulator, and work its switches from another terminal."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from plantgate_policies.problems import Problem, ProblemError
+from plantgate_sim.dcs import Fallback
+from plantgate_sim.faults import Fault
+from plantgate_sim.options import MAX_GAIN, MIN_GAIN, Options, Security, SimulatorError
+
+PASSWORD_VARIABLE = "PLANTGATE_SIM_PASSWORD"
+LOOPBACK, OPC_UA_PORT = "127.0.0.1", 4840
+
 commands = typer.Typer()
+sim = typer.Typer()
+commands.add_typer(sim, name="sim")
+
+
+def _flag(text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=text, **settings)
+
+
+Host = Annotated[str, _flag("The simulator's address.")]
+Port = Annotated[int, _flag("The simulator's port.", min=0, max=65535)]
+Unit = Annotated[str | None, _flag("One unit, such as P102. Left out: all of them.")]
+Off = Annotated[bool, _flag("Switch it off.", "--off")]
+SecureFolder = Annotated[Path | None, _flag("The folder that a secured simulator was started with.")]
+
+
+@sim.callback(invoke_without_command=True)
+def serve(
+    context: typer.Context,
+    host: Annotated[str, _flag("The address to listen on. In a container, 0.0.0.0.")] = LOOPBACK,
+    port: Annotated[int, _flag("0 takes any free port.")] = OPC_UA_PORT,
+    plant: Annotated[str, _flag("pump, tanks or pump-pi.")] = Options.plant,
+    pumps: Annotated[int, _flag("How many: P101, P102 and so on.")] = Options.pumps,
+    noise: Annotated[bool, _flag("Sensor noise.")] = Options.noise,
+    seed: Annotated[int, _flag("The seed of the noise.")] = Options.seed,
+    time_scale: Annotated[float, _flag("Run the process this many times faster.")] = Options.time_scale,
+    start_speed_hz: Annotated[float | None, _flag("The pump's first speed. Left out: 40.")] = None,
+    gain: Annotated[float, _flag("Scales what the pumps deliver.")] = Options.gain,
+    gain_drift_per_h: Annotated[float, _flag("Added to the gain each process hour.")] = Options.gain_drift_per_h,
+    handshake: Annotated[bool, _flag("Without one, always follow the remote setpoint.")] = Options.handshake,
+    watchdog_s: Annotated[float | None, _flag("Shed once the heartbeat stands this long.")] = Options.watchdog_s,
+    watchdog: Annotated[bool, _flag("Without one, a dead gateway keeps the loop.")] = True,
+    fallback: Annotated[Fallback, _flag("After a hand-back or a shed.", case_sensitive=False)] = Fallback.HOLD,
+    commit: Annotated[bool, _flag("Take the setpoints only when the commit tag changes.", "--commit")] = False,
+    readback_delay_s: Annotated[float, _flag("Show the working setpoint this late.")] = Options.readback_delay_s,
+    readback_step: Annotated[float, _flag("Show it rounded to this step.")] = Options.readback_step,
+    refuse_timestamps: Annotated[bool, _flag("Refuse writes with a timestamp.", "--refuse-timestamps")] = False,
+    max_operations: Annotated[int, _flag("Nodes in one read, write or browse.")] = Options.max_operations,
+    max_sessions: Annotated[int, _flag("Sessions at once, lost ones included.")] = Options.max_sessions,
+    channel_lifetime_s: Annotated[float, _flag("The longest channel lifetime.")] = Options.channel_lifetime_s,
+    shift_namespace: Annotated[bool, _flag("Move the tags, and leave a decoy.", "--shift-namespace")] = False,
+    secure: Annotated[Path | None, _flag("Encrypt, and keep certificates in this folder.")] = None,
+    trust: Annotated[Path | None, _flag("Clients' certificates. Left out: trusted/ in that folder.")] = None,
+    user: Annotated[str | None, _flag(f"Admit this user, with the password in {PASSWORD_VARIABLE}.")] = None,
+    password_file: Annotated[Path | None, _flag("Read the user's password from this file instead.")] = None,
+    hostname: Annotated[list[str] | None, _flag("A further name for a new certificate. Repeatable.")] = None,
+) -> None:
+    """Run a simulated plant and its DCS as an OPC UA server."""
+    if context.invoked_subcommand:
+        _refuse_misplaced_flags(context)
+        return
+    with _plain_errors():
+        security = None
+        if secure:
+            security = Security(secure, user, _password(user, password_file), trust, tuple(hostname or ()))
+        elif trust or user or password_file or hostname:
+            raise SimulatorError("an unsecured simulator checks no users or certificates. Add --secure FOLDER.")
+        options = Options(
+            host=host,
+            port=port,
+            plant=plant.lower(),
+            pumps=pumps,
+            noise=noise,
+            seed=seed,
+            time_scale=time_scale,
+            start_speed_hz=start_speed_hz,
+            gain=gain,
+            gain_drift_per_h=gain_drift_per_h,
+            handshake=handshake,
+            watchdog_s=watchdog_s if watchdog else None,
+            fallback=fallback,
+            commit=commit,
+            readback_delay_s=readback_delay_s,
+            readback_step=readback_step,
+            refuse_timestamps=refuse_timestamps,
+            max_operations=max_operations,
+            max_sessions=max_sessions,
+            channel_lifetime_s=channel_lifetime_s,
+            shift_namespace=shift_namespace,
+            security=security,
+        )
+        _serve(options)
+
+
+@sim.command()
+def fault(
+    name: Annotated[Fault, typer.Argument(case_sensitive=False, metavar="NAME", help=", ".join(Fault))],
+    off: Off = False,
+    unit: Unit = None,
+    host: Host = LOOPBACK,
+    port: Port = OPC_UA_PORT,
+    secure: SecureFolder = None,
+) -> None:
+    """Switch a fault on, or off, in a running simulator."""
+    _switch(f"Fault.{name}", not off, unit, host, port, secure)
+
+
+@sim.command()
+def permit(
+    off: Off = False, unit: Unit = None, host: Host = LOOPBACK, port: Port = OPC_UA_PORT, secure: SecureFolder = None
+) -> None:
+    """Switch the operator's permit on, or off, in a running simulator."""
+    _switch("Permit", not off, unit, host, port, secure)
+
+
+@sim.command("gain")
+def change_gain(
+    value: Annotated[float, typer.Argument(min=MIN_GAIN, max=MAX_GAIN, help="1 is the model as identified.")],
+    unit: Unit = None,
+    host: Host = LOOPBACK,
+    port: Port = OPC_UA_PORT,
+    secure: SecureFolder = None,
+) -> None:
+    """Change the plant's gain in a running simulator."""
+    _switch("Gain", value, unit, host, port, secure)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except SimulatorError as error:
+        raise ProblemError(*(Problem("", "", *text.partition(". ")[::2]) for text in error.args)) from None
+
+
+def _refuse_misplaced_flags(context: typer.Context) -> None:
+    """Ignored, the port in `sim --port 4841 fault ...` would send the fault to another simulator."""
+    for name in context.params:
+        source = context.get_parameter_source(name)
+        if source and source.name == "COMMANDLINE":
+            cause = f"--{name.replace('_', '-')} has no effect before `{context.invoked_subcommand}`"
+            raise ProblemError(Problem("", "", cause, f"Put flags after it: {context.invoked_subcommand} --help."))
+
+
+def _password(user: str | None, file: Path | None) -> str | None:
+    try:
+        password = file.read_text(encoding="utf-8-sig").strip("\r\n") if file else None
+    except (OSError, UnicodeDecodeError):
+        raise ProblemError(Problem(str(file), "", "cannot be read as UTF-8 text", "Check the path.")) from None
+    if user and not file:
+        password = os.environ.get(PASSWORD_VARIABLE)
+    if user and not password:
+        raise SimulatorError(f"the user has no password. Set {PASSWORD_VARIABLE}, or give --password-file.")
+    return password
+
+
+def _serve(options: Options) -> None:
+    import asyncio
+    import logging
+    import signal
+
+    from plantgate_sim.server import Simulator
+
+    async def serve_until_signalled() -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
+        async with Simulator(options) as simulator:
+            manner = "signed and encrypted" if options.security else "with no security"
+            print(f"Simulating {options.plant}, {manner}, at {simulator.endpoint}", flush=True)
+            await simulator.serve_until(stop)
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("asyncua").setLevel(logging.CRITICAL)  # it logs each refusal as an error of its own
+    asyncio.run(serve_until_signalled())
+
+
+def _switch(switch: str, value: float | bool, unit: str | None, host: str, port: int, secure: Path | None) -> None:
+    import asyncio
+    import logging
+
+    from plantgate_sim.remote import set_switch
+    from plantgate_sim.server import endpoint_url, switch_tag
+
+    logging.getLogger("asyncua").setLevel(logging.CRITICAL)
+    tag = switch_tag(switch, unit and unit.upper())
+    with _plain_errors():
+        asyncio.run(set_switch(endpoint_url(host, port), tag, value, secure))
+    print(f"{tag} = {value}")

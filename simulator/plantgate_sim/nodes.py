@@ -1,0 +1,168 @@
+"""Tags as OPC UA nodes: how they are browsed, read and written."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from asyncua import ua
+from asyncua.server.internal_server import InternalServer
+
+from plantgate_sim.options import Options
+from plantgate_sim.process import Signal
+from plantgate_sim.tags import CONTROL_PREFIX, RefusedError, Tag
+
+WRITE_LOG_LENGTH = 100_000
+
+_UNECE_CODES = {"kPa": b"KPA", "Hz": b"HTZ", "cm": b"CMT", "V": b"VLT"}
+_UNECE_URI = "http://www.opcfoundation.org/UA/units/un/cefact"
+_READ, _READ_WRITE = 0b01, 0b11
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Write:
+    """A client's write as the server received it, whether or not it was taken."""
+
+    time_s: float  # Unix time
+    tag: str
+    value: Any
+    status: str
+
+
+class WriteLog:
+    """The latest writes, and a count of all of them."""
+
+    def __init__(self) -> None:
+        self.latest: deque[Write] = deque(maxlen=WRITE_LOG_LENGTH)
+        self.count = 0
+        self.setpoint_count = 0
+
+    def add(self, write: Write) -> None:
+        self.latest.append(write)
+        self.count += 1
+        self.setpoint_count += write.tag.endswith(".RemoteSP")
+
+
+def status_code(name: str) -> ua.StatusCode:
+    return ua.StatusCode(getattr(ua.StatusCodes, name))
+
+
+class Nodes:
+    """The nodes of every tag. A node is brought up to date only when it is read or watched, so idle tags are free."""
+
+    def __init__(self, server: InternalServer, options: Options) -> None:
+        self.writes = WriteLog()
+        self.decoy_writes = WriteLog()
+        self.watched: set[ua.NodeId] = set()
+        self._server = server
+        self._refuse_timestamps = options.refuse_timestamps
+        self._tags: dict[ua.NodeId, Tag] = {}
+        self._shown: dict[ua.NodeId, tuple[Any, str]] = {}
+        self._decoy_index: int | None = None
+
+    def add(self, namespace_index: int, tags: Iterable[Tag], *, decoy: bool = False) -> None:
+        if decoy:
+            self._decoy_index = namespace_index
+        for tag in tags:
+            self._add_tag(ua.NodeId(tag.name, namespace_index), tag)  # type: ignore[arg-type]
+
+    async def refresh(self, node_ids: Iterable[ua.NodeId]) -> None:
+        for node_id in node_ids:
+            if (tag := self._tags.get(node_id)) is None:
+                continue
+            value, status = present = tag.read(), tag.status()
+            if present != self._shown.get(node_id):
+                self._shown[node_id] = present
+                variant = ua.Variant(value, ua.VariantType[tag.data_type])
+                data = ua.DataValue(variant, status_code(status), datetime.now(UTC))  # type: ignore[arg-type]
+                await self._server.write_attribute_value(node_id, data)
+
+    def write(self, item: ua.WriteValue) -> ua.StatusCode:
+        try:
+            self._apply(item)
+            status = "Good"
+        except RefusedError as refusal:
+            status = str(refusal)
+        self.record(item, status)
+        return status_code(status)
+
+    def record(self, item: ua.WriteValue, status: str) -> None:
+        tag = self._tags.get(item.NodeId)
+        value = item.Value.Value.Value if item.Value.Value else None
+        write = Write(time.time(), tag.name if tag else item.NodeId.to_string(), value, status)
+        if item.NodeId.NamespaceIndex == self._decoy_index:
+            self.decoy_writes.add(write)
+        elif write.tag.startswith(CONTROL_PREFIX):
+            _log.info("%s = %.40r: %s", write.tag, value, status)
+        else:
+            self.writes.add(write)
+
+    def _apply(self, item: ua.WriteValue) -> None:
+        tag, data = self._tags.get(item.NodeId), item.Value
+        if item.NodeId not in self._server.aspace:
+            raise RefusedError("BadNodeIdUnknown")
+        if tag is None or tag.write is None or item.AttributeId != ua.AttributeIds.Value:
+            raise RefusedError("BadNotWritable")
+        stamped = data.SourceTimestamp is not None or data.ServerTimestamp is not None
+        has_status = data.StatusCode is not None and not data.StatusCode.is_good()
+        if item.IndexRange or has_status or (stamped and self._refuse_timestamps):
+            raise RefusedError("BadWriteNotSupported")
+        if data.Value is None or data.Value.is_array or data.Value.VariantType.name != tag.data_type:
+            raise RefusedError("BadTypeMismatch")
+        tag.write(data.Value.Value)
+
+    def _add_tag(self, node_id: ua.NodeId, tag: Tag) -> None:
+        self._tags[node_id] = tag
+        variant = ua.Variant(tag.read(), ua.VariantType[tag.data_type])
+        attributes = _variable(variant, tag.data_type, _READ_WRITE if tag.write else _READ)
+        self._add_node(node_id, attributes, "HasComponent", "AnalogItemType" if tag.signal else "BaseDataVariableType")
+        if tag.signal:
+            limits = ua.Range(tag.signal.low, tag.signal.high)  # type: ignore[arg-type]
+            for name, value in (("EngineeringUnits", _engineering_units(tag.signal)), ("EURange", limits)):
+                property_id = ua.NodeId(f"{tag.name}.{name}", node_id.NamespaceIndex)  # type: ignore[arg-type]
+                attributes = _variable(ua.Variant(value), type(value).__name__, _READ)
+                self._add_node(property_id, attributes, "HasProperty", "PropertyType")
+
+    def _add_node(self, node_id: ua.NodeId, attributes: Any, reference: str, type_definition: str) -> None:
+        """The dots in an identifier give the tree. Folders are made as they are needed."""
+        path, _, name = str(node_id.Identifier).rpartition(".")
+        parent = _standard("ObjectsFolder")
+        if path:
+            parent = ua.NodeId(path, node_id.NamespaceIndex)  # type: ignore[arg-type]
+            if parent not in self._server.aspace:
+                self._add_node(parent, ua.ObjectAttributes(), "Organizes", "FolderType")
+        attributes.DisplayName = ua.LocalizedText(name)
+        item = ua.AddNodesItem(
+            ParentNodeId=parent,  # type: ignore[arg-type]
+            ReferenceTypeId=_standard(reference),
+            RequestedNewNodeId=node_id,  # type: ignore[arg-type]
+            BrowseName=ua.QualifiedName(name, 0 if reference == "HasProperty" else node_id.NamespaceIndex),
+            NodeClass=ua.NodeClass.Object if type_definition == "FolderType" else ua.NodeClass.Variable,
+            NodeAttributes=attributes,
+            TypeDefinition=_standard(type_definition),  # type: ignore[arg-type]
+        )
+        self._server.node_mgt_service.add_nodes([item])[0].StatusCode.check()
+
+
+def _standard(name: str) -> ua.NodeId:
+    return ua.NodeId(getattr(ua.ObjectIds, name))
+
+
+def _variable(value: ua.Variant, data_type: str, access: int) -> ua.VariableAttributes:
+    attributes = ua.VariableAttributes(Value=value, DataType=_standard(data_type))
+    attributes.ValueRank = ua.Int32(ua.ValueRank.Scalar)
+    attributes.AccessLevel = attributes.UserAccessLevel = ua.Byte(access)
+    return attributes
+
+
+def _engineering_units(signal: Signal) -> ua.EUInformation:
+    # OPC UA Part 8: the unit's id is its UNECE code read as a number, or -1 if it has none.
+    code = _UNECE_CODES.get(signal.unit)
+    unit_id = ua.Int32(int.from_bytes(code) if code else -1)
+    text = ua.LocalizedText(signal.unit)
+    return ua.EUInformation(ua.String(_UNECE_URI), unit_id, text, text)

@@ -1,0 +1,143 @@
+"""The tags of a rig: what each is called, what it shows and who may write it. Nothing here speaks OPC UA.
+
+Tags under `Sim.` are no part of the plant. They are the hands of its operator, and of whoever breaks things.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+from plantgate_sim.faults import Fault
+from plantgate_sim.options import MAX_GAIN, MIN_GAIN, Options
+from plantgate_sim.process import Signal
+from plantgate_sim.rig import Rig, Unit
+
+CONTROL_PREFIX = "Sim."
+
+DataType = Literal["Boolean", "Int16", "UInt32", "Float"]
+
+
+class RefusedError(Exception):
+    """A write is refused. The argument names the OPC UA status."""
+
+
+@dataclass(frozen=True)
+class Tag:
+    name: str
+    data_type: DataType
+    read: Callable[[], Any]
+    write: Callable[[Any], None] | None = None
+    signal: Signal | None = None  # gives the engineering unit and range
+    status: Callable[[], str] = lambda: "Good"
+
+
+def rig_tags(rig: Rig, options: Options) -> Iterator[Tag]:
+    yield _shown("DCS.Heartbeat", "Int16", rig, "heartbeat")
+    for unit in rig.units.values():
+        yield from _input_tags(unit)
+        yield from _handshake_tags(unit, options)
+        for output in unit.setpoints:
+            yield from _output_tags(unit, output)
+        yield from _switches(f"{CONTROL_PREFIX}{unit.layout.unit}.", [unit])
+    yield from _switches(CONTROL_PREFIX, list(rig.units.values()))
+
+
+def switch_fault(units: Sequence[Unit], fault: Fault, on: bool) -> None:
+    for unit in units:
+        (unit.faults.add if on else unit.faults.discard)(fault)
+
+
+def _shown(name: str, data_type: DataType, owner: object, attribute: str, signal: Signal | None = None) -> Tag:
+    return Tag(name, data_type, partial(getattr, owner, attribute), signal=signal)
+
+
+def _writable(name: str, data_type: DataType, owner: object, attribute: str) -> Tag:
+    return Tag(name, data_type, partial(getattr, owner, attribute), partial(setattr, owner, attribute))
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise RefusedError("BadOutOfRange")
+
+
+def _input_tags(unit: Unit) -> Iterator[Tag]:
+    process = unit.process
+
+    def status() -> str:
+        if Fault.BAD_SENSOR in unit.faults:
+            return "BadSensorFailure"
+        return "UncertainSensorNotAccurate" if Fault.UNCERTAIN_SENSOR in unit.faults else "Good"
+
+    def set_target(name: str, value: float) -> None:
+        _require(math.isfinite(value))
+        process.targets[name] = value
+
+    def tags(signal: Signal) -> Iterator[Tag]:
+        name, sensor = signal.name, f"{unit.layout.sensors[signal.name]}.PV"
+        yield Tag(sensor, "Float", lambda: unit.readings[name], signal=signal, status=status)
+        yield Tag(CONTROL_PREFIX + sensor, "Float", lambda: process.true_values()[name])
+        if controller := unit.layout.controllers.get(name):
+            target = Tag(f"{controller}.SP", "Float", lambda: process.targets[name], partial(set_target, name), signal)
+            yield target
+            yield replace(target, name=CONTROL_PREFIX + target.name, signal=None)
+
+    for signal in process.inputs:
+        yield from tags(signal)
+
+
+def _handshake_tags(unit: Unit, options: Options) -> Iterator[Tag]:
+    name, handshake = unit.layout.unit, unit.handshake
+    yield _writable(f"{name}.Request", "Boolean", handshake, "request")
+    yield _writable(f"{name}.Heartbeat", "Int16", handshake, "heartbeat")
+    yield _shown(f"{name}.InControl", "Boolean", handshake, "in_control")
+    yield _shown(f"{name}.Permit", "Boolean", handshake, "permit")
+    yield _shown(f"{name}.ShedAlarm", "Boolean", handshake, "shed_alarm")
+    yield _shown(f"{name}.Running", "Boolean", unit, "running")
+    if options.commit:
+        yield _writable(f"{name}.Commit", "Int16", unit, "commit")
+    yield _shown(f"{CONTROL_PREFIX}{name}.GrantCount", "UInt32", handshake, "grants")
+    yield _shown(f"{CONTROL_PREFIX}{name}.ShedCount", "UInt32", handshake, "sheds")
+
+
+def _output_tags(unit: Unit, output: str) -> Iterator[Tag]:
+    name, setpoint = unit.layout.actuators[output], unit.setpoints[output]
+    signal = setpoint.signal
+
+    def set_remote(value: float) -> None:
+        if unit.refuses_write(output):
+            raise RefusedError("BadUserAccessDenied")
+        setpoint.remote = value
+
+    def set_limit(attribute: str, value: float) -> None:
+        _require(signal.low <= value <= signal.high)
+        setattr(setpoint, attribute, value)
+
+    yield Tag(f"{name}.RemoteSP", "Float", lambda: setpoint.remote, set_remote, signal)
+    yield Tag(f"{name}.WorkingSP", "Float", lambda: unit.readbacks[output], signal=signal)
+    yield _shown(f"{name}.WindupLow", "Boolean", setpoint, "windup_low")
+    yield _shown(f"{name}.WindupHigh", "Boolean", setpoint, "windup_high")
+    for suffix, attribute in (("LowLimit", "low_limit"), ("HighLimit", "high_limit")):
+        limit = _shown(f"{name}.{suffix}", "Float", setpoint, attribute, signal)
+        yield limit
+        yield Tag(CONTROL_PREFIX + limit.name, "Float", limit.read, partial(set_limit, attribute))
+
+
+def _switches(prefix: str, units: Sequence[Unit]) -> Iterator[Tag]:
+    def set_permit(on: bool) -> None:
+        for unit in units:
+            unit.handshake.permit = on
+
+    def set_gain(gain: float) -> None:
+        _require(MIN_GAIN <= round(gain, 6) <= MAX_GAIN)  # 0.01 comes as a Float, which is a little less
+        for unit in units:
+            unit.process.gain = gain
+
+    def is_on(fault: Fault) -> bool:
+        return any(fault in unit.faults for unit in units)
+
+    yield Tag(f"{prefix}Permit", "Boolean", lambda: all(unit.handshake.permit for unit in units), set_permit)
+    yield Tag(f"{prefix}Gain", "Float", lambda: units[0].process.gain, set_gain)
+    for fault in Fault:
+        yield Tag(f"{prefix}Fault.{fault}", "Boolean", partial(is_on, fault), partial(switch_fault, units, fault))
