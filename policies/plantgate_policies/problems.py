@@ -37,12 +37,17 @@ class ProblemError(Exception):
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_TOML_BYTES:
-            cause, remedy = f"larger than {MAX_TOML_BYTES:,} bytes", "Check that this is the right file."
-        else:
-            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if path.stat().st_size <= MAX_TOML_BYTES:
+            return parse_toml(path, path.read_bytes())
+        cause, remedy = f"larger than {MAX_TOML_BYTES:,} bytes", "Check that this is the right file."
     except OSError as error:
         cause, remedy = f"cannot be read ({error.strerror})", "Check the path."
+    raise ProblemError(Problem(str(path), "", cause, remedy))
+
+
+def parse_toml(path: Path, content: bytes) -> dict[str, Any]:
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         cause, remedy = "is not UTF-8 text", "Save it as UTF-8."
     except tomllib.TOMLDecodeError as error:

@@ -1,3 +1,101 @@
+"""`plantgate policy act`, `import`, `inspect` and `train`."""
+
+import csv
+import math
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from plantgate_policies.problems import Problem, ProblemError
+
+if TYPE_CHECKING:
+    from plantgate_policies.policy import Policy
+
 policy_commands = typer.Typer()
+
+PolicyFolder = Annotated[Path, typer.Argument(metavar="POLICY", help="A folder with policy.toml.")]
+NewFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The policy folder to make.")]
+
+_REASONS_SHOWN = 20
+
+
+class RecipeName(StrEnum):
+    PUMP = "pump"
+    PAPER_ONE_STATE = "paper-one-state"
+    PAPER_TWO_STATE = "paper-two-state"
+
+
+class Selection(StrEnum):
+    INTERPOLATED = "interpolated"
+    GREEDY = "greedy"
+
+
+@policy_commands.command()
+def act(
+    folder: PolicyFolder,
+    observations: Annotated[Path, typer.Argument(metavar="OBSERVATIONS.csv", help="One row per decision.")],
+) -> None:
+    """Print the policy's actions for each row of observations, as CSV.
+
+    Columns go by name: the observations', or those of the inputs that they are made from. Rows are successive
+    decisions of one loop. Where the policy proposes nothing the cells are empty, and the reason goes to stderr.
+    """
+    from plantgate_policies.files import read_file
+    from plantgate_policies.known_answers import action_cells
+    from plantgate_policies.loading import load_policy
+    from plantgate_policies.observation_file import ObservationFile
+    from plantgate_policies.policy import Answer
+
+    policy = load_policy(folder)
+    file = ObservationFile(observations, read_file(observations), policy.manifest)
+    rows, warm_up = file.observations()
+    answers = [Answer((), None, "history", "the history is not full yet")] * len(rows[:warm_up])
+    answers += policy.act(rows[warm_up:])
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(action.output for action in policy.manifest.actions)
+    writer.writerows(action_cells(policy.manifest, answer.actions) for answer in answers)
+    reasons = [(line, answer.detail) for line, answer in zip(file.lines, answers, strict=True) if answer.why_not]
+    for line, detail in reasons[:_REASONS_SHOWN]:
+        typer.echo(f"{observations}: line {line}: no action: {detail}.", err=True)
+    if len(reasons) > _REASONS_SHOWN:
+        typer.echo(f"{observations}: {len(reasons) - _REASONS_SHOWN:,} more rows have no action.", err=True)
+
+
+@policy_commands.command()
+def train(
+    out: NewFolder,
+    recipe: Annotated[RecipeName, typer.Option(help="The bundled policy's, or the paper's Table 5.")] = RecipeName.PUMP,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same table.")] = 0,
+    steps: Annotated[int | None, typer.Option(min=1, help="Left out: the recipe's own number.")] = None,
+    gain: Annotated[float, typer.Option(help="The pump's pressure, as a multiple of the paper's model.")] = 1.0,
+    selection: Annotated[Selection | None, typer.Option(help="Left out: the recipe's own.")] = None,
+) -> None:
+    """Train a Q-table on the simulated pump, by Q-learning."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from plantgate.offline.train import RECIPES, train_pump
+    from plantgate_policies.saving import require_vacant, save_policy
+
+    if not 0 < gain < math.inf:
+        raise ProblemError(Problem("", "--gain", f"{gain:g} is not a positive number", "Try 0.8 or 1.2."))
+    require_vacant(out)
+    with Progress(console=Console(stderr=True)) as progress:
+        task = progress.add_task("Training", total=steps or RECIPES[recipe].schedule.steps)
+        document, files = train_pump(
+            recipe,
+            seed=seed,
+            steps=steps,
+            gain=gain,
+            selection=selection,
+            advance=lambda done: progress.advance(task, done),
+        )
+    _announce(save_policy(out, document, files))
+
+
+def _announce(policy: "Policy") -> None:
+    typer.echo(f"Wrote {policy.folder}: {', '.join(policy.file_names)} (digest {policy.digest[:12]}).")
+    typer.echo(f"Next: plantgate policy inspect {policy.folder}")

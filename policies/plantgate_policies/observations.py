@@ -1,0 +1,63 @@
+"""From the loop's samples to the numbers that a policy sees."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plantgate_policies.manifest import Observation
+
+Floats = NDArray[np.float64]
+Samples = Sequence[Mapping[str, float]]
+
+
+def needs_of(observations: Sequence[Observation]) -> Iterator[tuple[str, str, str, str]]:
+    for index, observation in enumerate(observations):
+        for key, role in (("input", "input"), ("readback", "readback"), ("minus", "input")):
+            if name := getattr(observation, key):
+                yield f"observations.{index}.{key}", role, name, observation.unit
+
+
+def observe(observations: Sequence[Observation], histories: Sequence[Samples]) -> Floats:
+    """One row for each history, which must be long enough. A value that a sample lacks is NaN."""
+    columns: dict[tuple[str, int], Floats] = {}
+
+    def column(name: str, ago: int) -> Floats:
+        if (name, ago) not in columns:
+            columns[name, ago] = np.array([samples[-1 - ago].get(name, math.nan) for samples in histories], float)
+        return columns[name, ago]
+
+    def signal(observation: Observation, ago: int) -> Floats:
+        values = column(observation.source, ago)
+        return values - column(observation.minus, ago) if observation.minus else values
+
+    result = np.empty((len(histories), len(observations)))
+    for index, observation in enumerate(observations):
+        result[:, index] = look_back(observation, partial(signal, observation))
+    return result
+
+
+def look_back(observation: Observation, signal: Callable[[int], Floats]) -> Floats:
+    """Applies `lag` and `change` to a signal, which is given as a function of how many decisions ago."""
+    lag = observation.lag
+    if observation.change == 0:
+        return signal(lag)
+    if observation.change == 1:
+        return signal(lag) - signal(lag + 1)
+    return signal(lag) - 2 * signal(lag + 1) + signal(lag + 2)
+
+
+def span_of(observation: Observation) -> tuple[float, float] | None:
+    """The range worth looking at, as far as the manifest tells."""
+    if observation.trained:
+        return observation.trained
+    if grid := observation.grid:
+        return grid[0], grid[-1]
+    if edges := observation.edges:
+        margin = (edges[-1] - edges[0]) / len(edges) or abs(edges[0]) / 2 or 1.0
+        return edges[0] - margin, edges[-1] + margin
+    if "std" in observation.model_fields_set:
+        return observation.mean - 2 * observation.std, observation.mean + 2 * observation.std
+    return None
