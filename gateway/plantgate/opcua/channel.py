@@ -1,0 +1,153 @@
+"""One socket and its secure channel. Requests go one at a time, each with a deadline, and a failure ends it.
+
+asyncua's own reconnection and health probe are never started: the first writes to old namespace indexes, and the
+second has a deadline of its own.
+"""
+
+import asyncio
+import logging
+import os
+import socket
+import struct
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from asyncua import Client, ua
+from asyncua.crypto.security_policies import SecurityPolicy
+
+from plantgate.runtime.ports import LinkError
+
+# Every failure reaches users as a LinkError. asyncua's log repeats it with a traceback, and at DEBUG shows logins.
+logging.getLogger("asyncua").setLevel(logging.CRITICAL + 1)
+
+T = TypeVar("T")
+
+_LINGER = struct.Struct("HH" if sys.platform == "win32" else "ii")
+
+_DISTRUST = (
+    "the server does not accept this gateway's certificate",
+    "Trust it on the server, and check the server's clock. `plantgate cert show` says where the certificate is.",
+)
+_LOGIN = ("the server refused the login", "Check the user and the password or user certificate, and their rights.")
+_SESSION = ("the server ended the session", "")
+_MEANINGS = {
+    "BadCertificate": _DISTRUST,
+    "BadSecurityChecksFailed": _DISTRUST,
+    "BadIdentityToken": _LOGIN,
+    "BadUser": _LOGIN,
+    "BadTooManySessions": ("the server has no session free", "Close another client, or raise the server's limit."),
+    "BadSession": _SESSION,
+    "BadSecureChannel": _SESSION,
+}
+
+
+class RefusedError(LinkError):
+    """The server answered that it will not serve this request. The channel is still open."""
+
+    def __init__(self, status: str) -> None:
+        meanings = (meaning for start, meaning in _MEANINGS.items() if status.startswith(start))
+        cause, remedy = next(meanings, ("the server refused a request", "See the server's log."))
+        super().__init__(f"{cause} ({status})", remedy)
+        self.status = status
+
+
+class Channel:
+    def __init__(self, endpoint: str, timeout_s: float, security: SecurityPolicy | None = None) -> None:
+        self.client = Client(endpoint, timeout=timeout_s)
+        if security:
+            self.client.security_policy = security
+            self.client.uaclient.set_security(security)
+        self.timeout_s = timeout_s
+        self.used_at = self.renewed_at = 0.0
+        self._endpoint = endpoint
+        self._transport: asyncio.Transport | None = None
+        self._failure: LinkError | None = None
+        # Some controllers count operations across all outstanding requests. And asyncua judges a reply under the
+        # channel's previous token by the server's clock, so none may be outstanding during a renewal.
+        self._turn = asyncio.Lock()
+
+    async def open(self) -> None:
+        try:
+            await self.call(self._open_socket)
+            await self.call(self.client.send_hello)
+            await self.call(self.client.open_secure_channel)
+        except BaseException:
+            self.drop()
+            raise
+        self.renewed_at = self.used_at
+
+    @property
+    def renewal_due_at(self) -> float:
+        # At half of the lifetime, not the usual three quarters, since a renewal may have to wait its turn.
+        return self.renewed_at + self.client.secure_channel_timeout / 2000
+
+    async def renew(self) -> None:
+        await self.call(lambda: self.client.open_secure_channel(renew=True))
+        self.renewed_at = self.used_at
+
+    async def call(self, request: Callable[[], Awaitable[T]], deadline: float | None = None) -> T:
+        """The deadline, on the event loop's clock, covers the wait for earlier requests too."""
+        loop = asyncio.get_running_loop()
+        deadline = deadline or loop.time() + self.timeout_s
+        try:
+            async with asyncio.timeout_at(deadline), self._turn:
+                if self._failure:
+                    raise LinkError(self._failure.cause, self._failure.remedy)
+                self.used_at = loop.time()
+                if self.used_at >= deadline:  # the timer cannot fire until the request has left
+                    raise TimeoutError
+                return await request()
+        except ua.UaStatusCodeError as error:
+            raise RefusedError(ua.StatusCode(error.code).name) from None
+        except Exception as error:  # asyncua lets through whatever its decoder or the cryptography raises
+            failure = self._explain(error)
+            self.drop(failure)
+            raise failure from None
+
+    def drop(self, why: LinkError | None = None) -> None:
+        """Reset the connection. Whatever has not left this machine yet never will."""
+        self._failure = self._failure or why or LinkError("the link is closed")
+        if self._transport:
+            self._transport.abort()
+
+    async def close(self) -> None:
+        with suppress(LinkError):
+            await self.call(self._say_goodbye)
+        self.drop()
+
+    async def _open_socket(self) -> None:
+        await self.client.connect_socket()
+        protocol = self.client.uaclient.protocol
+        if not (protocol and protocol.transport):
+            raise ConnectionResetError
+        self._transport = protocol.transport
+        # A plain close, even of a killed process, leaves the kernel resending a write long after it was given up.
+        self._set_option(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER.pack(1, 0))
+        if option := getattr(socket, "TCP_USER_TIMEOUT", None):  # Linux: holds while this process is frozen, too
+            self._set_option(socket.IPPROTO_TCP, option, struct.pack("i", min(int(self.timeout_s * 1000), 2**31 - 1)))
+
+    async def _say_goodbye(self) -> None:
+        await self.client.close_secure_channel()
+        self._set_option(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER.pack(0, 0))  # a reset would alarm the server
+
+    def _set_option(self, level: int, option: int, value: bytes) -> None:
+        if self._transport:
+            self._transport.get_extra_info("socket").setsockopt(level, option, value)
+
+    def _explain(self, error: Exception) -> LinkError:
+        if isinstance(error, LinkError):
+            return error
+        if isinstance(error, TimeoutError):
+            cause = f"{self._endpoint} did not answer within {self.timeout_s:g} s"
+            return LinkError(cause, "Check the network and the server. If it is only slow, raise timeout_s.")
+        if isinstance(error, socket.gaierror | UnicodeError) and not self._transport:
+            return LinkError(f"the host of {self._endpoint} is not known", "Check its spelling, or use its address.")
+        if isinstance(error, OSError) and not self._transport:
+            reason = f" ({os.strerror(error.errno)})" if error.errno else ""
+            return LinkError(f"{self._endpoint} cannot be reached{reason}", "Check the address, port and firewall.")
+        if isinstance(error, OSError):
+            return LinkError(f"the connection to {self._endpoint} was lost", "Check the network and the server's log.")
+        cause = f"{self._endpoint} gave an answer that is not valid ({type(error).__name__})"
+        return LinkError(cause, "Check that this is the right OPC UA server.")

@@ -1,0 +1,118 @@
+"""Who the gateway logs in as. Secrets are read afresh at every connect, so they can be changed while it runs."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+
+from plantgate.core.site import PlantSpec
+from plantgate_policies.problems import Problem, ProblemError
+
+MAX_FILE_BYTES = 4_000_000
+PEM_MARK = b"-----BEGIN "
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Login:
+    """A user name, a user certificate, or neither for an anonymous login."""
+
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    certificate: x509.Certificate | None = None
+    key: RSAPrivateKey | None = field(default=None, repr=False)
+
+
+def credential_problems(name: str, spec: PlantSpec, site_file: Path) -> list[Problem]:
+    try:
+        load_login(name, spec, site_file)
+    except ProblemError as error:
+        return list(error.problems)
+    return []
+
+
+def load_login(name: str, spec: PlantSpec, site_file: Path) -> Login:
+    problems: list[Problem] = []
+
+    def report(key: str, cause: str, remedy: str) -> None:
+        problems.append(Problem(str(site_file), f"plants.{name}.{key}", cause, remedy))
+
+    def load(key: str, parse: Callable[[bytes], T]) -> T | None:
+        path = getattr(spec, key)
+        try:
+            return read_file(site_file.parent / path, parse) if path else None
+        except ProblemError as error:
+            (problem,) = error.problems
+            report(key, f"{path} {problem.cause}", problem.remedy)
+            return None
+
+    password = load("password_file", parse_password)
+    if spec.password_env and not (password := os.environ.get(spec.password_env)):
+        # The name is not repeated, since people put the password itself here by mistake.
+        report("password_env", "the environment variable named here is not set", "Set it to the user's password.")
+    certificate, key = load("user_certificate", parse_certificates), load("user_key", parse_key)
+    if certificate and key and certificate[0].public_key() != key.public_key():
+        report("user_key", "is not the key of user_certificate", "Give the key that the certificate was made for.")
+    if problems:
+        raise ProblemError(*problems)
+    return Login(spec.user, password, certificate[0] if certificate else None, key)
+
+
+def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
+    """`parse` raises ValueError("cause. Remedy."), and never quotes the content."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ValueError(f"is larger than {MAX_FILE_BYTES:,} bytes. Check that this is the right file.")
+        return parse(content)
+    except OSError as error:
+        cause, remedy = f"cannot be read ({error.strerror})", "Check the path and its permissions."
+    except ValueError as error:
+        cause, _, remedy = str(error).partition(". ")
+    raise ProblemError(Problem(str(path), "", cause, remedy))
+
+
+def parse_password(content: bytes) -> str:
+    try:
+        password = content.decode("utf-8-sig").strip("\r\n")
+    except UnicodeDecodeError:
+        raise ValueError("is not UTF-8 text. Save it as UTF-8.") from None
+    if not password or "\n" in password:
+        raise ValueError("does not hold one line. Put the password in it, and nothing else.")
+    return password
+
+
+def parse_certificates(content: bytes) -> list[x509.Certificate]:
+    """PEM, or DER one after another as OPC UA sends a chain. The subject's own certificate is first."""
+    try:
+        if PEM_MARK in content:
+            return x509.load_pem_x509_certificates(content)
+        chain: list[x509.Certificate] = []
+        while content or not chain:
+            size = 4 + int.from_bytes(content[2:4])  # a SEQUENCE with a two-byte length
+            chain.append(x509.load_der_x509_certificate(content[:size]))
+            content = content[size:]
+        return chain
+    except (ValueError, x509.InvalidVersion):
+        raise ValueError("is not a certificate. Export it as DER or PEM.") from None
+
+
+def parse_key(content: bytes) -> RSAPrivateKey:
+    load = serialization.load_pem_private_key if PEM_MARK in content else serialization.load_der_private_key
+    try:
+        key = load(content, password=None)
+    except TypeError:
+        raise ValueError("has a passphrase. Save it without one, in a file that only its owner can read.") from None
+    except (ValueError, UnsupportedAlgorithm):
+        raise ValueError("is not a private key. Export it as PEM or DER.") from None
+    if not isinstance(key, RSAPrivateKey):
+        raise ValueError("is not an RSA key. Use RSA with 2048 to 4096 bits.")
+    return key

@@ -1,0 +1,153 @@
+"""The way to one server: discover, check who it is, log in, and leave no session behind."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from asyncua import ua
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from plantgate import __version__
+from plantgate.opcua.channel import Channel, RefusedError
+from plantgate.opcua.credentials import Login
+from plantgate.opcua.endpoints import POLICIES, choose, choose_token, discover, policy_name, server_chain
+from plantgate.opcua.identity import Identity, load_identity
+from plantgate.opcua.session import Session
+from plantgate.opcua.trust import TrustList, check_dates
+from plantgate.runtime.ports import LinkError
+
+SESSION_TIMEOUT_S = 10  # short, so that the session of a killed gateway is soon free. An idle one is kept alive.
+
+
+@dataclass
+class _Ticket:
+    """What it takes to get back into a session from another channel."""
+
+    token: ua.NodeId
+    nonce: bytes | None
+    server_certificate: bytes | None
+
+
+class Link:
+    def __init__(self, endpoint: str, security: str, timeout_s: float, state_dir: Path) -> None:
+        self.expiry: dict[str, float] = {}  # of each certificate seen so far, in Unix time
+        self._endpoint, self._security, self._timeout_s, self._state_dir = endpoint, security, timeout_s, state_dir
+        self._session: Session | None = None
+        self._ticket: _Ticket | None = None  # of the session that the server may still hold
+
+    async def open(self, login: Login) -> Session:
+        """A new session in place of any earlier one. Raises `LinkError`, or `ProblemError` for a bad file."""
+        await self._drop()
+        identity = await self._own_certificates(login)
+        offer = choose(await discover(self._endpoint, self._timeout_s), self._security)
+        token = choose_token(offer, login)
+        channel = await self._channel_to(offer, login, identity)
+        await channel.open()
+        try:
+            await self._end_old_session(channel, login, token)
+            await self._log_in(channel, login, offer)
+            self._session = session = Session(channel)
+            await session.start()
+        except RefusedError:
+            await self._end_session(channel)
+            await self._drop()
+            raise
+        except BaseException:
+            channel.drop()
+            await self._drop()
+            raise
+        return session
+
+    async def close(self) -> None:
+        try:
+            if self._session:
+                await self._end_session(self._session.channel)
+        finally:
+            await self._drop()
+
+    async def _drop(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.drop()
+
+    async def _own_certificates(self, login: Login) -> Identity | None:
+        if login.certificate:
+            self.expiry["user"] = login.certificate.not_valid_after_utc.timestamp()
+            check_dates(login.certificate, "the user certificate", "Have a new one issued.")
+        if self._security == "none":
+            return None
+        identity = await asyncio.to_thread(load_identity, self._state_dir)
+        self.expiry["client"] = identity.certificate.not_valid_after_utc.timestamp()
+        remedy = "Run `plantgate cert make --renew`, and trust the new one on the server."
+        check_dates(identity.certificate, "this gateway's certificate", remedy)
+        return identity
+
+    async def _channel_to(self, offer: ua.EndpointDescription, login: Login, identity: Identity | None) -> Channel:
+        server = security = None
+        if identity or login.user or login.certificate:  # a password is encrypted for the server's key, so whose is it?
+            server, *issuers = server_chain(offer.ServerCertificate)
+            self.expiry["server"] = server.not_valid_after_utc.timestamp()
+            await asyncio.to_thread(TrustList(self._state_dir).check, self._endpoint, [server, *issuers])
+            key = server.public_key()
+            if not isinstance(key, RSAPublicKey) or key.key_size < 2048:
+                raise LinkError("the server's key is not RSA of 2048 bits or more", "Make a new one on the server.")
+        if identity:
+            policy = POLICIES[policy_name(offer.SecurityPolicyUri)]
+            security = policy(server, identity.certificate, identity.key, offer.SecurityMode, None, identity.issuers)
+        channel = Channel(self._endpoint, self._timeout_s, security)
+        client = channel.client
+        client.name = client.description = f"plantgate {__version__}"
+        client.product_uri = "urn:plantgate"
+        client.application_uri = identity.uri if identity else "urn:plantgate:client"
+        client.session_timeout = int(1000 * max(SESSION_TIMEOUT_S, 3 * self._timeout_s))
+        client.user_private_key = login.key
+        # asyncua refuses a session from any other certificate than this one.
+        client.security_policy.peer_certificate = server.public_bytes(Encoding.DER) if server else None
+        return channel
+
+    async def _end_old_session(self, channel: Channel, login: Login, token: ua.UserTokenPolicy) -> None:
+        """Move it to this channel and close it. That frees its place, and voids any write still on its way."""
+        ticket, client = self._ticket, channel.client
+        trusted = client.security_policy.peer_certificate
+        if ticket is None or (trusted and trusted != ticket.server_certificate):
+            return
+        client.uaclient.session.restore_authentication_token(ticket.token)
+        client._server_nonce = ticket.nonce
+        with suppress(RefusedError):  # it has expired, or the server has restarted
+            await self._activate(channel, login, token, ticket)
+            await channel.call(lambda: client.uaclient.close_session(True))
+        self._ticket = None
+        client.uaclient.session.reset_authentication_token()
+
+    async def _log_in(self, channel: Channel, login: Login, offer: ua.EndpointDescription) -> None:
+        client = channel.client
+        created = await channel.call(client.create_session)
+        certificate = client.security_policy.peer_certificate
+        self._ticket = _Ticket(created.AuthenticationToken, created.ServerNonce, certificate)
+        # This list came over the secure channel, and the first one did not.
+        confirmed = choose(created.ServerEndpoints, self._security)
+        if confirmed.SecurityPolicyUri != offer.SecurityPolicyUri:
+            best = policy_name(confirmed.SecurityPolicyUri)
+            cause = f"the server offers {best}, but that was missing from the list it gave before the link was secured"
+            raise LinkError(cause, f'Look for a device in between that alters it, or set security = "{best}".')
+        await self._activate(channel, login, choose_token(confirmed, login), self._ticket)
+
+    @staticmethod
+    async def _activate(channel: Channel, login: Login, token: ua.UserTokenPolicy, ticket: _Ticket) -> None:
+        client = channel.client
+        client._policy_ids = [token]  # or asyncua takes the first that the server lists, even one in clear
+        result = await channel.call(lambda: client.activate_session(login.user, login.password, login.certificate))
+        ticket.nonce = result.ServerNonce
+
+    async def _end_session(self, channel: Channel) -> None:
+        try:
+            with suppress(LinkError):
+                await channel.call(lambda: channel.client.uaclient.close_session(True))
+                protocol = channel.client.uaclient.protocol
+                if protocol and not protocol.is_closed:  # on a lost connection asyncua only pretends
+                    self._ticket = None
+            await channel.close()
+        finally:
+            channel.drop()

@@ -1,0 +1,197 @@
+"""The `Plant` port over OPC UA."""
+
+import asyncio
+import logging
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from asyncua import ua
+from asyncua.ua.ua_binary import pack_uatype
+
+from plantgate.core.nodes import Node
+from plantgate.core.records import Reading
+from plantgate.core.site import PlantSpec
+from plantgate.opcua.credentials import load_login
+from plantgate.opcua.describe import describe, to_node_id
+from plantgate.opcua.link import Link
+from plantgate.opcua.session import MAX_BATCH, Session, attribute, status_name
+from plantgate.opcua.ties import load_ties, save_ties, ties_path
+from plantgate.opcua.trust import command_line
+from plantgate.runtime.ports import LinkError, NodeFacts
+from plantgate_policies.problems import ProblemError
+
+log = logging.getLogger(__name__)
+
+_NUMERIC = {ua.VariantType(number).name: ua.VariantType(number) for number in range(1, 12)}  # Boolean to Double
+_NUMBERS = frozenset({float, int, bool})
+_REAL = (ua.VariantType.Float, ua.VariantType.Double)
+_NOT_GOOD = 0xC0000000  # the severity bits of a status: Good has neither, whatever its sub-code
+_UNKNOWN, _NO_NUMBER = "BadNodeIdUnknown", "BadTypeMismatch"
+
+
+class _Tags:
+    """The nodes as one session knows them. None of this outlives the session."""
+
+    def __init__(self, session: Session, nodes: Sequence[Node]) -> None:
+        self.session, self.nodes = session, tuple(nodes)
+        self.usable: dict[int, tuple[ua.NodeId, ua.VariantType]] = {}
+        self.blank: list[Reading] = [_UNKNOWN] * len(nodes)  # what the other nodes read as
+        self.reads: tuple[list[int], list[ua.ReadValueId]] = ([], [])
+        self.spelling: dict[ua.NodeId, Node] = {}
+
+
+class OpcUaPlant:
+    def __init__(self, name: str, spec: PlantSpec, site_file: Path, state_dir: Path) -> None:
+        self._name, self._spec, self._site_file = name, spec, site_file
+        self._ties_path = ties_path(state_dir, name)
+        self._link = Link(spec.endpoint, spec.security, spec.timeout_s, state_dir)
+        self._tags: _Tags | None = None
+
+    @property
+    def max_writes(self) -> int:
+        return self._tags.session.limits["write"] if self._tags else MAX_BATCH
+
+    def certificate_expiry(self) -> dict[str, float]:
+        """Unix times for "client", "server" and "user": those that are in use, once a connect has come to them."""
+        return dict(self._link.expiry)
+
+    async def connect(self, nodes: Sequence[Node]) -> Sequence[NodeFacts]:
+        self._tags = None
+        with _file_problems_as_link_errors():
+            login = await asyncio.to_thread(load_login, self._name, self._spec, self._site_file)
+            tags = _Tags(await self._link.open(login), nodes)
+        with _ending_on_failure(tags):
+            facts = await self._resolve(tags, range(len(nodes)))
+        self._tags = tags
+        return facts
+
+    async def describe(self, places: Sequence[int]) -> Sequence[NodeFacts]:
+        with _ending_on_failure(self._tags) as tags:
+            return await self._resolve(tags, places)
+
+    async def read(self) -> Sequence[Reading]:
+        with _ending_on_failure(self._tags) as tags:
+            (places, requests), readings = tags.reads, tags.blank.copy()
+            # With nothing to read, still find out whether the server is there.
+            results = await tags.session.read(requests or [attribute(ua.NodeId(ua.ObjectIds.Server_ServiceLevel))])
+        for place, result in zip(places, results, strict=False):
+            status, variant = result.StatusCode, result.Value
+            if status is not None and status.value & _NOT_GOOD:
+                readings[place] = status_name(status)
+            elif variant is not None and type(variant.Value) in _NUMBERS and variant.VariantType.value < 12:
+                readings[place] = float(variant.Value)
+            else:
+                readings[place] = _NO_NUMBER
+        return readings
+
+    async def write(self, values: Sequence[tuple[int, float]]) -> Sequence[str]:
+        with _ending_on_failure(self._tags) as tags:
+            outcomes, sent, requests = [""] * len(values), [], []
+            for at, (place, value) in enumerate(values):
+                if place not in tags.usable:
+                    outcomes[at] = str(tags.blank[place])
+                elif (request := _write_request(*tags.usable[place], value)) is None:
+                    outcomes[at] = "BadOutOfRange"
+                else:
+                    sent.append(at)
+                    requests.append(request)
+            for at, status in zip(sent, await tags.session.write(requests), strict=True):
+                if status.value & _NOT_GOOD:
+                    outcomes[at] = status_name(status)
+        return outcomes
+
+    async def close(self) -> None:
+        self._tags = None
+        await self._link.close()
+
+    async def _resolve(self, tags: _Tags, places: Sequence[int]) -> list[NodeFacts]:
+        """Ask the server about these nodes, and from now on read and write them as it answered."""
+        nodes = {place: tags.nodes[place] for place in places}
+        uris = await tags.session.namespaces()
+        bare = {node.namespace for node in nodes.values() if isinstance(node.namespace, int) and node.namespace}
+        ties = await asyncio.to_thread(load_ties, self._ties_path) if bare else {}
+        indexes = {namespace: _index(namespace, uris, ties) for namespace in {n.namespace for n in nodes.values()}}
+        ids = {p: to_node_id(n, index) for p, n in nodes.items() if (index := indexes[n.namespace]) is not None}
+        facts = dict(zip(ids, await describe(tags.session, list(ids.values())), strict=True))
+
+        # An index at which nothing was found is a slip of the pen, or a server that is still starting.
+        found = {nodes[place].namespace for place, fact in facts.items() if not fact.cause}
+        if fresh := {index: uris[index] for index in bare if index in found and index not in ties}:
+            await asyncio.to_thread(save_ties, self._ties_path, ties | fresh)
+        for index in bare & ties.keys():
+            if tags is not self._tags and indexes[index] not in (None, index):
+                log.warning("%s: ns=%d is followed to %s, now at ns=%s", self._name, index, ties[index], indexes[index])
+
+        for place, node in nodes.items():
+            fact = facts.get(place) or self._no_namespace(node, uris, ties)
+            if fact.writable and (first := tags.spelling.setdefault(ids[place], node)) != node:
+                # The site file's rule against two writers of one node cannot see this.
+                fact = NodeFacts(f"is the same node as {first}", "Spell its id one way throughout the site file.")
+            facts[place] = fact
+            tags.usable.pop(place, None)
+            tags.blank[place] = _UNKNOWN if fact.cause else _NO_NUMBER
+            if not fact.cause and fact.scalar and fact.data_type in _NUMERIC:
+                tags.usable[place] = ids[place], _NUMERIC[fact.data_type]
+        order = sorted(tags.usable)
+        tags.reads = order, [attribute(tags.usable[place][0]) for place in order]
+        return [facts[place] for place in places]
+
+    def _no_namespace(self, node: Node, uris: Sequence[str], ties: dict[int, str]) -> NodeFacts:
+        if isinstance(node.namespace, int) and node.namespace in ties:
+            return NodeFacts(
+                f"is tied to the namespace {ties[node.namespace]}, which the server no longer has",
+                f"If the index is right as it stands, run: {command_line('untie', self._site_file, self._name)}",
+            )
+        listed = ", ".join(f"{index} = {uri}" for index, uri in enumerate(uris[:20]) if index)
+        return NodeFacts("is in a namespace that the server does not have", f"Use one of its own: {listed}.")
+
+
+def _index(namespace: str | int | None, uris: list[str], ties: dict[int, str]) -> int | None:
+    if isinstance(namespace, int):
+        namespace = ties.get(namespace, namespace)
+    if isinstance(namespace, str):
+        return uris.index(namespace) if namespace in uris else None
+    return (namespace or 0) if (namespace or 0) < len(uris) else None
+
+
+def _write_request(node: ua.NodeId, kind: ua.VariantType, value: float) -> ua.WriteValue | None:
+    """None if the type cannot hold the value. No server converts, and every server takes NaN."""
+    if not math.isfinite(value):
+        return None
+    typed = value if kind in _REAL else bool(value) if kind is ua.VariantType.Boolean else int(value)
+    try:
+        pack_uatype(kind, typed)
+    except (struct.error, OverflowError):
+        return None
+    if typed != value:
+        return None
+    # With no timestamp and no status: many controllers refuse a write that carries either.
+    data = ua.DataValue(ua.Variant(typed, kind, is_array=False), None)
+    return ua.WriteValue(NodeId=node, AttributeId=ua.AttributeIds.Value, Value=data)
+
+
+@contextmanager
+def _ending_on_failure(tags: _Tags | None) -> Iterator[_Tags]:
+    """After any failure nothing more is sent on this session."""
+    if tags is None:
+        raise LinkError("the plant is not connected")
+    try:
+        with _file_problems_as_link_errors():
+            yield tags
+    except LinkError as error:
+        tags.session.channel.drop(error)
+        raise
+
+
+@contextmanager
+def _file_problems_as_link_errors() -> Iterator[None]:
+    try:
+        yield
+    except ProblemError as error:
+        first = error.problems[0]
+        raise LinkError(f"{first.key or first.file}: {first.cause}", first.remedy) from None
+    except OSError as error:
+        raise LinkError(f"{error.filename} cannot be read ({error.strerror})", "Check its permissions.") from None

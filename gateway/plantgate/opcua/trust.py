@@ -1,0 +1,137 @@
+"""Which servers are who they say they are.
+
+A certificate is trusted for one address only, so that two controllers with the same program cannot be mixed up:
+either a person pinned it for that address, or a trusted authority issued it for that host.
+"""
+
+import os
+import shlex
+import subprocess
+from datetime import UTC, datetime
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.x509 import verification
+
+from plantgate.opcua.credentials import PEM_MARK, parse_certificates, read_file
+from plantgate.opcua.files import save
+from plantgate.opcua.identity import alternative_names
+from plantgate.runtime.ports import LinkError
+
+Authority = x509.Certificate | x509.CertificateRevocationList
+
+
+def fingerprint(item: Authority) -> str:
+    return item.fingerprint(hashes.SHA256()).hex()
+
+
+def thumbprint(certificate: x509.Certificate) -> str:
+    """SHA-1, which is what controllers' own tools show."""
+    return certificate.fingerprint(hashes.SHA1()).hex()
+
+
+def command_line(*words: str | Path) -> str:
+    """A plantgate command that can be pasted into this machine's shell."""
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join(["plantgate", *map(str, words)])
+
+
+class TrustList:
+    """Read at every check, so that a running gateway picks up a change at its next attempt."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
+        self._servers = state_dir / "certificates" / "servers"
+        self._authorities = state_dir / "certificates" / "authorities"
+
+    def pinned(self, endpoint: str) -> x509.Certificate | None:
+        path = self.pin_path(endpoint)
+        return read_file(path, parse_certificates)[0] if path.exists() else None
+
+    def pin(self, endpoint: str, certificate: x509.Certificate) -> None:
+        save(self.pin_path(endpoint), certificate.public_bytes(Encoding.DER))
+
+    def pin_path(self, endpoint: str) -> Path:
+        address = urlsplit(endpoint)
+        return self._servers / f"{quote(address.hostname or '', safe='')}_{address.port}.der"
+
+    def authorities(self) -> list[Authority]:
+        paths = sorted(self._authorities.glob("[!.]*"))
+        return [item for path in paths for item in read_file(path, parse_authorities)]
+
+    def add_authority(self, item: Authority) -> None:
+        suffix = "der" if isinstance(item, x509.Certificate) else "crl"
+        save(self._authorities / f"{fingerprint(item)[:16]}.{suffix}", item.public_bytes(Encoding.DER))
+
+    def check(self, endpoint: str, chain: list[x509.Certificate]) -> None:
+        """Raise `LinkError` unless this is the server that belongs at `endpoint`."""
+        certificate, pinned, authorities = chain[0], self.pinned(endpoint), self.authorities()
+        check_dates(certificate, "the server's certificate", "Renew it on the server, or set this machine's clock.")
+        issued = _path_to_authority(chain, authorities)
+        if any(_revoked(link, authorities) for link in issued or chain):
+            raise LinkError("the server's certificate has been revoked", "Have a new one issued for the server.")
+        host = urlsplit(endpoint).hostname or ""
+        if certificate == pinned or (issued and host in _hosts(certificate)):
+            return
+        if issued:
+            cause = f"is from a trusted authority, but was not issued for {host}"
+        else:
+            cause = "has CHANGED since it was trusted" if pinned else "is not trusted yet"
+        found = fingerprint(certificate)
+        command = command_line("cert", "trust", endpoint, "--state-dir", self._state_dir, "--fingerprint", found)
+        raise LinkError(
+            f"the server's certificate {cause} (SHA-256 fingerprint {found}, SHA-1 {thumbprint(certificate)})",
+            f"If the server's own tools show the same, run: {command}",
+        )
+
+
+def check_dates(certificate: x509.Certificate, what: str, remedy: str) -> None:
+    start, end, now = certificate.not_valid_before_utc, certificate.not_valid_after_utc, datetime.now(UTC)
+    if now > end:
+        raise LinkError(f"{what} expired on {end:%Y-%m-%d}", remedy)
+    if now < start:
+        raise LinkError(f"{what} is not valid until {start:%Y-%m-%d %H:%M} UTC", remedy)
+
+
+def parse_authorities(content: bytes) -> list[Authority]:
+    """A revocation list, or certificates of authorities."""
+    try:
+        return [x509.load_pem_x509_crl(content) if PEM_MARK in content else x509.load_der_x509_crl(content)]
+    except ValueError:
+        certificates = parse_certificates(content)
+    for certificate in certificates:
+        if not any(isinstance(e.value, x509.BasicConstraints) and e.value.ca for e in certificate.extensions):
+            raise ValueError("is not the certificate of an authority. Trust a server with `plantgate cert trust`.")
+    return list(certificates)
+
+
+def _path_to_authority(chain: list[x509.Certificate], authorities: list[Authority]) -> list[x509.Certificate]:
+    anchors = [item for item in authorities if isinstance(item, x509.Certificate)]
+    if not anchors:
+        return []
+    # The web's rules for extensions do not fit OPC UA certificates. Signatures, dates and CA flags are still checked.
+    anything = verification.ExtensionPolicy.permit_all()
+    an_authority = anything.require_present(x509.BasicConstraints, verification.Criticality.AGNOSTIC, None)
+    builder = verification.PolicyBuilder().extension_policies(ca_policy=an_authority, ee_policy=anything)
+    try:
+        return builder.store(verification.Store(anchors)).build_client_verifier().verify(chain[0], chain[1:]).chain
+    except verification.VerificationError:
+        return []
+
+
+def _revoked(certificate: x509.Certificate, authorities: list[Authority]) -> bool:
+    return any(
+        isinstance(item, x509.CertificateRevocationList)
+        and item.issuer == certificate.issuer
+        and item.get_revoked_certificate_by_serial_number(certificate.serial_number) is not None
+        for item in authorities
+    )
+
+
+def _hosts(certificate: x509.Certificate) -> set[str]:
+    names = alternative_names(certificate)
+    hosts = [*names.get_values_for_type(x509.DNSName), *names.get_values_for_type(x509.IPAddress)]
+    return {str(host).lower() for host in hosts}
