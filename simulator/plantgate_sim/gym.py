@@ -30,7 +30,7 @@ def reward(squared_error: float, travel: float) -> float:
 class _PlantEnv(gymnasium.Env[Observation, Any]):
     """What both plants share. A process never ends, so an episode is only ever truncated."""
 
-    observation_space: spaces.Box
+    observation_space: "spaces.Box[np.float32]"
 
     def __init__(self, noise: bool, gain: float, episode_steps: int) -> None:
         self._noise, self._gain, self._episode_steps = noise, gain, episode_steps

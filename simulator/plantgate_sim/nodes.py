@@ -10,6 +10,9 @@ from typing import Any
 
 from asyncua import ua
 from asyncua.server.internal_server import InternalServer
+from asyncua.ua.attribute_ids import AttributeIds
+from asyncua.ua.object_ids import ObjectIds
+from asyncua.ua.status_codes import StatusCodes
 
 from plantgate_sim.options import Options
 from plantgate_sim.process import Signal
@@ -49,7 +52,7 @@ class WriteLog:
 
 
 def status_code(name: str) -> ua.StatusCode:
-    return ua.StatusCode(getattr(ua.StatusCodes, name))
+    return ua.StatusCode(getattr(StatusCodes, name))
 
 
 class Nodes:
@@ -106,7 +109,7 @@ class Nodes:
         tag, data = self._tags.get(item.NodeId), item.Value
         if item.NodeId not in self._server.aspace:
             raise RefusedError("BadNodeIdUnknown")
-        if tag is None or tag.write is None or item.AttributeId != ua.AttributeIds.Value:
+        if tag is None or tag.write is None or item.AttributeId != AttributeIds.Value:
             raise RefusedError("BadNotWritable")
         stamped = data.SourceTimestamp is not None or data.ServerTimestamp is not None
         has_status = data.StatusCode is not None and not data.StatusCode.is_good()
@@ -122,7 +125,7 @@ class Nodes:
         attributes = _variable(variant, tag.data_type, _READ_WRITE if tag.write else _READ)
         self._add_node(node_id, attributes, "HasComponent", "AnalogItemType" if tag.signal else "BaseDataVariableType")
         if tag.signal:
-            limits = ua.Range(tag.signal.low, tag.signal.high)  # type: ignore[arg-type]
+            limits = ua.Range(tag.signal.low, tag.signal.high)
             for name, value in (("EngineeringUnits", _engineering_units(tag.signal)), ("EURange", limits)):
                 property_id = ua.NodeId(f"{tag.name}.{name}", node_id.NamespaceIndex)  # type: ignore[arg-type]
                 attributes = _variable(ua.Variant(value), type(value).__name__, _READ)
@@ -138,19 +141,19 @@ class Nodes:
                 self._add_node(parent, ua.ObjectAttributes(), "Organizes", "FolderType")
         attributes.DisplayName = ua.LocalizedText(name)
         item = ua.AddNodesItem(
-            ParentNodeId=parent,  # type: ignore[arg-type]
+            ParentNodeId=parent,
             ReferenceTypeId=_standard(reference),
-            RequestedNewNodeId=node_id,  # type: ignore[arg-type]
+            RequestedNewNodeId=node_id,
             BrowseName=ua.QualifiedName(name, 0 if reference == "HasProperty" else node_id.NamespaceIndex),
             NodeClass=ua.NodeClass.Object if type_definition == "FolderType" else ua.NodeClass.Variable,
             NodeAttributes=attributes,
-            TypeDefinition=_standard(type_definition),  # type: ignore[arg-type]
+            TypeDefinition=_standard(type_definition),
         )
         self._server.node_mgt_service.add_nodes([item])[0].StatusCode.check()
 
 
 def _standard(name: str) -> ua.NodeId:
-    return ua.NodeId(getattr(ua.ObjectIds, name))
+    return ua.NodeId(getattr(ObjectIds, name))
 
 
 def _variable(value: ua.Variant, data_type: str, access: int) -> ua.VariableAttributes:

@@ -22,6 +22,8 @@ class PumpPI(Process):
 
     pressure_kpa: float
     speed_hz: float
+    _error_kpa: float
+    _until_action_s: float
 
     def advance(self, dt_s: float) -> None:
         # The margin keeps a sum of short steps, such as ten of 0.1 s, from putting an action off.

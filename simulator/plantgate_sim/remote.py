@@ -3,9 +3,12 @@
 import asyncio
 from pathlib import Path
 
-from asyncua import Client, ua
+from asyncua import ua
+from asyncua.client.client import Client
 from asyncua.crypto.security_policies import SecurityPolicyBasic256Sha256
 from asyncua.crypto.uacrypto import CertProperties
+from asyncua.ua.attribute_ids import AttributeIds
+from asyncua.ua.uaerrors._base import UaError, UaStatusCodeError
 
 from plantgate_sim.options import NAMESPACE, SimulatorError
 from plantgate_sim.security import APPLICATION_URI, CERTIFICATE_FILE, KEY_FILE
@@ -30,12 +33,12 @@ async def set_switch(endpoint: str, tag: str, value: float | bool, secure_folder
             async with client:
                 node = client.get_node(f"ns={await client.get_namespace_index(NAMESPACE)};s={tag}")
                 data_type = ua.VariantType.Boolean if isinstance(value, bool) else ua.VariantType.Float
-                await node.write_attribute(ua.AttributeIds.Value, ua.DataValue(ua.Variant(value, data_type)))
-    except ua.UaStatusCodeError as error:
+                await node.write_attribute(AttributeIds.Value, ua.DataValue(ua.Variant(value, data_type)))
+    except UaStatusCodeError as error:
         status = ua.StatusCode(error.code).name
         remedy = _REMEDIES.get(status, "Read the simulator's log.")
         raise SimulatorError(f"the simulator did not set {tag} ({status}). {remedy}") from None
-    except (OSError, ua.UaError):
+    except (OSError, UaError):
         raise SimulatorError(
             f"no simulator answers at {endpoint}. Start one with `plantgate sim`, or give its --port."
         ) from None

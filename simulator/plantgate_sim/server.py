@@ -14,8 +14,9 @@ from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
-from asyncua import Server, ua
+from asyncua import ua
 from asyncua.crypto.validator import CertificateValidator, CertificateValidatorOptions
+from asyncua.server.server import Server
 
 from plantgate_sim.dcs import Handshake
 from plantgate_sim.faults import Fault

@@ -21,6 +21,8 @@ from asyncua.server.binary_server_asyncio import BinaryServer, OPCUAProtocol
 from asyncua.server.internal_server import InternalServer
 from asyncua.server.internal_session import InternalSession
 from asyncua.server.uaprocessor import UaProcessor
+from asyncua.ua.object_ids import ObjectIds
+from asyncua.ua.status_codes import StatusCodes
 
 from plantgate_sim.nodes import Nodes
 from plantgate_sim.options import Options
@@ -28,8 +30,8 @@ from plantgate_sim.security import Doorkeeper, OpenDoor
 
 # Of the standard's 6,000 nodes, these parts hold the base types, the Server object, analog items and units.
 _STANDARD_PARTS = (1, 2, 3, 10)
-_CREATE = ua.ObjectIds.CreateSessionRequest_Encoding_DefaultBinary
-_ACTIVATE = ua.ObjectIds.ActivateSessionRequest_Encoding_DefaultBinary
+_CREATE = ObjectIds.CreateSessionRequest_Encoding_DefaultBinary
+_ACTIVATE = ObjectIds.ActivateSessionRequest_Encoding_DefaultBinary
 
 
 class StrictServer(InternalServer):
@@ -58,12 +60,12 @@ class StrictServer(InternalServer):
         await super().setup_nodes()
         limit = ua.DataValue(ua.Variant(self.options.max_operations, ua.VariantType.UInt32))
         for service in ("Read", "Write", "Browse"):
-            node = getattr(ua.ObjectIds, f"Server_ServerCapabilities_OperationLimits_MaxNodesPer{service}")
+            node = getattr(ObjectIds, f"Server_ServerCapabilities_OperationLimits_MaxNodesPer{service}")
             await self.write_attribute_value(ua.NodeId(node), limit)
 
     def create_session(self, name: str, user: User | None = None, external: bool = False) -> InternalSession:
         if self.session_count >= self.options.max_sessions:
-            raise ServiceError(ua.StatusCodes.BadTooManySessions)
+            raise ServiceError(StatusCodes.BadTooManySessions)
         return _Session(self, self.aspace, self.subscription_service, name, user or User(), external)
 
     async def stop(self) -> None:
@@ -116,7 +118,7 @@ class _Session(InternalSession):
 
     def _check_size(self, operations: Sized) -> None:
         if len(operations) > self.iserver.options.max_operations:
-            raise ServiceError(ua.StatusCodes.BadTooManyOperations)
+            raise ServiceError(StatusCodes.BadTooManyOperations)
 
 
 class _Channel(SecureConnection):
@@ -152,8 +154,10 @@ class _Processor(UaProcessor):
         opens_session = typeid.NamespaceIndex == 0 and typeid.Identifier in (_CREATE, _ACTIVATE)
         if opens_session:
             self._check_client()
+            if typeid.Identifier == _CREATE and self.session and not self.session.is_activated():
+                await self.session.close_session()  # it has no timeout yet, and would hold its place for ever
         elif self.session and self.session.channel is not self:
-            raise ServiceError(ua.StatusCodes.BadSecureChannelIdInvalid)
+            raise ServiceError(StatusCodes.BadSecureChannelIdInvalid)
         keep_open = await super()._process_message(typeid, requesthdr, seqhdr, body)  # type: ignore[no-untyped-call]
         if opens_session and self.session:
             self.session.channel = self
@@ -164,9 +168,9 @@ class _Processor(UaProcessor):
         if doorkeeper := self.iserver.doorkeeper:
             policy = self._connection.security_policy
             if policy.Mode != ua.MessageSecurityMode.SignAndEncrypt:
-                raise ServiceError(ua.StatusCodes.BadSecurityPolicyRejected)
+                raise ServiceError(StatusCodes.BadSecurityPolicyRejected)
             if not policy.peer_certificate or not doorkeeper.trusts_client(policy.peer_certificate):
-                raise ServiceError(ua.StatusCodes.BadCertificateUntrusted)
+                raise ServiceError(StatusCodes.BadCertificateUntrusted)
 
     def _should_close_session_on_transport_loss(self) -> bool:
         return self.session is not None and not self.session.is_activated()

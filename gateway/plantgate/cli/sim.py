@@ -60,7 +60,7 @@ def serve(
     secure: Annotated[Path | None, _flag("Encrypt, and keep certificates in this folder.")] = None,
     trust: Annotated[Path | None, _flag("Clients' certificates. Left out: trusted/ in that folder.")] = None,
     user: Annotated[str | None, _flag(f"Admit this user, with the password in {PASSWORD_VARIABLE}.")] = None,
-    password_file: Annotated[Path | None, _flag("Read the user's password from this file instead.")] = None,
+    password_file: Annotated[Path | None, _flag("Read the password from this file's first line.")] = None,
     hostname: Annotated[list[str] | None, _flag("A further name for a new certificate. Repeatable.")] = None,
 ) -> None:
     """Run a simulated plant and its DCS as an OPC UA server."""
@@ -152,7 +152,7 @@ def _refuse_misplaced_flags(context: typer.Context) -> None:
 
 def _password(user: str | None, file: Path | None) -> str | None:
     try:
-        password = file.read_text(encoding="utf-8-sig").strip("\r\n") if file else None
+        password = file.read_text(encoding="utf-8-sig").partition("\n")[0] if file else None
     except (OSError, UnicodeDecodeError):
         raise ProblemError(Problem(str(file), "", "cannot be read as UTF-8 text", "Check the path.")) from None
     if user and not file:
