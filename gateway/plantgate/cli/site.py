@@ -1,3 +1,77 @@
+"""Start a site, check it, run it."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 commands = typer.Typer()
+
+SiteFile = Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")]
+
+
+class Example(StrEnum):
+    PUMP = "pump"
+    TANKS = "tanks"
+
+
+@commands.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put the files.")],
+    plant: Annotated[Example, typer.Option(help="The simulated plant that the site is for.")] = Example.PUMP,
+) -> None:
+    """Write a commented site file and its policy, to edit."""
+    from plantgate.service.starter import write_starter
+
+    site = write_starter(folder, plant)
+    simulator = "plantgate sim" if plant is Example.PUMP else f"plantgate sim --plant {plant}"
+    print(f"Wrote {site} and its policy. With `{simulator}` running in another terminal:\n")
+    print(f"  plantgate check {site}\n  plantgate user add {site} NAME --role engineer\n  plantgate run {site}")
+
+
+@commands.command()
+def check(
+    site: SiteFile,
+    offline: Annotated[bool, typer.Option("--offline", help="Check the files only.")] = False,
+) -> None:
+    """Check a site's files, then its live servers. Writes nothing to a plant; exits 1 on any problem."""
+    from plantgate.service.loading import load_site
+
+    loaded = load_site(site)
+    for name, loop in loaded.site.loops.items():
+        if not loop.handshake:
+            print(f"Note: loop {name} has no handshake, so nothing takes it back if the gateway dies.")
+    if not offline:
+        import asyncio
+
+        from plantgate.cli.tables import print_problems
+        from plantgate.service.check import live_problems
+
+        if problems := asyncio.run(live_problems(loaded)):
+            print_problems(site, problems)
+            raise typer.Exit(1)
+    scope = "the files" if offline else "the files or on the plants"
+    print(f"{site}: {len(loaded.site.loops)} loop(s) on {len(loaded.site.plants)} plant(s), and no problem in {scope}.")
+
+
+@commands.command()
+def run(
+    site: SiteFile,
+    json_logs: Annotated[
+        bool, typer.Option("--json-logs", envvar="PLANTGATE_JSON_LOGS", help="Log one JSON object a line.")
+    ] = False,
+) -> None:
+    """Run a site's loops, starting in shadow. Ctrl-C or SIGTERM hands them back."""
+    import asyncio
+
+    from plantgate.service.loading import load_site
+    from plantgate.service.logs import start_logging
+    from plantgate.service.run import run_site
+
+    loaded = load_site(site)
+    logs = start_logging(as_json=json_logs)
+    try:
+        asyncio.run(run_site(loaded))
+    finally:
+        logs.stop()

@@ -1,0 +1,161 @@
+"""Everything that can hold or trip a loop. The console, the docs and the metrics all draw on this table."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+
+class Consequence(StrEnum):
+    """In advisory and auto. The other modes only show the condition."""
+
+    TRIP = "trip"
+    BAD_SCAN = "hold, then trip after `bad_scans` scans"
+    BAD_DECISION = "hold, then trip after `bad_scans` decisions"
+    HOLD = "hold"
+
+
+class Condition(StrEnum):
+    LINK_DOWN = "link_down"
+    CHECK_FAILED = "check_failed"
+    PLANT_STALE = "plant_stale"
+    PLANT_PAUSED = "plant_paused"
+    BAD_STATUS = "bad_status"
+    NOT_FINITE = "not_finite"
+    OUT_OF_RANGE = "out_of_range"
+    FROZEN = "frozen"
+    TRIP_LIMIT = "trip_limit"
+    PERMISSIVE = "permissive"
+    NO_ALLOWED_VALUE = "no_allowed_value"
+    ENGAGE_TIMEOUT = "engage_timeout"
+    OTHER_WRITER = "other_writer"
+    CONTROL_LOST = "control_lost"
+    WRITE_REFUSED = "write_refused"
+    WRITE_UNKNOWN = "write_unknown"
+    READBACK_PENDING = "readback_pending"
+    READBACK_DIFFERS = "readback_differs"
+    SCAN_LATE = "scan_late"
+    POLICY_ERROR = "policy_error"
+    POLICY_TIMEOUT = "policy_timeout"
+    POLICY_INVALID = "policy_invalid"
+    POLICY_UNTRAINED = "policy_untrained"
+    OUTSIDE_TRAINED = "outside_trained"
+    HISTORY_SHORT = "history_short"
+    HELD_TOO_LONG = "held_too_long"
+    NO_SAFE_MOVE = "no_safe_move"
+    MODEL_MISMATCH = "model_mismatch"
+    GUARD_VETO = "guard_veto"
+    JOURNAL_FAILED = "journal_failed"
+    INTERNAL_ERROR = "internal_error"
+
+
+class Meaning(NamedTuple):
+    consequence: Consequence
+    message: str
+    remedy: str
+
+
+_TRIP, _BAD_SCAN, _BAD_DECISION, _HOLD = Consequence
+_INSTRUMENT = "Check the instrument and its tag in the DCS."
+_POLICY = "Ask the engineer to check the policy with `plantgate policy inspect`."
+_REPORT = "This is a fault in plantgate. Keep the journal and the log, and report it."
+
+MEANINGS = {
+    Condition.LINK_DOWN: Meaning(
+        _TRIP, "The link to the plant is down", "Check the network and the OPC UA server. The gateway keeps trying."
+    ),
+    Condition.CHECK_FAILED: Meaning(
+        _TRIP, "The plant's tags do not match the site file", "Ask the engineer to run `plantgate check`."
+    ),
+    Condition.PLANT_STALE: Meaning(
+        _TRIP, "The plant heartbeat is not moving", "Check that the controller behind the OPC UA server is running."
+    ),
+    Condition.PLANT_PAUSED: Meaning(_HOLD, "The plant heartbeat is overdue", "Wait for the controller's next scan."),
+    Condition.BAD_STATUS: Meaning(_BAD_SCAN, "A value is not Good", _INSTRUMENT),
+    Condition.NOT_FINITE: Meaning(_BAD_SCAN, "A value is not a number", _INSTRUMENT),
+    Condition.OUT_OF_RANGE: Meaning(_BAD_SCAN, "An input is outside its valid range", _INSTRUMENT),
+    Condition.FROZEN: Meaning(_BAD_SCAN, "An input has frozen", _INSTRUMENT),
+    Condition.TRIP_LIMIT: Meaning(
+        _TRIP, "An input has passed its trip limit", "Bring the process back inside the limit from the DCS."
+    ),
+    Condition.PERMISSIVE: Meaning(
+        _TRIP, "A permissive is not met", "Restore the equipment, for example start the pump."
+    ),
+    Condition.NO_ALLOWED_VALUE: Meaning(
+        _BAD_SCAN, "The limits leave no allowed setpoint", "Check the operator's low and high limits in the DCS."
+    ),
+    Condition.ENGAGE_TIMEOUT: Meaning(
+        _TRIP, "The DCS did not grant control", "Switch the operator's permit on in the DCS."
+    ),
+    Condition.OTHER_WRITER: Meaning(
+        _TRIP, "Something else is writing to this loop", "Find the other gateway or client, and stop one of the two."
+    ),
+    Condition.CONTROL_LOST: Meaning(
+        _TRIP, "The DCS took the loop back", "See in the DCS whether an operator took over or its watchdog ran out."
+    ),
+    Condition.WRITE_REFUSED: Meaning(
+        _TRIP, "The DCS refused a write", "Check the tag's write access and the gateway's user on the server."
+    ),
+    Condition.WRITE_UNKNOWN: Meaning(
+        _TRIP, "A write got no answer, and may have landed", "Check the working setpoint in the DCS, and the network."
+    ),
+    Condition.READBACK_PENDING: Meaning(
+        _HOLD, "The working setpoint has not reached the last write", "Wait for the DCS to follow."
+    ),
+    Condition.READBACK_DIFFERS: Meaning(
+        _TRIP,
+        "The working setpoint differs from the last write",
+        "Look for a clamp, an override or another writer in the DCS.",
+    ),
+    Condition.SCAN_LATE: Meaning(
+        _BAD_SCAN, "A scan grew too old to act on", "Check the gateway's CPU and disk, and the link's delay."
+    ),
+    Condition.POLICY_ERROR: Meaning(_BAD_DECISION, "The policy failed", _POLICY),
+    Condition.POLICY_TIMEOUT: Meaning(
+        _BAD_DECISION, "The policy missed its deadline", "Check the gateway's CPU, or raise `policy_deadline_s`."
+    ),
+    Condition.POLICY_INVALID: Meaning(_BAD_DECISION, "The policy's answer is not usable", _POLICY),
+    Condition.POLICY_UNTRAINED: Meaning(
+        _HOLD, "The policy was never trained for this state", "Move the process from the DCS, or train further."
+    ),
+    Condition.OUTSIDE_TRAINED: Meaning(
+        _HOLD, "The process is outside the policy's trained range", "Move the process back into range from the DCS."
+    ),
+    Condition.HISTORY_SHORT: Meaning(_HOLD, "There is not enough history yet", "Wait for a few more decisions."),
+    Condition.HELD_TOO_LONG: Meaning(
+        _TRIP, "The loop has held for too long", "Clear the cause of the hold, and watch the loop in shadow first."
+    ),
+    Condition.NO_SAFE_MOVE: Meaning(
+        _TRIP, "No move keeps the process inside its constraints", "Bring the process back from the DCS."
+    ),
+    Condition.MODEL_MISMATCH: Meaning(
+        _TRIP,
+        "The model no longer describes the plant",
+        "Look for a change in the plant. If it is to stay, run `plantgate identify` again.",
+    ),
+    Condition.GUARD_VETO: Meaning(_TRIP, "The guard stopped a write", _REPORT),
+    Condition.JOURNAL_FAILED: Meaning(
+        _TRIP, "The journal cannot be written", "Free space on the state folder's disk, and check its permissions."
+    ),
+    Condition.INTERNAL_ERROR: Meaning(_TRIP, "The gateway failed while deciding", _REPORT),
+}
+
+
+class Finding(Struct, frozen=True, array_like=True):
+    """A condition, and the particulars of this case."""
+
+    condition: Condition
+    detail: str = ""
+
+    @property
+    def consequence(self) -> Consequence:
+        return MEANINGS[self.condition].consequence
+
+    @property
+    def message(self) -> str:
+        message = MEANINGS[self.condition].message
+        return f"{message}: {self.detail.rstrip('.')}." if self.detail else f"{message}."
+
+    @property
+    def remedy(self) -> str:
+        return MEANINGS[self.condition].remedy

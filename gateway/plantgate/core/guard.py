@@ -1,0 +1,60 @@
+"""The last word on a setpoint write. It shapes nothing, and shares no code with `limits`: it only says no, and why."""
+
+import math
+
+from plantgate.core.records import WRITING_MODES, Feedback, Phase, Scan, State, Values
+from plantgate.core.setup import Output, Setup
+
+_ROUNDING = 1e-9  # sums of travel are not exact
+
+
+def veto(setup: Setup, state: State, scan: Scan, setpoints: Values) -> str:
+    """Why these setpoints must not be written, or nothing. `state.travel` does not hold this move yet."""
+    if state.mode not in WRITING_MODES or state.trip or state.phase not in (Phase.ENGAGING, Phase.ENGAGED):
+        return "the loop has no authority"
+    if state.phase is Phase.ENGAGED and setup.spec.handshake and scan.in_control != 1:
+        return "the DCS is not following"
+    if scan.faults:
+        return "the plant's data is not fresh"
+    for (name, spec), reading in zip(setup.inputs, scan.inputs, strict=True):
+        if isinstance(reading, str) or not spec.valid[0] <= reading <= spec.valid[1]:
+            return f"{name} is not Good and valid"
+    for index, (output, feedback, value) in enumerate(zip(setup.outputs, scan.outputs, setpoints, strict=True)):
+        travelled = sum(far for which, at, far in state.travel if which == index and scan.now - at < 60)
+        if reason := _veto_value(output, feedback, value, travelled, may_move=state.phase is Phase.ENGAGED):
+            return f"{output.name} = {value:g} {reason}"
+    return ""
+
+
+def _veto_value(output: Output, feedback: Feedback, value: float, travelled: float, *, may_move: bool) -> str:
+    spec, working = output.spec, feedback.readback
+    low = spec.range[0] if feedback.low_limit is None else feedback.low_limit
+    high = spec.range[1] if feedback.high_limit is None else feedback.high_limit
+    if isinstance(working, str) or isinstance(low, str) or isinstance(high, str):
+        return "rests on feedback that is not Good"
+    if not (math.isfinite(value) and math.isfinite(working) and math.isfinite(low) and math.isfinite(high)):
+        return "is not finite, or rests on feedback that is not"
+    if output.encoding.nearest(value) != value:
+        return "does not fit the node's type"
+    if abs(value - working) > spec.max_move:
+        return "is more than max_move away"
+
+    low, high = max(low, spec.range[0]), min(high, spec.range[1])
+
+    def inside(x: float) -> bool:
+        return low <= x <= high and not any(start < x < end for start, end in spec.skip_bands)
+
+    if not inside(value):
+        edges = [edge for band in ((low, high), *spec.skip_bands) for edge in band if inside(edge)]
+        if inside(working) or not edges:
+            return "is outside its limits"
+        if min(abs(value - edge) for edge in edges) > min(abs(working - edge) for edge in edges):
+            return "is further outside its limits than the working setpoint"
+        if any(start < value < end and not start < working < end for start, end in spec.skip_bands):
+            return "enters a skip band"
+
+    wound_up = feedback.windup_high if value > working else feedback.windup_low
+    too_far = travelled + abs(value - working) > (spec.max_travel_per_min or math.inf) * (1 + _ROUNDING)
+    if (wound_up or too_far or not may_move) and value not in output.encoding.around(working):
+        return "pushes into windup" if wound_up else "travels too far" if too_far else "is a bump while engaging"
+    return ""

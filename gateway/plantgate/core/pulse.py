@@ -1,0 +1,33 @@
+"""Judge the plant's heartbeat. An OPC UA server goes on serving Good values after the controller behind it stops."""
+
+import math
+from dataclasses import dataclass
+
+from plantgate.core.conditions import Condition, Finding
+from plantgate.core.records import Reading
+
+_RHYTHM = 8  # beats remembered
+
+
+@dataclass(frozen=True, slots=True)
+class Pulse:
+    value: float | None = None
+    moved_at: float | None = None
+    still: int = 0  # scans since it moved
+    pauses: tuple[int, ...] = ()  # how many scans it stood still before each recent beat
+
+    def after(self, reading: Reading, now: float) -> "Pulse":
+        if isinstance(reading, str) or not math.isfinite(reading) or reading == self.value:
+            return Pulse(self.value, self.moved_at, self.still + 1, self.pauses)
+        if self.value is None:
+            return Pulse(reading)
+        return Pulse(reading, now, 0, (*self.pauses, self.still)[-_RHYTHM:])
+
+    def finding(self, now: float, stale_after_s: float) -> Finding | None:
+        """Long before it counts as stale, a heartbeat that is overdue by its own rhythm holds moves."""
+        if self.moved_at is None:
+            return Finding(Condition.PLANT_STALE, "it has not been seen to move yet")
+        if now - self.moved_at >= stale_after_s:
+            return Finding(Condition.PLANT_STALE, f"it has stood still for {stale_after_s:g} s")
+        usual = sorted(self.pauses)[len(self.pauses) // 2]
+        return Finding(Condition.PLANT_PAUSED) if self.still > usual else None

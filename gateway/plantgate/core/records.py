@@ -1,0 +1,227 @@
+"""What goes into `decide` and what comes out.
+
+The journal stores these as arrays, so field order is a stored format: add fields at the end, with a default.
+Tuples of inputs, outputs and permissives run in the site file's order. Times are monotonic seconds.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from plantgate.core.conditions import Finding
+from plantgate.core.lookahead import Tracking
+
+Reading = float | str
+"""A Good value, or else the name of its status: a value that is not Good cannot be used by mistake."""
+
+Values = tuple[float, ...]
+
+
+class Mode(StrEnum):
+    OFF = "off"
+    SHADOW = "shadow"
+    ADVISORY = "advisory"
+    AUTO = "auto"
+
+    def below(self, other: "Mode") -> bool:
+        return _RANK[self] < _RANK[other]
+
+
+_RANK = {mode: rank for rank, mode in enumerate(Mode)}
+WRITING_MODES = frozenset({Mode.ADVISORY, Mode.AUTO})
+
+
+class Phase(StrEnum):
+    """Where the handshake stands."""
+
+    IDLE = "idle"
+    ENGAGING = "engaging"
+    ENGAGED = "engaged"
+    RELEASING = "releasing"
+
+
+class Written(StrEnum):
+    """What became of a scan's writes."""
+
+    OK = "ok"
+    REFUSED = "refused"
+    UNKNOWN = "unknown"
+    WITHHELD = "withheld"  # never sent: the mode was lowered, or the link or the journal had failed
+    LATE = "late"  # never sent: the scan was too old
+
+
+class Command(Struct, frozen=True, array_like=True):
+    who: str
+
+
+class SetMode(Command, frozen=True, tag="mode"):
+    mode: Mode
+    reason: str = ""
+    expected_revision: int | None = None
+
+
+class Stop(Command, frozen=True, tag="stop"):
+    reason: str = ""
+
+
+class Acknowledge(Command, frozen=True, tag="acknowledge"):
+    pass
+
+
+class Approve(Command, frozen=True, tag="approve"):
+    id: str
+
+
+class Reject(Command, frozen=True, tag="reject"):
+    id: str
+    reason: str = ""
+
+
+class PolicyChanged(Command, frozen=True, tag="policy"):
+    pass
+
+
+AnyCommand = SetMode | Stop | Acknowledge | Approve | Reject | PolicyChanged
+
+
+class Feedback(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What the DCS says of one output. None where the site file names no node."""
+
+    readback: Reading
+    low_limit: Reading | None = None
+    high_limit: Reading | None = None
+    windup_low: Reading | None = None
+    windup_high: Reading | None = None
+
+
+class Proposal(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What the policy saw and asked for: a move or a setpoint for each output, or why it has none."""
+
+    observations: Values
+    actions: Values = ()
+    value: float | None = None
+    why_not: Finding | None = None
+
+
+class Scan(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """All that one scan brings to one loop."""
+
+    now: float
+    nonce: int  # random: starts the heartbeat and names recommendations
+    inputs: tuple[Reading, ...]
+    outputs: tuple[Feedback, ...]
+    permissives: tuple[Reading, ...] = ()
+    in_control: Reading | None = None
+    heartbeat: Reading | None = None
+    proposal: Proposal | None = None
+    written: Written | None = None  # of the scan before
+    write_detail: str = ""
+    faults: tuple[Finding, ...] = ()  # of the whole plant or gateway
+    commands: tuple[AnyCommand, ...] = ()
+
+
+class Recommendation(Struct, frozen=True, array_like=True):
+    id: str
+    values: Values
+    readbacks: Values
+    inputs: Values
+    raised_at: float
+    expires_at: float
+
+
+class Writes(Struct, array_like=True, omit_defaults=True):
+    heartbeat: int | None = None
+    setpoints: Values | None = None
+    request: bool | None = None
+
+
+class State(Struct, array_like=True, omit_defaults=True):
+    """All that a loop carries from scan to scan. `decide` changes only its own copy."""
+
+    mode: Mode = Mode.SHADOW
+    revision: int = 0
+    phase: Phase = Phase.IDLE
+    heartbeat: int = 0
+    beats: int = 0  # since engaging began
+    found_heartbeat: Reading | None = None  # what the tag held before that
+    beat_at: float = 0.0
+    requested_at: float = 0.0
+    decided_at: float | None = None
+    steered_at: float = 0.0  # when auto began, or last had a usable proposal
+    sent: Writes | None = None  # the last scan's writes, until their result is in
+    expected: Values | None = None  # the last setpoints that the DCS accepted
+    differs_since: float | None = None
+    released: bool = False
+    bad_scans: int = 0
+    bad_decisions: int = 0
+    trip: Finding | None = None
+    hold: Finding | None = None  # why the loop makes no move now
+    idle: Finding | None = None  # why its last decision gave nothing
+    recommendation: Recommendation | None = None
+    travel: tuple[tuple[int, float, float], ...] = ()  # output, time, distance
+    steady: tuple[tuple[Reading, float], ...] = ()  # of each input watched for freezing: value, since when
+    tracking: Tracking | None = None
+
+
+class EventKind(StrEnum):
+    """The comment names the event's `subject`."""
+
+    MODE = "mode"  # the new mode
+    TRIP = "trip"  # the condition
+    ACKNOWLEDGE = "acknowledge"  # the condition
+    HOLD = "hold"  # the condition
+    RESUME = "resume"
+    ENGAGE = "engage"
+    HAND_BACK = "hand_back"
+    RECOMMEND = "recommend"  # the recommendation's id, as for the next four
+    APPROVE = "approve"
+    REJECT = "reject"
+    EXPIRE = "expire"
+    WITHDRAW = "withdraw"
+    REFUSE = "refuse"  # the kind of command
+    INPUT = "input"  # the input's name
+    POLICY = "policy"  # the digest
+    CHALLENGER = "challenger"  # the digest, or nothing when it is removed
+    WARNING = "warning"  # "raised" or "cleared"
+    START = "start"  # the mode
+    STOP = "stop"  # by nobody: the gateway shut down
+    PRUNE = "prune"  # the id of the last decision removed
+
+
+class Event(Struct, frozen=True, array_like=True):
+    kind: EventKind
+    subject: str = ""
+    text: str = ""
+    who: str = ""  # nobody: the gateway itself
+
+
+class Verdict(StrEnum):
+    NONE = "none"  # nothing was decided on this scan
+    HOLD = "hold"
+    SHADOW = "shadow"  # shown, not written
+    STAY = "stay"  # no move is needed, or none is left after the limits
+    RECOMMEND = "recommend"
+    WAIT = "wait"  # an earlier recommendation stands
+    MOVE = "move"
+    APPROVED = "approved"
+    TRACK = "track"  # the working setpoint, copied while engaging
+
+
+class Decision(Struct, array_like=True, omit_defaults=True):
+    verdict: Verdict = Verdict.NONE
+    writes: Writes | None = None
+    proposed: Values | None = None  # the proposal as setpoints
+    values: Values | None = None  # after the limits
+    limits: tuple[str, ...] = ()  # each one that bit, such as "speed.max_move" or "pressure.max"
+    hold: Finding | None = None
+    events: tuple[Event, ...] = ()
+    refusals: tuple[str, ...] = ()  # for each command, why not; empty text where it was carried out
+
+
+class Record(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """One journal entry: with its `Setup`, all that it takes to repeat the decision."""
+
+    state: State  # before
+    scan: Scan
+    decision: Decision
+    challenger: Proposal | None = None

@@ -1,0 +1,92 @@
+"""A loop's settings at one time: its part of the site file, its policy's identity, and what the server said."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from plantgate.core.encoding import Encoding
+from plantgate.core.lookahead import Lookahead
+from plantgate.core.model import Model
+from plantgate.core.site import InputSpec, LoopSpec, OutputSpec
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    spec: OutputSpec
+    encoding: Encoding
+    delta: bool  # the policy gives a move, not a setpoint
+    tolerance: float  # a read-back this near a write confirms it
+    trivial: float  # a smaller move is not worth an operator's time
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The journal keeps each one as JSON, so a new field needs a default."""
+
+    name: str
+    spec: LoopSpec
+    scan_s: float
+    policy: str  # its folder
+    policy_digest: str
+    deltas: tuple[bool, ...]
+    data_types: tuple[tuple[str, str], ...]  # of each output's node and read-back
+    model: Model | None = None
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return (*self.spec.inputs, *self.spec.outputs)
+
+    @cached_property
+    def inputs(self) -> tuple[tuple[str, InputSpec], ...]:
+        return tuple(self.spec.inputs.items())
+
+    @cached_property
+    def outputs(self) -> tuple[Output, ...]:
+        outputs = []
+        for (name, spec), delta, types in zip(self.spec.outputs.items(), self.deltas, self.data_types, strict=True):
+            span = spec.range[1] - spec.range[0]
+            # Wide enough for a DCS that rounds, and narrow enough that a full move which never landed shows.
+            rounding = max(min(span / 400, spec.max_move / 2), 0.51 * Encoding(types[1], spec.readback_scale).count)
+            trivial = spec.min_recommended_move or min(span / 100, spec.max_move / 2)
+            encoding = Encoding(types[0], spec.scale)
+            outputs.append(Output(name, spec, encoding, delta, spec.readback_tolerance or rounding, trivial))
+        return tuple(outputs)
+
+    @cached_property
+    def freezable(self) -> tuple[tuple[int, float], ...]:
+        """The position and `frozen_after_s` of each input that has one."""
+        return tuple((i, spec.frozen_after_s) for i, (_, spec) in enumerate(self.inputs) if spec.frozen_after_s)
+
+    @cached_property
+    def lookahead(self) -> Lookahead | None:
+        if not (self.model and (constraints := self.spec.constraints)):
+            return None
+        limits = {name: (bounds.min, bounds.max) for name, bounds in constraints.limits.items()}
+        return Lookahead(self.model, limits, list(self.spec.outputs), constraints.horizon)
+
+    @cached_property
+    def watchdog_s(self) -> float:
+        """A rig with no handshake has no watchdog, but its scans grow old all the same."""
+        return self.spec.handshake.watchdog_s if self.spec.handshake else max(5, 3 * self.scan_s)
+
+    @cached_property
+    def beats_per_watchdog(self) -> int:
+        return math.ceil(self.watchdog_s / self.scan_s) + 1
+
+    @cached_property
+    def engage_timeout_s(self) -> float:
+        return (self.spec.handshake and self.spec.handshake.engage_timeout_s) or self.spec.engage_timeout_s
+
+    @cached_property
+    def max_hold_s(self) -> float:
+        return self.spec.max_hold_s or 10 * self.spec.interval_s
+
+    @cached_property
+    def readback_wait_s(self) -> float:
+        return self.spec.readback_wait_s or max(1, 3 * self.scan_s)
+
+    @cached_property
+    def jitter_s(self) -> float:
+        """Without this allowance, a scan that starts a millisecond early would put a deadline off by a whole scan."""
+        return self.scan_s / 10

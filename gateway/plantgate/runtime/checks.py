@@ -1,0 +1,91 @@
+"""Hold the site file against what the server says of its nodes. `check` does this once, and `run` at every connect."""
+
+from collections.abc import Iterator, Sequence
+
+from plantgate.core.encoding import INTEGERS, NUMBERS, Encoding
+from plantgate.core.handshake import HEARTBEAT_WRAP
+from plantgate.core.site import LoopSpec, OutputSpec, PlantSpec
+from plantgate.core.site_rules import Breach, Tag, Use, tags
+from plantgate.runtime.ports import NodeFacts
+from plantgate.runtime.wiring import LoopWiring
+
+_FLAGS = NUMBERS | {"Boolean"}
+_USABLE = {
+    Use.READ_NUMBER: (_FLAGS, "a numeric node"),
+    Use.READ_FLAG: (_FLAGS, "a Boolean or numeric node"),
+    Use.WRITE_NUMBER: (NUMBERS, "a Float, Double or integer node"),
+    Use.WRITE_FLAG: (_FLAGS, "a Boolean or numeric node"),
+    Use.WRITE_COUNTER: (
+        NUMBERS - {name for name, (_, high) in INTEGERS.items() if high < HEARTBEAT_WRAP - 1},
+        "a node that holds 0 to 32767, such as an Int16",
+    ),
+}
+
+
+def heartbeat_breaches(name: str, plant: PlantSpec, facts: Sequence[NodeFacts]) -> list[Breach]:
+    if not plant.heartbeat:
+        return []
+    return list(_node_breaches(f"plants.{name}.heartbeat", Tag("", plant.heartbeat, Use.READ_FLAG), facts[0], plant))
+
+
+def loop_breaches(
+    name: str, loop: LoopSpec, plant: PlantSpec, wiring: LoopWiring, facts: Sequence[NodeFacts]
+) -> list[Breach]:
+    breaches: list[Breach] = []
+    for tag in tags(loop):
+        breaches += _node_breaches(f"loops.{name}.{tag.key}", tag, facts[wiring.places[tag.key]], plant)
+    for (output_name, output), (data_type, _) in zip(
+        loop.outputs.items(), data_types(loop, wiring, facts), strict=True
+    ):
+        breaches += _resolution_breaches(f"loops.{name}.outputs.{output_name}", output, data_type)
+    return breaches
+
+
+def data_types(loop: LoopSpec, wiring: LoopWiring, facts: Sequence[NodeFacts]) -> tuple[tuple[str, str], ...]:
+    """Of each output's node and read-back. Double stands in where the node failed its check."""
+
+    def of(key: str) -> str:
+        data_type = facts[wiring.places[key]].data_type
+        return data_type if data_type in NUMBERS else "Double"
+
+    return tuple((of(f"outputs.{name}"), of(f"outputs.{name}.readback")) for name in loop.outputs)
+
+
+def _node_breaches(key: str, tag: Tag, facts: NodeFacts, plant: PlantSpec) -> Iterator[Breach]:
+    node = f"node {tag.node}"
+    if facts.cause:
+        yield Breach(key, f"{node} {facts.cause}", facts.remedy)
+        return
+    user = f'user "{plant.user}"' if plant.user else "this client"
+    types, wanted = _USABLE[tag.use]
+    if not facts.scalar:
+        yield Breach(key, f"{node} is an array", "Name a node that holds a single value.")
+    if facts.data_type not in types:
+        yield Breach(
+            key, f"{node} is of type {facts.data_type}, which cannot serve as {tag.use.value}", f"Use {wanted}."
+        )
+    if not facts.readable:
+        yield Breach(key, f"{node} cannot be read by {user}", "Grant read access on the server.")
+    if tag.use.writes and not facts.writable:
+        yield Breach(key, f"{node} is read-only for {user}", "Grant write access on the server.")
+    if tag.unit is not None and facts.unit and not _same_unit(tag.unit, facts.unit):
+        remedy = f'Name the right node, or if the two mean the same, set server_unit = "{facts.unit}".'
+        yield Breach(key, f"{node} is in {facts.unit} on the server, not {tag.unit}", remedy)
+
+
+def _same_unit(ours: str, theirs: str) -> bool:
+    """A DCS often spells units in capitals, but milli is not mega."""
+    ours, theirs = ours.strip(), theirs.strip()
+    return ours.casefold() == theirs.casefold() and {ours[:1], theirs[:1]} != {"m", "M"}
+
+
+def _resolution_breaches(key: str, output: OutputSpec, data_type: str) -> Iterator[Breach]:
+    encoding = Encoding(data_type, output.scale)
+    lowest, highest = encoding.around(output.range[0])[1], encoding.around(output.range[1])[0]
+    node = f"node {output.node} ({data_type})"
+    if encoding.count > output.max_move:
+        cause = f"one count of {node} is {encoding.count:g} {output.unit}, more than max_move"
+        yield Breach(key, cause, "Raise max_move, or set scale if the node holds raw counts.")
+    elif encoding.count and max(lowest - output.range[0], output.range[1] - highest) > encoding.count:
+        cause = f"{node} cannot hold all of the range {output.range[0]:g} to {output.range[1]:g}"
+        yield Breach(key, cause, "Narrow the range, or set scale if the node holds raw counts.")

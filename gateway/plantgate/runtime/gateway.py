@@ -1,0 +1,255 @@
+"""Every plant and loop of a site, and all that can be asked of them. Use it from the event loop that runs it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from plantgate import __version__
+from plantgate.core.conditions import Condition, Finding
+from plantgate.core.model import Model
+from plantgate.core.modes import lowers
+from plantgate.core.records import Acknowledge, AnyCommand, Approve, Event, EventKind, Mode, Reject, SetMode, Stop
+from plantgate.core.site import Site
+from plantgate.runtime.loop import Change, Loop, Reply
+from plantgate.runtime.ports import Clock, Entry, Journal, Kept, Plant
+from plantgate.runtime.scanner import Listener, Scanner
+from plantgate.runtime.seat import make_setup
+from plantgate.runtime.shelf import Shelf
+from plantgate.runtime.wiring import Wiring
+from plantgate_policies.policy import Policy
+from plantgate_policies.problems import ProblemError
+
+log = logging.getLogger("plantgate")
+
+MAX_WAITING = 200  # commands for one loop
+
+Evidence = Callable[[Loop, Policy], Awaitable[str]]
+"""What the journal lacks before this policy may run this loop in auto; empty text if nothing."""
+
+
+class RefusedError(Exception):
+    """Not possible now. The message says why."""
+
+
+class UnknownError(Exception):
+    """There is no such loop, input or recommendation."""
+
+
+@dataclass(frozen=True)
+class LoadedSite:
+    """A site file that has passed every check that needs no plant, with all that it names."""
+
+    path: Path
+    site: Site
+    digest: str
+    policies: Mapping[str, Policy]  # by loop
+    models: Mapping[str, Model]
+
+    @property
+    def state_dir(self) -> Path:
+        return self.path.parent / self.site.service.state_dir
+
+
+class Gateway:
+    def __init__(
+        self, loaded: LoadedSite, plants: Mapping[str, Plant], journal: Journal, evidence: Evidence, clock: Clock
+    ) -> None:
+        self.loaded, self.journal, self.shelf = loaded, journal, Shelf(loaded.path)
+        self._evidence, self._clock, self._closing = evidence, clock, False
+        self.scanners: dict[str, Scanner] = {}
+        for name, spec in loaded.site.plants.items():
+            wiring = Wiring(spec, {key: loop for key, loop in loaded.site.loops.items() if loop.plant == name})
+            loops = [self._restore(loop_name, wiring) for loop_name in wiring.loops]
+            self.scanners[name] = Scanner(name, spec, plants[name], wiring, loops, journal, clock)
+        running = {loop.name: loop for scanner in self.scanners.values() for loop in scanner.loops}
+        self.loops = {name: running[name] for name in loaded.site.loops}
+
+    async def start(self) -> None:
+        """Record the start, and give every loop its first view."""
+        at, text = self._clock.wall(), f"plantgate {__version__}, site {self.loaded.digest}"
+        self.journal.append(
+            [
+                Entry(loop.setup, at, None, [Event(EventKind.START, loop.state.mode, text)], loop.kept)
+                for loop in self.loops.values()
+            ]
+        )
+        for scanner in self.scanners.values():
+            await scanner.scan(in_turn=False)
+
+    async def run(self) -> None:
+        """Until `close` has been called and every loop is handed back."""
+        async with asyncio.TaskGroup() as tasks:
+            for scanner in self.scanners.values():
+                tasks.create_task(scanner.run())
+
+    def close(self) -> None:
+        if not self._closing:
+            self._closing = True
+            for scanner in self.scanners.values():
+                scanner.close()
+
+    def listen(self, listener: Listener) -> None:
+        for scanner in self.scanners.values():
+            scanner.listeners.append(listener)
+
+    @property
+    def unready(self) -> dict[str, str]:
+        """Why, for each plant that is not ready."""
+        return {name: scanner.unready for name, scanner in self.scanners.items() if scanner.unready}
+
+    def loop(self, name: str) -> Loop:
+        if name not in self.loops:
+            raise UnknownError(f"There is no loop {name!r:.80}.")
+        return self.loops[name]
+
+    async def set_mode(
+        self, name: str, mode: Mode, who: str, reason: str = "", expected_revision: int | None = None
+    ) -> None:
+        loop = self.loop(name)
+        if mode is Mode.AUTO and loop.setup.spec.require_for_auto:
+            # The look takes time. A stop or a new policy in that time moves the revision on, and voids this command.
+            expected_revision = loop.state.revision if expected_revision is None else expected_revision
+            if loop.state.mode is not Mode.AUTO:
+                _refuse_if(await self._evidence(loop, loop.seat.policy))
+        _refuse_if(await self._queue(loop, SetMode(who, mode, reason, expected_revision)))
+
+    async def acknowledge(self, name: str, who: str) -> None:
+        _refuse_if(await self._queue(self.loop(name), Acknowledge(who)))
+
+    async def approve(self, recommendation: str, who: str) -> None:
+        """Returns once the DCS has accepted the approved values."""
+        _refuse_if(await self._queue(self.loop_of(recommendation), Approve(who, recommendation)))
+
+    async def reject(self, recommendation: str, who: str, reason: str = "") -> None:
+        _refuse_if(await self._queue(self.loop_of(recommendation), Reject(who, recommendation, reason)))
+
+    def loop_of(self, recommendation: str) -> Loop:
+        if not (loop := self.loops.get(recommendation.rpartition(".")[0])):
+            raise UnknownError(f"There is no recommendation {recommendation!r:.80}.")
+        return loop
+
+    async def stop_all(self, who: str, reason: str = "") -> None:
+        """Inhibits every write at once. Returns when each loop has handed back, or tried to."""
+        if not self._closing:
+            await asyncio.gather(*[self._queue(loop, Stop(who, reason)) for loop in self.loops.values()])
+
+    async def set_input(self, name: str, input_name: str, value: float, who: str) -> None:
+        loop = self.loop(name)
+        if not (spec := loop.setup.spec.inputs.get(input_name)):
+            raise UnknownError(f"Loop {name} has no input {input_name!r:.80}.")
+        if spec.node:
+            raise RefusedError(f"{input_name} is read from the plant ({spec.node}). Change it in the DCS.")
+        low = spec.valid[0] if spec.trip_below is None else max(spec.valid[0], spec.trip_below)
+        high = spec.valid[1] if spec.trip_above is None else min(spec.valid[1], spec.trip_above)
+        if not low <= value <= high:
+            raise RefusedError(f"{input_name} must be from {low:g} to {high:g} {spec.unit}, and {value:g} is not.")
+        event = Event(EventKind.INPUT, input_name, f"{value:.15g} {spec.unit}", who)
+        await self._change(loop, event, lambda kept: replace(kept, inputs=kept.inputs | {input_name: float(value)}))
+
+    async def set_challenger(self, name: str, folder: str | None, who: str) -> None:
+        """Run a policy beside the active one, only to show and record what it would do. None ends that."""
+        loop = self.loop(name)
+        policy = None if folder is None else await self._from_shelf(loop, folder)
+        event = Event(EventKind.CHALLENGER, policy.digest if policy else "", folder or "", who)
+        site_policy = loop.setup.spec.policy
+        await self._change(loop, event, lambda kept: replace(kept, site_policy=site_policy, challenger=folder), policy)
+
+    async def activate(self, name: str, folder: str, who: str) -> None:
+        """Swap the policy between two decisions. The mode, the handshake and the setpoint stay as they are."""
+        loop = self.loop(name)
+        policy = await self._from_shelf(loop, folder)
+        if loop.challenger and loop.kept.challenger == folder and loop.challenger.policy.digest != policy.digest:
+            raise RefusedError(f"The files of {folder} changed after it became the challenger. Try it again first.")
+        lacking = await self._evidence(loop, policy) if loop.setup.spec.require_for_auto else ""
+
+        def keep(kept: Kept) -> Kept:
+            active = kept.policy or self.shelf.own_name(loop.setup.spec)
+            return replace(
+                kept,
+                site_policy=loop.setup.spec.policy,
+                policy=folder,
+                policy_digest=policy.digest,
+                previous_policy=kept.previous_policy if active == folder else active,
+                challenger=None if kept.challenger == folder else kept.challenger,
+            )
+
+        await self._change(loop, Event(EventKind.POLICY, policy.digest, folder, who), keep, policy, lacking)
+
+    async def roll_back(self, name: str, who: str) -> None:
+        if not (previous := self.loop(name).kept.previous_policy):
+            raise RefusedError("This loop has had no other policy to go back to.")
+        await self.activate(name, previous, who)
+
+    def _queue(self, loop: Loop, command: AnyCommand) -> Reply:
+        lowering = isinstance(command, Stop) or lowers([command], loop.state.mode)
+        self._admit(0 if lowering else len(loop.inbox))
+        reply: Reply = asyncio.get_running_loop().create_future()
+        loop.inbox.append((command, reply))
+        if lowering:
+            self.scanners[loop.setup.spec.plant].hurry()
+        return reply
+
+    async def _change(
+        self,
+        loop: Loop,
+        event: Event,
+        keep: Callable[[Kept], Kept],
+        policy: Policy | None = None,
+        not_in_auto: str = "",
+    ) -> None:
+        changes = self.scanners[loop.setup.spec.plant].changes
+        self._admit(sum(waiting is loop for waiting, _ in changes))
+        change = Change(event, keep, asyncio.get_running_loop().create_future(), policy, not_in_auto)
+        changes.append((loop, change))
+        _refuse_if(await change.reply)
+
+    def _admit(self, waiting: int) -> None:
+        if self._closing:
+            raise RefusedError("The gateway is shutting down.")
+        if waiting >= MAX_WAITING:
+            raise RefusedError(f"{MAX_WAITING} commands are already waiting for this loop's next scan.")
+
+    async def _from_shelf(self, loop: Loop, folder: str) -> Policy:
+        try:
+            return await asyncio.to_thread(self.shelf.load, loop.name, loop.setup.spec, folder)
+        except ProblemError as error:
+            raise RefusedError(str(error)) from None
+
+    def _restore(self, name: str, wiring: Wiring) -> Loop:
+        """An engineer's choice of policy stands until the site file names another."""
+        site, kept = self.loaded.site, self.journal.kept(name)
+        spec = site.loops[name]
+        if kept.site_policy != spec.policy:
+            kept = replace(kept, policy=None, policy_digest=None, previous_policy=None, challenger=None)
+        if kept.policy == self.shelf.own_name(spec):
+            kept = replace(kept, policy=None, policy_digest=None)
+        chosen, challenger = self._recall(name, kept.policy, kept.policy_digest), self._recall(name, kept.challenger)
+        if kept.policy and not chosen:
+            # Nobody asked for the site file's policy, so somebody must acknowledge it before it gets the loop.
+            detail = f"{kept.policy} no longer loads as it was activated, and {spec.policy} stands in its place"
+            trip = kept.trip or Finding(Condition.POLICY_ERROR, detail)
+            kept = replace(kept, policy=None, trip=trip, tripped_at=kept.tripped_at or self._clock.wall())
+        kept = replace(kept, challenger=kept.challenger if challenger else None)
+        policy = chosen or self.loaded.policies[name]
+        setup = make_setup(name, spec, site.plants[spec.plant].scan_s, policy, self.loaded.models.get(name))
+        return Loop(setup, wiring.loops[name], kept, policy, challenger)
+
+    def _recall(self, name: str, folder: str | None, digest: str | None = None) -> Policy | None:
+        if folder is None:
+            return None
+        try:
+            policy = self.shelf.load(name, self.loaded.site.loops[name], folder)
+        except ProblemError as error:
+            log.error("loop %s: policy %s no longer loads. %s", name, folder, error)
+            return None
+        if digest not in (None, policy.digest):
+            log.error("loop %s: the files of policy %s have changed since it was activated", name, folder)
+            return None
+        return policy
+
+
+def _refuse_if(refusal: str) -> None:
+    if refusal:
+        raise RefusedError(refusal)

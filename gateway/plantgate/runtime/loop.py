@@ -1,0 +1,203 @@
+"""One running loop: its state between scans, its inbox, and its part in each scan. Only its plant's task changes it."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from plantgate.core.conditions import Condition, Finding
+from plantgate.core.decide import Outcome, decide
+from plantgate.core.modes import lowers
+from plantgate.core.records import (
+    AnyCommand,
+    Approve,
+    Event,
+    EventKind,
+    Mode,
+    PolicyChanged,
+    Proposal,
+    Record,
+    Scan,
+    State,
+    Verdict,
+    Written,
+)
+from plantgate.core.setup import Setup
+from plantgate.core.site_rules import Breach
+from plantgate.runtime.ports import Entry, Kept
+from plantgate.runtime.seat import Sample, Seat, make_setup
+from plantgate.runtime.views import LoopTally, LoopView, Moment
+from plantgate.runtime.wiring import LoopWiring, Sensed
+from plantgate_policies.policy import Answer, Policy
+
+log = logging.getLogger("plantgate")
+
+Reply = asyncio.Future[str]  # why not; empty text if it was done
+_LOUD = (EventKind.TRIP, EventKind.WARNING)
+_NOT_WRITTEN = {
+    Written.REFUSED: "The DCS refused the write",
+    Written.UNKNOWN: "The write got no answer, and may have landed",
+    Written.WITHHELD: "Nothing was written",
+    Written.LATE: "Nothing was written, as the scan had grown too old",
+}
+
+
+class Change(NamedTuple):
+    """A new setting for a loop. It takes effect between two scans, once it is in the journal."""
+
+    event: Event
+    keep: Callable[[Kept], Kept]
+    reply: Reply
+    policy: Policy | None = None  # with a POLICY or CHALLENGER event
+    not_in_auto: str = ""  # why it must be refused if the loop is in auto by then
+
+
+@dataclass(slots=True)
+class Step:
+    """One loop's way through one scan."""
+
+    loop: "Loop"
+    sensed: Sensed
+    faults: tuple[Finding, ...]
+    sample: Sample | None = None
+    answers: list[tuple[Seat, Answer | Finding]] = field(default_factory=list)  # the active policy's first
+    asked: Sequence[tuple[AnyCommand, Reply | None]] = ()
+    written: Written | None = None
+    write_detail: str = ""
+    scan: Scan = field(init=False)
+    outcome: Outcome = field(init=False)
+    challenger: Proposal | None = None
+    entry: Entry | None = None
+
+
+class Loop:
+    view: LoopView
+
+    def __init__(self, setup: Setup, wiring: LoopWiring, kept: Kept, policy: Policy, challenger: Policy | None) -> None:
+        self.name, self.setup, self.wiring = setup.name, setup, wiring
+        self.kept = replace(kept, revision=kept.revision + 1, inputs=_held_inputs(setup, kept))
+        self.state = State(Mode.OFF if kept.off else Mode.SHADOW, self.kept.revision, trip=kept.trip)
+        self.seat = Seat(policy, setup)
+        self.challenger = Seat(challenger, setup) if challenger else None
+        self.inbox: list[tuple[AnyCommand, Reply | None]] = []
+        self.breaches: Sequence[Breach] = ()  # against the live server
+        self.tally = LoopTally()
+        self._written: tuple[Written | None, str] = (None, "")
+        self._decided: Moment | None = None
+        self._recommended: Moment | None = None
+
+    def inhibited(self, mode: Mode) -> bool:
+        """A lowering counts from the moment it is queued: the scan may be waiting on the journal."""
+        return bool(self.inbox) and lowers((command for command, _ in self.inbox), mode)
+
+    def take_commands(self, step: Step) -> None:
+        """An approval waits out an overdue plant heartbeat, which is no fault of the operator's."""
+        paused = any(fault.condition is Condition.PLANT_PAUSED for fault in step.faults)
+        step.asked = [item for item in self.inbox if not (paused and isinstance(item[0], Approve))]
+        self.inbox = [item for item in self.inbox if paused and isinstance(item[0], Approve)]
+
+    def decide(self, step: Step, now: float, at: float, nonce: int) -> None:
+        """Changes nothing but `step`, so that it can be done again if the journal fails."""
+        proposals = [seat.proposal(answer) for seat, answer in step.answers]
+        commands = tuple([command for command, _ in step.asked])
+        proposal = proposals[0] if proposals else None
+        step.scan = Scan(now, nonce, *step.sensed, proposal, *self._written, step.faults, commands)
+        try:
+            step.outcome = decide(self.setup, self.state, step.scan)
+        except Exception as error:
+            if any(fault.condition is Condition.INTERNAL_ERROR for fault in step.faults):
+                raise
+            log.exception("loop %s: decide failed", self.name)
+            step.faults = (Finding(Condition.INTERNAL_ERROR, repr(error)), *step.faults)
+            self.decide(step, now, at, nonce)
+            return
+        state, decision, _ = step.outcome
+        step.challenger = proposals[1] if len(proposals) > 1 else None
+        step.entry = None
+        if decision.verdict is not Verdict.NONE or decision.events or commands:
+            kept = self._kept_after(state, at) if state.revision != self.state.revision or commands else None
+            record = Record(self.state, step.scan, decision, step.challenger)
+            step.entry = Entry(self.setup, at, record, decision.events, kept)
+
+    def finish(self, step: Step, at: float) -> None:
+        """Adopt the scan's outcome, publish it, and only then answer those who asked."""
+        state, decision, findings = step.outcome
+        moment = Moment(at, self.setup, self.seat.policy, step.scan, decision, state, step.challenger)
+        if step.sample and state.decided_at == step.scan.now and decision.verdict is not Verdict.APPROVED:
+            self._decided = moment
+            for seat, answer in step.answers:
+                seat.advance(step.sample, answer, step.scan.now)
+        if step.entry:
+            self._count(step)
+            self.kept = step.entry.kept or self.kept
+        if decision.verdict is Verdict.RECOMMEND or not state.recommendation:
+            self._recommended = moment if state.recommendation else None
+        self.state, self._written = state, (step.written, step.write_detail)
+        challenger = self.challenger.policy if self.challenger else None
+        self.view = LoopView(moment, findings, self._decided, self._recommended, self.kept, challenger)
+        for (command, reply), refusal in zip(step.asked, decision.refusals, strict=True):
+            if isinstance(command, Approve) and not refusal and step.written is not Written.OK:
+                why = step.write_detail or (state.trip.message if state.trip else "")
+                refusal = f"{_NOT_WRITTEN[step.written or Written.WITHHELD]}: {why.rstrip('.')}."
+            answer_with(reply, refusal)
+
+    def adopt(self, change: Change) -> None:
+        self.kept = change.keep(self.kept)
+        if change.event.kind is EventKind.CHALLENGER:
+            self.challenger = Seat(change.policy, self.setup) if change.policy else None
+        elif policy := change.policy:
+            setup = self.setup
+            made = make_setup(self.name, setup.spec, setup.scan_s, policy, setup.model)
+            self.setup = replace(made, data_types=setup.data_types)
+            if self.challenger and self.challenger.policy.digest == policy.digest:
+                self.seat, self.challenger = self.challenger, None  # its history is already full
+                self.seat.reset_memory()
+            else:
+                self.seat = Seat(policy, self.setup)
+            self.inbox.insert(0, (PolicyChanged(change.event.who), None))
+        log_event(self.name, change.event)
+
+    def _kept_after(self, state: State, at: float) -> Kept:
+        tripped_at = None if not state.trip else self.kept.tripped_at if self.state.trip else at
+        return replace(
+            self.kept, off=state.mode is Mode.OFF, revision=state.revision, trip=state.trip, tripped_at=tripped_at
+        )
+
+    def _count(self, step: Step) -> None:
+        decision, tally = step.outcome.decision, self.tally
+        tally.verdicts[decision.verdict] += 1
+        if decision.limits:
+            tally.limits.update(decision.limits)
+            tally.limited += 1
+        if step.written and decision.writes and decision.writes.setpoints:
+            tally.writes[step.written] += 1
+        for event in decision.events:
+            log_event(self.name, event)
+            tally.events[event.kind] += 1
+            if event.kind in (EventKind.TRIP, EventKind.HOLD):
+                (tally.trips if event.kind is EventKind.TRIP else tally.holds)[event.subject] += 1
+            elif event.kind in (EventKind.APPROVE, EventKind.REJECT) and self.state.recommendation:
+                tally.answer_s.add(step.scan.now - self.state.recommendation.raised_at)
+            elif event.kind is EventKind.ENGAGE:
+                self.seat.reset_memory()
+
+
+def answer_with(reply: Reply | None, refusal: str) -> None:
+    if reply and not reply.done():
+        reply.set_result(refusal)
+
+
+def log_event(loop: str, event: Event) -> None:
+    level = logging.WARNING if event.kind in _LOUD else logging.INFO
+    if event.kind in (EventKind.HOLD, EventKind.RESUME) and event.subject in ("", Condition.LINK_DOWN):
+        level = logging.DEBUG  # the plant's own line says it once for all its loops
+    line = " ".join(filter(None, (event.kind, event.subject, event.who and f"by {event.who}")))
+    # A reason is a user's text, and must not start a line of its own or steer the terminal.
+    text = "".join(char if char.isprintable() else " " for char in f"{line}: {event.text}" if event.text) or line
+    log.log(level, "loop %s: %s", loop, text)
+
+
+def _held_inputs(setup: Setup, kept: Kept) -> dict[str, float]:
+    """A kept value outside a narrowed `valid` stays, and holds the loop: `initial` in its place would be a surprise."""
+    return {name: kept.inputs.get(name, spec.initial) for name, spec in setup.inputs if spec.initial is not None}

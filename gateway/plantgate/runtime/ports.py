@@ -1,0 +1,126 @@
+"""What the scan needs from the world."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from plantgate.core.conditions import Finding
+from plantgate.core.nodes import Node
+from plantgate.core.records import Event, Reading, Record, Written
+from plantgate.core.setup import Setup
+
+
+class LinkError(Exception):
+    """The plant could not be reached, or did not answer in time. The message is for users, and holds no secret."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause.rstrip('.')}. {remedy}".rstrip())
+        self.cause, self.remedy = cause, remedy
+
+
+class NodeFacts(NamedTuple):
+    """What the server says of a node, for the user that the gateway logs in as."""
+
+    cause: str = ""  # why it cannot be used at all, such as "does not exist". Then only `remedy` means anything.
+    remedy: str = ""
+    data_type: str = ""  # the built-in type that it is, or derives from: "Float", "Int16", "Boolean", "String", ...
+    scalar: bool = True
+    readable: bool = True
+    writable: bool = False
+    unit: str | None = None
+
+
+class Plant(Protocol):
+    """One link to one server. Nodes are known by their place in the list given to `connect`.
+
+    Every call has a deadline and raises only `LinkError`. After one, nothing is sent until `connect` succeeds again.
+    """
+
+    @property
+    def max_writes(self) -> int:
+        """How many writes fit in one request."""
+
+    async def connect(self, nodes: Sequence[Node]) -> Sequence[NodeFacts]:
+        """Open a link, in place of any earlier one, and resolve every namespace and type afresh."""
+
+    async def describe(self, places: Sequence[int]) -> Sequence[NodeFacts]:
+        """Look at some of the nodes again. May be called while a read or write is under way."""
+
+    async def read(self) -> Sequence[Reading]:
+        """Every node, in one batch: a float (true is 1.0) if it is Good and a number, or else a status name."""
+
+    async def write(self, values: Sequence[tuple[int, float]]) -> Sequence[str]:
+        """Raw values that the nodes' types can hold, in order. For each, empty text or the status that refused it."""
+
+    async def close(self) -> None:
+        """End the session if the server still answers, and drop the link. Never raises."""
+
+
+class JournalError(Exception):
+    """The journal could not be written in time."""
+
+
+@dataclass
+class Kept:
+    """What a loop keeps across restarts."""
+
+    off: bool = False
+    revision: int = 0
+    trip: Finding | None = None
+    tripped_at: float | None = None
+    inputs: dict[str, float] = field(default_factory=dict)
+    site_policy: str = ""  # the site file's policy when the three below were chosen
+    policy: str | None = None  # an engineer's choice in its place
+    policy_digest: str | None = None
+    previous_policy: str | None = None
+    challenger: str | None = None
+
+
+@dataclass(slots=True)
+class Entry:
+    """What one scan adds to the journal for one loop."""
+
+    setup: Setup
+    at: float  # Unix time
+    record: Record | None
+    events: Sequence[Event] = ()
+    kept: Kept | None = None
+    id: int | None = None  # of the record; the journal sets it
+
+
+class Journal(Protocol):
+    @property
+    def failure(self) -> str:
+        """Why it cannot be written now. Empty while all is well."""
+
+    def kept(self, loop: str) -> Kept:
+        """As the last run left it."""
+
+    async def commit(self, entries: Sequence[Entry], within_s: float) -> None:
+        """Return once the entries are durable, or raise `JournalError`. A commit that timed out may still land."""
+
+    def append(self, entries: Sequence[Entry]) -> None:
+        """Store the entries as soon as that is possible, without waiting."""
+
+    def record_results(self, results: Sequence[tuple[Entry, Written, str]]) -> None:
+        """Store what became of these entries' writes, without waiting."""
+
+
+class Clock:
+    """Intervals use `now`, which never jumps. `wall` only labels things for people."""
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def wall(self) -> float:
+        return time.time()
+
+    async def wait(self, event: asyncio.Event, until: float) -> None:
+        """Return when the event is set, or at the time `until`."""
+        timer = asyncio.get_running_loop().call_later(max(0, until - self.now()), event.set)
+        try:
+            await event.wait()
+        finally:
+            timer.cancel()

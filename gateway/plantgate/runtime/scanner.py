@@ -1,0 +1,236 @@
+"""The task that owns one plant's loops: read, propose, decide, commit, write, publish."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from plantgate.core.conditions import Condition, Consequence, Finding
+from plantgate.core.decide import is_due
+from plantgate.core.pulse import Pulse
+from plantgate.core.records import Mode, Phase, Stop, Written
+from plantgate.core.site import PlantSpec
+from plantgate.runtime import checks
+from plantgate.runtime.inference import Inference
+from plantgate.runtime.link import Link
+from plantgate.runtime.loop import Change, Loop, Step, answer_with
+from plantgate.runtime.ports import Clock, Entry, Journal, JournalError, NodeFacts, Plant
+from plantgate.runtime.seat import Seat, take_sample
+from plantgate.runtime.views import LoopView, PlantTally
+from plantgate.runtime.wiring import Wiring
+from plantgate.runtime.writer import Writer, hands_back
+from plantgate_policies.policy import Policy, Question
+
+log = logging.getLogger("plantgate")
+
+Listener = Callable[[Sequence[LoopView]], None]
+COMMIT_WITHIN_S = 2.0
+_PARTING_SCANS = 3
+
+
+class Scanner:
+    def __init__(
+        self,
+        name: str,
+        spec: PlantSpec,
+        plant: Plant,
+        wiring: Wiring,
+        loops: list[Loop],
+        journal: Journal,
+        clock: Clock,
+    ) -> None:
+        self.name, self.spec, self.loops = name, spec, loops
+        self.link = Link(name, plant, wiring)
+        self.tally = PlantTally()
+        self.changes: list[tuple[Loop, Change]] = []
+        self.listeners: list[Listener] = []  # called after each scan, in this task: they must be quick
+        self.unready = "not connected yet"
+        self._wiring, self._journal, self._clock = wiring, journal, clock
+        patience_s = min((loop.setup.watchdog_s for loop in loops), default=5) / 4
+        self._inference = Inference(spec.policy_deadline_s or min(max(spec.scan_s / 2, 0.1), patience_s))
+        self._pulse = Pulse()
+        self._checked: Sequence[NodeFacts] = ()
+        self._wake = asyncio.Event()
+        self._closing = False
+
+    async def run(self) -> None:
+        """Scan until `close`, then hand every loop back."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                keeper = tasks.create_task(self.link.keep_up())
+                await self._keep_time()
+                await self._part()
+                keeper.cancel()
+        finally:
+            await self.link.plant.close()
+
+    def hurry(self) -> None:
+        """Scan now, out of turn, so that a hand-back does not wait for the next tick."""
+        self._wake.set()
+
+    def close(self) -> None:
+        self._closing = True
+        for loop in self.loops:
+            loop.inbox.append((Stop("", "The gateway is shutting down."), None))
+        self.hurry()
+
+    async def scan(self, *, in_turn: bool = True) -> None:
+        changed = await self._apply_changes()
+        now, at, nonce = self._clock.now(), self._clock.wall(), secrets.randbits(48)
+        writer = Writer(self.link, self._clock, self._wiring.nodes)
+        steps = await self._read(now)
+        if in_turn:
+            await self._propose(steps, now)
+        for step in steps:
+            if step.loop.inbox:
+                step.loop.take_commands(step)
+            step.loop.decide(step, now, at, nonce)
+
+        await writer.write([step for step in steps if hands_back(step)])  # this needs no journal
+        if failure := await self._commit([step.entry for step in steps if step.entry]):
+            for step in steps:
+                step.faults += () if failure in step.faults else (failure,)
+                step.loop.decide(step, now, at, nonce)
+            self._journal.append([step.entry for step in steps if step.entry])
+        await writer.write([step for step in steps if step.written is None])
+
+        self._journal.record_results([(s.entry, s.written, s.write_detail) for s in steps if s.entry and s.written])
+        for step in steps:
+            step.loop.finish(step, at)
+        for change in changed:
+            answer_with(change.reply, "")
+        self._publish()
+
+    async def _keep_time(self) -> None:
+        tick, period = self._clock.now(), self.spec.scan_s
+        while not self._closing:
+            self._wake.clear()
+            started = self._clock.now()
+            # A tick more than half a period past is skipped and counted, never made up.
+            missed = max(0, int((started - tick) / period + 0.5))
+            self.tally.missed_scans += missed
+            tick += missed * period
+            if in_turn := started >= tick - period / 20:
+                self.tally.start_delay_s.add(max(0, started - tick))
+                tick += period
+            await self.scan(in_turn=in_turn)
+            self.tally.scans += 1
+            self.tally.scan_s.add(self._clock.now() - started)
+            await self._clock.wait(self._wake, tick)
+
+    async def _part(self) -> None:
+        for _ in range(_PARTING_SCANS):
+            await self.scan(in_turn=False)
+            owed = any(loop.state.phase is Phase.RELEASING and not loop.state.released for loop in self.loops)
+            if self.link.failure or not owed:
+                break
+        for loop in self.loops:
+            for _, reply in loop.inbox:
+                answer_with(reply, "The gateway is shutting down.")
+
+    async def _apply_changes(self) -> list[Change]:
+        if not self.changes:
+            return []
+        asked, self.changes, changes = self.changes, [], []
+        for loop, change in asked:
+            if change.not_in_auto and loop.state.mode is Mode.AUTO:
+                answer_with(change.reply, change.not_in_auto)
+            else:
+                changes.append((loop, change))
+        kept = {loop: loop.kept for loop, _ in changes}
+        entries, at = [], self._clock.wall()
+        for loop, change in changes:
+            kept[loop] = change.keep(kept[loop])
+            entries.append(Entry(loop.setup, at, None, [change.event], kept[loop]))
+        if failure := self._journal_failure() or await self._commit(entries):
+            self._journal.append([Entry(loop.setup, at, None, kept=loop.kept) for loop in kept])  # in case it lands
+            for _, change in changes:
+                answer_with(change.reply, f"{failure.message} {failure.remedy}")
+            return []
+        for loop, change in changes:
+            loop.adopt(change)
+        return [change for _, change in changes]
+
+    async def _read(self, now: float) -> list[Step]:
+        readings = await self.link.read()
+        if readings is None:
+            readings = ["BadNoCommunication"] * self._wiring.polled
+            plant_fault, self._pulse = Finding(Condition.LINK_DOWN, self.link.failure), Pulse()
+        else:
+            plant_fault = None
+            if self.link.facts is not self._checked:
+                self._check(self.link.facts)
+            if self._wiring.heartbeat is not None:
+                self._pulse = self._pulse.after(readings[self._wiring.heartbeat], now)
+                plant_fault = self._pulse.finding(now, self.spec.stale_s)
+        self.unready = plant_fault.message if plant_fault and plant_fault.consequence is Consequence.TRIP else ""
+        if not self.unready and self.loops and all(loop.breaches for loop in self.loops):
+            self.unready = Finding(Condition.CHECK_FAILED).message
+
+        faults = tuple(filter(None, (plant_fault, self._journal_failure())))
+        steps = [Step(loop, loop.wiring.sense(readings, loop.kept.inputs), faults) for loop in self.loops]
+        for step in steps if self.link.suspects and not self.link.failure else ():
+            if breaches := step.loop.breaches:
+                detail = " ".join(f"{breach.key}: {breach.cause}. {breach.remedy}" for breach in breaches)
+                step.faults = (Finding(Condition.CHECK_FAILED, detail), *faults)
+        return steps
+
+    def _check(self, facts: Sequence[NodeFacts]) -> None:
+        self._checked = facts
+        shared = checks.heartbeat_breaches(self.name, self.spec, facts)
+        suspects: set[int] = {0} if shared else set()
+        for loop in self.loops:
+            spec = loop.setup.spec
+            loop.breaches = shared + checks.loop_breaches(loop.name, spec, self.spec, loop.wiring, facts)
+            if loop.breaches:
+                suspects.update(loop.wiring.places.values())
+            elif (data_types := checks.data_types(spec, loop.wiring, facts)) != loop.setup.data_types:
+                loop.setup = replace(loop.setup, data_types=data_types)
+        self.link.suspects = suspects
+
+    async def _propose(self, steps: list[Step], now: float) -> None:
+        questions: dict[Policy, list[Question]] = {}
+        askers: list[tuple[Step, Seat]] = []
+        for step in steps:
+            loop = step.loop
+            if step.faults or not is_due(loop.setup, loop.state, now):
+                continue
+            step.sample = take_sample(loop.setup, step.sensed.inputs, step.sensed.outputs)
+            for seat in (loop.seat, loop.challenger):
+                if seat and step.sample:
+                    questions.setdefault(seat.policy, []).append(seat.question(step.sample, now))
+                    askers.append((step, seat))
+        if questions:
+            started = self._clock.now()
+            answers = {policy: iter(given) for policy, given in (await self._inference.ask(questions)).items()}
+            self.tally.inference_s.add(self._clock.now() - started)
+            for step, seat in askers:
+                step.answers.append((seat, next(answers[seat.policy])))
+
+    async def _commit(self, entries: list[Entry]) -> Finding | None:
+        """The failure, if the entries are not known to be durable."""
+        if not entries:
+            return None
+        if failure := self._journal_failure():
+            return failure
+        started = self._clock.now()
+        try:
+            await self._journal.commit(entries, COMMIT_WITHIN_S)
+        except JournalError as error:
+            self._journal.record_results([(entry, Written.WITHHELD, str(error)) for entry in entries])
+            return Finding(Condition.JOURNAL_FAILED, str(error))
+        self.tally.commit_s.add(self._clock.now() - started)
+        return None
+
+    def _journal_failure(self) -> Finding | None:
+        failure = self._journal.failure
+        return Finding(Condition.JOURNAL_FAILED, failure) if failure else None
+
+    def _publish(self) -> None:
+        views = [loop.view for loop in self.loops]
+        for listener in self.listeners:
+            try:
+                listener(views)
+            except Exception:
+                log.exception("plant %s: a listener failed", self.name)

@@ -1,0 +1,86 @@
+"""What the rest of the gateway may see of a running loop. A view never changes; each scan publishes a new one."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from plantgate.core.conditions import Finding
+from plantgate.core.records import Decision, EventKind, Phase, Proposal, Scan, State, Verdict, Written
+from plantgate.core.setup import Setup
+from plantgate.runtime.ports import Kept
+from plantgate_policies.policy import Policy
+
+
+class Moment(Struct, frozen=True):
+    """One scan of one loop."""
+
+    at: float  # Unix time
+    setup: Setup
+    policy: Policy
+    scan: Scan
+    decision: Decision
+    state: State  # after it
+    challenger: Proposal | None = None
+
+    def wall(self, monotonic: float) -> float:
+        return self.at + monotonic - self.scan.now
+
+
+class LoopView(Struct, frozen=True):
+    latest: Moment
+    findings: Sequence[Finding]  # all that is wrong now, worst first
+    decided: Moment | None  # the last scan that put a proposal through `decide`
+    recommended: Moment | None  # the scan that raised the open recommendation
+    kept: Kept
+    challenger: Policy | None
+    warning: str = ""
+
+    @property
+    def in_control(self) -> bool:
+        """Whether the DCS follows this gateway."""
+        phase = self.latest.state.phase
+        if not self.latest.setup.spec.handshake:
+            return phase is Phase.ENGAGED
+        return phase in (Phase.ENGAGED, Phase.RELEASING) and self.latest.scan.in_control == 1
+
+
+class Histogram:
+    def __init__(self, *bounds: float) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)  # up to and including each bound, then the rest; not cumulative
+        self.total = 0.0
+
+    def add(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.total += value
+
+
+def _latency() -> Histogram:
+    return Histogram(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+
+
+@dataclass
+class LoopTally:
+    """Counts since the gateway started. Only the scan task changes them."""
+
+    verdicts: Counter[Verdict] = field(default_factory=Counter)
+    events: Counter[EventKind] = field(default_factory=Counter)
+    trips: Counter[str] = field(default_factory=Counter)  # by condition
+    holds: Counter[str] = field(default_factory=Counter)
+    limits: Counter[str] = field(default_factory=Counter)  # such as "speed.max_move"
+    limited: int = 0  # decisions in which any limit bit
+    writes: Counter[Written] = field(default_factory=Counter)  # of setpoints
+    answer_s: Histogram = field(default_factory=lambda: Histogram(2, 5, 10, 20, 30, 60, 120, 300))
+
+
+@dataclass
+class PlantTally:
+    scans: int = 0
+    missed_scans: int = 0
+    scan_s: Histogram = field(default_factory=_latency)
+    start_delay_s: Histogram = field(default_factory=_latency)
+    inference_s: Histogram = field(default_factory=_latency)
+    commit_s: Histogram = field(default_factory=_latency)

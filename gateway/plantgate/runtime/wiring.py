@@ -1,0 +1,95 @@
+"""Which node is which: one list of nodes for a plant, and each loop's places in it."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from plantgate.core.encoding import unscale
+from plantgate.core.nodes import Node, parse_node
+from plantgate.core.records import Feedback, Reading, Writes
+from plantgate.core.setup import Setup
+from plantgate.core.site import LoopSpec, PlantSpec, Scale
+from plantgate.core.site_rules import tags
+
+
+class Sensed(NamedTuple):
+    """One loop's share of a read, in plant units."""
+
+    inputs: tuple[Reading, ...]
+    outputs: tuple[Feedback, ...]
+    permissives: tuple[Reading, ...]
+    in_control: Reading | None
+    heartbeat: Reading | None
+
+
+class LoopWiring:
+    def __init__(self, spec: LoopSpec, places: Mapping[str, int]) -> None:
+        self.places = places  # by the tag's key
+        self._inputs = [(name, places.get(f"inputs.{name}"), given.scale) for name, given in spec.inputs.items()]
+        self._outputs = [
+            [
+                (places.get(f"outputs.{name}.{key}"), output.readback_scale if scaled else None)
+                for key, scaled in (
+                    ("readback", True),
+                    ("low_limit_node", True),
+                    ("high_limit_node", True),
+                    ("windup_low_node", False),
+                    ("windup_high_node", False),
+                )
+            ]
+            for name, output in spec.outputs.items()
+        ]
+        self._setpoints = [places[f"outputs.{name}"] for name in spec.outputs]
+        self._permissives = [places[f"permissives.{place}"] for place in range(len(spec.permissives))]
+        self._in_control, self._heartbeat = places.get("handshake.in_control"), places.get("handshake.heartbeat")
+        self.commit = places.get("handshake.commit")
+
+    def sense(self, readings: Sequence[Reading], held: Mapping[str, float]) -> Sensed:
+        inputs = [held[name] if at is None else _scaled(readings[at], scale) for name, at, scale in self._inputs]
+        outputs = [
+            Feedback(*[None if at is None else _scaled(readings[at], scale) for at, scale in feedback])  # type: ignore[arg-type]
+            for feedback in self._outputs
+        ]
+        return Sensed(
+            tuple(inputs),
+            tuple(outputs),
+            tuple([readings[at] for at in self._permissives]),
+            None if self._in_control is None else readings[self._in_control],
+            None if self._heartbeat is None else readings[self._heartbeat],
+        )
+
+    def raw_writes(self, setup: Setup, writes: Writes) -> list[tuple[int, float]]:
+        """Setpoints first and the request last, so that a batch cut short never asks for a stale setpoint."""
+        raw = []
+        if writes.setpoints:
+            for at, output, value in zip(self._setpoints, setup.outputs, writes.setpoints, strict=True):
+                raw.append((at, output.encoding.raw(value)))
+        if writes.heartbeat is not None:
+            raw.append((self.places["handshake.heartbeat"], float(writes.heartbeat)))
+        if writes.request is not None:
+            raw.append((self.places["handshake.request"], float(writes.request)))
+        return raw
+
+
+class Wiring:
+    """A node that several loops name is listed once. Nodes that are only written come last, and are not polled."""
+
+    def __init__(self, plant: PlantSpec, loops: Mapping[str, LoopSpec]) -> None:
+        named = [
+            (name, tag, parse_node(tag.node, plant.namespace)) for name, loop in loops.items() for tag in tags(loop)
+        ]
+        heartbeat = [parse_node(plant.heartbeat, plant.namespace)] if plant.heartbeat else []
+        read = [node for _, tag, node in named if not tag.use.writes or tag.key == "handshake.heartbeat"]
+        polled = dict.fromkeys(heartbeat + read)
+        self.polled = len(polled)
+        self.nodes: list[Node] = list(polled | dict.fromkeys(node for _, _, node in named))
+        self.heartbeat = 0 if heartbeat else None
+
+        place_of = {node: place for place, node in enumerate(self.nodes)}
+        places: dict[str, dict[str, int]] = {name: {} for name in loops}
+        for name, tag, node in named:
+            places[name][tag.key] = place_of[node]
+        self.loops = {name: LoopWiring(loop, places[name]) for name, loop in loops.items()}
+
+
+def _scaled(reading: Reading, scale: Scale | None) -> Reading:
+    return reading if scale is None or isinstance(reading, str) else unscale(scale, reading)

@@ -1,0 +1,88 @@
+"""The only path from a decision to the plant, and the last check on it."""
+
+from collections.abc import Iterator, Sequence
+
+from plantgate.core.nodes import Node
+from plantgate.core.records import Written
+from plantgate.runtime.link import Link
+from plantgate.runtime.loop import Step
+from plantgate.runtime.ports import Clock
+
+Parcel = tuple[Step, list[tuple[int, float]]]
+
+
+class Writer:
+    """Serves one scan, and only on the connection that the scan read from."""
+
+    def __init__(self, link: Link, clock: Clock, nodes: Sequence[Node]) -> None:
+        self._link, self._clock, self._nodes = link, clock, nodes
+        self._connection = 0 if link.failure else link.connects
+
+    async def write(self, steps: Sequence[Step]) -> None:
+        """Send the steps' writes, and note on each what became of them."""
+        parcels = [
+            (step, step.loop.wiring.raw_writes(step.loop.setup, writes))
+            for step in steps
+            if (writes := step.outcome.decision.writes)
+        ]
+        await self._send(parcels)
+        # A batch is not atomic, so a commit tag follows only once every setpoint is known to have landed.
+        await self._send(
+            [
+                (step, [(commit, float(step.outcome.state.heartbeat))])
+                for step, _ in parcels
+                if (commit := step.loop.wiring.commit) is not None and step.written is Written.OK and _moves(step)
+            ]
+        )
+
+    async def _send(self, parcels: list[Parcel]) -> None:
+        for request in _requests(parcels, self._link.plant.max_writes) if parcels else ():
+            now = self._clock.now()
+            cleared = [(step, values) for step, values in request if self._last_check(step, now)]
+            if not cleared:
+                continue
+            statuses = await self._link.write([value for _, values in cleared for value in values])
+            if statuses is None:
+                for step, _ in cleared:
+                    step.written, step.write_detail = Written.UNKNOWN, self._link.failure
+                continue
+            remaining = iter(statuses)
+            for step, values in cleared:
+                refused = [f"{self._nodes[at]} ({status})" for at, _ in values if (status := next(remaining))]
+                step.written, step.write_detail = Written.REFUSED if refused else Written.OK, ", ".join(refused)
+
+    def _last_check(self, step: Step, now: float) -> bool:
+        """Nothing is awaited between this and the request leaving."""
+        loop, age_s = step.loop, now - step.scan.now
+        if self._link.failure or self._link.connects != self._connection or loop.breaches:
+            step.written, step.write_detail = Written.WITHHELD, "the link is down or unchecked"
+        elif age_s > loop.setup.watchdog_s / 2:
+            step.written, step.write_detail = Written.LATE, f"its readings were {age_s:.2f} s old"
+        elif loop.inhibited(step.outcome.state.mode) and not hands_back(step):
+            step.written, step.write_detail = Written.WITHHELD, "the mode was lowered first"
+        else:
+            return True
+        return False
+
+
+def hands_back(step: Step) -> bool:
+    writes = step.outcome.decision.writes
+    return writes is not None and writes.request is False
+
+
+def _moves(step: Step) -> bool:
+    writes = step.outcome.decision.writes
+    return writes is not None and writes.setpoints is not None
+
+
+def _requests(parcels: list[Parcel], max_writes: int) -> Iterator[list[Parcel]]:
+    """As few requests as the server allows, each of whole loops, so that each loop gets a fresh last check."""
+    request: list[Parcel] = []
+    size = 0
+    for parcel in parcels:
+        if request and size + len(parcel[1]) > max_writes:
+            yield request
+            request, size = [], 0
+        request.append(parcel)
+        size += len(parcel[1])
+    yield request

@@ -1,0 +1,71 @@
+"""A gateway's life: take the state folder, start, serve, and hand every loop back however it ends."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+
+from plantgate.opcua.credentials import credential_problems
+from plantgate.opcua.plant import OpcUaPlant
+from plantgate.runtime.gateway import Gateway, LoadedSite
+from plantgate.runtime.ports import Clock
+from plantgate.service.evidence import journal_evidence
+from plantgate.storage.journal import SqliteJournal
+from plantgate.storage.state_dir import exclusive
+from plantgate_policies.problems import ProblemError
+
+log = logging.getLogger("plantgate")
+
+_ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+
+
+@asynccontextmanager
+async def opened(loaded: LoadedSite) -> AsyncIterator[Gateway]:
+    """A gateway whose loops have their first views. It reaches no plant until `scanning`."""
+    specs, state_dir = loaded.site.plants, loaded.state_dir
+    if problems := [found for name, spec in specs.items() for found in credential_problems(name, spec, loaded.path)]:
+        raise ProblemError(*problems)
+    with exclusive(state_dir), closing(SqliteJournal(state_dir)) as journal:
+        plants = {name: OpcUaPlant(name, spec, loaded.path, state_dir) for name, spec in specs.items()}
+        gateway = Gateway(loaded, plants, journal, journal_evidence(state_dir), Clock())
+        await gateway.start()
+        for name, loop in loaded.site.loops.items():
+            if not loop.handshake:
+                log.warning("loop %s: no handshake, so nothing takes this loop back if the gateway dies", name)
+        yield gateway
+
+
+@asynccontextmanager
+async def scanning(gateway: Gateway) -> AsyncIterator[asyncio.Task[None]]:
+    """The task ends once `gateway.close()` has been called and the loops are handed back. Leaving does both."""
+    task = asyncio.create_task(gateway.run())
+    try:
+        yield task
+    finally:
+        gateway.close()
+        await task
+
+
+@contextmanager
+def on_signals(end: Callable[[], object]) -> Iterator[None]:
+    """Call `end` in the event loop on Ctrl-C, SIGTERM or a closed terminal. A second signal cannot cut it short."""
+    loop = asyncio.get_running_loop()
+    wanted = [number for number in _ENDINGS if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(end)) for number in wanted}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+async def run_site(loaded: LoadedSite) -> None:
+    from plantgate.service.http import serving
+
+    async with opened(loaded) as gateway:
+        with on_signals(gateway.close):
+            async with serving(gateway) as address, scanning(gateway) as scans:
+                log.info("serving %d loop(s) at %s", len(gateway.loops), address)
+                await asyncio.wait([scans])
+    log.info("stopped")
