@@ -1,3 +1,66 @@
+"""`plantgate drill`: prove the handshake on the real plant."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from plantgate_policies.problems import Problem, ProblemError
+
 commands = typer.Typer()
+
+_WARNING = """\
+This takes loop {loop} at {endpoint} three times, and gives it up by a hand-back, by stopping the heartbeat
+and by dropping the connection. The gateway never moves the setpoint. But each time the DCS goes to its fallback,
+which may move it, and twice the DCS should raise its alarm. Tell the operator first."""
+
+
+@commands.command()
+def drill(
+    site: Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")],
+    loop: Annotated[str | None, typer.Argument(metavar="[LOOP]", help="Which loop, if the site has several.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    out: Annotated[
+        Path | None, typer.Option("--out", "--report", help="A new file for the report. Left out: in the state folder.")
+    ] = None,
+) -> None:
+    """Prove that the DCS gives a loop with no bump, and takes it back from a dead gateway. Exits 1 unless it passes."""
+    import asyncio
+    import getpass
+    import logging
+    from functools import partial
+
+    from plantgate.service.drill import drill_site, run_drill
+    from plantgate.service.drill_report import Report, Result
+    from plantgate.service.loading import load_site
+    from plantgate.storage.state_dir import make_state_dir
+
+    loaded = drill_site(load_site(site), loop)
+    ((name, spec),) = loaded.site.loops.items()
+    print(_WARNING.format(loop=name, endpoint=loaded.site.plants[spec.plant].endpoint), flush=True)
+    if not yes:
+        typer.confirm("Start the drill?", abort=True)
+    try:
+        who = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        who = "unknown user"
+    report = Report(loaded, who, partial(print, flush=True))
+    logging.getLogger("plantgate").setLevel(logging.ERROR)  # its trips are the drill's own doing
+
+    path = out or make_state_dir(loaded.state_dir) / f"drill-{name}-{report.started:%Y%m%dT%H%M%SZ}.txt"
+    try:
+        path.touch(exist_ok=False)  # before the drill, so that its result cannot be lost
+    except OSError as error:
+        cause = f"cannot be created ({error.strerror})"
+        raise ProblemError(Problem(str(path), "", cause, "Name a new file with --out.")) from None
+    print()
+    try:
+        asyncio.run(run_drill(loaded, report))
+    finally:
+        if report.steps:
+            path.write_text(report.text(), encoding="utf-8")
+        else:
+            path.unlink()
+    print(f"\n{report.result}. {report.ending()}" + (f" The report is in {path}" if report.steps else ""))
+    if report.result is not Result.PASS:
+        raise typer.Exit(1)

@@ -14,8 +14,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from asyncua import Client, ua
+from asyncua import ua
+from asyncua.client.client import Client
 from asyncua.crypto.security_policies import SecurityPolicy
+from asyncua.ua.uaerrors._base import UaStatusCodeError
 
 from plantgate.runtime.ports import LinkError
 
@@ -57,7 +59,7 @@ class Channel:
     def __init__(self, endpoint: str, timeout_s: float, security: SecurityPolicy | None = None) -> None:
         self.client = Client(endpoint, timeout=timeout_s)
         if security:
-            self.client.security_policy = security
+            self.client.security_policy = security  # type: ignore[assignment]
             self.client.uaclient.set_security(security)
         self.timeout_s = timeout_s
         self.used_at = self.renewed_at = 0.0
@@ -99,7 +101,7 @@ class Channel:
                 if self.used_at >= deadline:  # the timer cannot fire until the request has left
                     raise TimeoutError
                 return await request()
-        except ua.UaStatusCodeError as error:
+        except UaStatusCodeError as error:
             raise RefusedError(ua.StatusCode(error.code).name) from None
         except Exception as error:  # asyncua lets through whatever its decoder or the cryptography raises
             failure = self._explain(error)

@@ -1,10 +1,15 @@
 """What a server says of its variables: type, shape, access and unit, asked in a few large batches."""
 
+# asyncua declares subclasses of int, str and bool for its fields, and takes the plain ones.
+# mypy: disable-error-code="arg-type"
+
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
 from uuid import UUID
 
 from asyncua import ua
+from asyncua.ua.attribute_ids import AttributeIds
+from asyncua.ua.object_ids import ObjectIds
 
 from plantgate.core.nodes import Node
 from plantgate.opcua.channel import RefusedError
@@ -14,25 +19,25 @@ from plantgate.runtime.ports import NodeFacts
 MAX_TYPE_DEPTH = 16
 
 _ATTRIBUTES = (
-    ua.AttributeIds.DataType,
-    ua.AttributeIds.ValueRank,
-    ua.AttributeIds.AccessLevel,
-    ua.AttributeIds.UserAccessLevel,
+    AttributeIds.DataType,
+    AttributeIds.ValueRank,
+    AttributeIds.AccessLevel,
+    AttributeIds.UserAccessLevel,
 )
 _READ, _WRITE = 1, 2  # bits of an access level
 _ANY_TYPE = ""  # the node declares only "a number", or less: its value tells
 _BUILT_IN = {ua.NodeId(number): ua.VariantType(number).name for number in range(1, 24)} | {
-    ua.NodeId(ua.ObjectIds.BaseDataType): _ANY_TYPE,
-    ua.NodeId(ua.ObjectIds.Number): _ANY_TYPE,
-    ua.NodeId(ua.ObjectIds.Integer): _ANY_TYPE,
-    ua.NodeId(ua.ObjectIds.UInteger): _ANY_TYPE,
-    ua.NodeId(ua.ObjectIds.Enumeration): "Int32",
+    ua.NodeId(ObjectIds.BaseDataType): _ANY_TYPE,
+    ua.NodeId(ObjectIds.Number): _ANY_TYPE,
+    ua.NodeId(ObjectIds.Integer): _ANY_TYPE,
+    ua.NodeId(ObjectIds.UInteger): _ANY_TYPE,
+    ua.NodeId(ObjectIds.Enumeration): "Int32",
 }
 _ANY_RANK = (ua.ValueRank.Any, ua.ValueRank.ScalarOrOneDimension)
 _TO_UNIT = ua.RelativePath(
     Elements=[
         ua.RelativePathElement(
-            ReferenceTypeId=ua.NodeId(ua.ObjectIds.HasProperty),
+            ReferenceTypeId=ua.NodeId(ObjectIds.HasProperty),
             IsInverse=False,
             IncludeSubtypes=True,
             TargetName=ua.QualifiedName("EngineeringUnits", 0),
@@ -40,6 +45,14 @@ _TO_UNIT = ua.RelativePath(
     ]
 )
 _FIND_IT = "Find its id with `plantgate browse`."
+
+
+def namespace_index(namespace: str | int | None, uris: list[str]) -> int | None:
+    """None if the server has no such namespace."""
+    if isinstance(namespace, str):
+        return uris.index(namespace) if namespace in uris else None
+    index = namespace or 0
+    return index if index < len(uris) else None
 
 
 def to_node_id(node: Node, index: int) -> ua.NodeId:
@@ -114,7 +127,7 @@ async def _built_in_type(session: Session, kind: ua.NodeId) -> str:
         parent = ua.BrowseDescription(
             NodeId=kind,
             BrowseDirection=ua.BrowseDirection.Inverse,
-            ReferenceTypeId=ua.NodeId(ua.ObjectIds.HasSubtype),
+            ReferenceTypeId=ua.NodeId(ObjectIds.HasSubtype),
             ResultMask=0,
         )
         (result,) = await session.browse([parent])

@@ -1,6 +1,6 @@
 """What a server offers, and the choice among it. Nothing here ever settles for less than was asked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from asyncua import ua
 from asyncua.crypto import security_policies
@@ -10,7 +10,7 @@ from plantgate.opcua.channel import Channel
 from plantgate.opcua.credentials import Login, parse_certificates
 from plantgate.runtime.ports import LinkError
 
-POLICIES = {  # strongest first
+POLICIES: dict[str, Callable[..., security_policies.SecurityPolicy]] = {  # strongest first
     "Aes256_Sha256_RsaPss": security_policies.SecurityPolicyAes256Sha256RsaPss,
     "Basic256Sha256": security_policies.SecurityPolicyBasic256Sha256,
     "Aes128_Sha256_RsaOaep": security_policies.SecurityPolicyAes128Sha256RsaOaep,
@@ -40,7 +40,7 @@ def policy_name(uri: str | None) -> str:
 
 
 def mode_name(offer: ua.EndpointDescription) -> str:
-    return offer.SecurityMode.name.rstrip("_")
+    return str(offer.SecurityMode.name).rstrip("_")
 
 
 def login_names(offer: ua.EndpointDescription) -> list[str]:
@@ -67,7 +67,7 @@ def choose_token(offer: ua.EndpointDescription, login: Login) -> ua.UserTokenPol
     """How to present the login. On an unsecured channel, only a way that protects it by itself will do."""
     types = ua.UserTokenType
     kind = types.Certificate if login.certificate else types.UserName if login.user else types.Anonymous
-    tokens = [token for token in offer.UserIdentityTokens or () if token.TokenType == kind]
+    tokens: list[ua.UserTokenPolicy] = [token for token in offer.UserIdentityTokens or () if token.TokenType == kind]
     if not tokens:
         accepted = ", ".join(login_names(offer)) or "none"
         cause = f"the server accepts no {_LOGINS[kind]} login here (it accepts: {accepted})"

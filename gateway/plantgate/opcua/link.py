@@ -39,7 +39,7 @@ class Link:
 
     async def open(self, login: Login) -> Session:
         """A new session in place of any earlier one. Raises `LinkError`, or `ProblemError` for a bad file."""
-        await self._drop()
+        await self.drop()
         identity = await self._own_certificates(login)
         offer = choose(await discover(self._endpoint, self._timeout_s), self._security)
         token = choose_token(offer, login)
@@ -52,11 +52,11 @@ class Link:
             await session.start()
         except RefusedError:
             await self._end_session(channel)
-            await self._drop()
+            await self.drop()
             raise
         except BaseException:
             channel.drop()
-            await self._drop()
+            await self.drop()
             raise
         return session
 
@@ -65,9 +65,10 @@ class Link:
             if self._session:
                 await self._end_session(self._session.channel)
         finally:
-            await self._drop()
+            await self.drop()
 
-    async def _drop(self) -> None:
+    async def drop(self) -> None:
+        """Leave the session on the server, for the next `open` to end."""
         session, self._session = self._session, None
         if session:
             await session.drop()
@@ -114,7 +115,7 @@ class Link:
         if ticket is None or (trusted and trusted != ticket.server_certificate):
             return
         client.uaclient.session.restore_authentication_token(ticket.token)
-        client._server_nonce = ticket.nonce
+        client._server_nonce = ticket.nonce  # type: ignore[assignment]
         with suppress(RefusedError):  # it has expired, or the server has restarted
             await self._activate(channel, login, token, ticket)
             await channel.call(lambda: client.uaclient.close_session(True))

@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from asyncua import ua
+from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.ua_binary import pack_uatype
 
 from plantgate.core.nodes import Node
 from plantgate.core.records import Reading
 from plantgate.core.site import PlantSpec
 from plantgate.opcua.credentials import load_login
-from plantgate.opcua.describe import describe, to_node_id
+from plantgate.opcua.describe import describe, namespace_index, to_node_id
 from plantgate.opcua.link import Link
 from plantgate.opcua.session import MAX_BATCH, Session, attribute, status_name
 from plantgate.opcua.ties import load_ties, save_ties, ties_path
@@ -29,14 +30,15 @@ _NUMERIC = {ua.VariantType(number).name: ua.VariantType(number) for number in ra
 _NUMBERS = frozenset({float, int, bool})
 _REAL = (ua.VariantType.Float, ua.VariantType.Double)
 _NOT_GOOD = 0xC0000000  # the severity bits of a status: Good has neither, whatever its sub-code
+_VALUE = ua.UInt32(AttributeIds.Value)
 _UNKNOWN, _NO_NUMBER = "BadNodeIdUnknown", "BadTypeMismatch"
 
 
 class _Tags:
     """The nodes as one session knows them. None of this outlives the session."""
 
-    def __init__(self, session: Session, nodes: Sequence[Node]) -> None:
-        self.session, self.nodes = session, tuple(nodes)
+    def __init__(self, session: Session, nodes: Sequence[Node], polled: int) -> None:
+        self.session, self.nodes, self.polled = session, tuple(nodes), polled
         self.usable: dict[int, tuple[ua.NodeId, ua.VariantType]] = {}
         self.blank: list[Reading] = [_UNKNOWN] * len(nodes)  # what the other nodes read as
         self.reads: tuple[list[int], list[ua.ReadValueId]] = ([], [])
@@ -58,11 +60,11 @@ class OpcUaPlant:
         """Unix times for "client", "server" and "user": those that are in use, once a connect has come to them."""
         return dict(self._link.expiry)
 
-    async def connect(self, nodes: Sequence[Node]) -> Sequence[NodeFacts]:
+    async def connect(self, nodes: Sequence[Node], polled: int | None = None) -> Sequence[NodeFacts]:
         self._tags = None
         with _file_problems_as_link_errors():
             login = await asyncio.to_thread(load_login, self._name, self._spec, self._site_file)
-            tags = _Tags(await self._link.open(login), nodes)
+            tags = _Tags(await self._link.open(login), nodes, len(nodes) if polled is None else polled)
         with _ending_on_failure(tags):
             facts = await self._resolve(tags, range(len(nodes)))
         self._tags = tags
@@ -74,10 +76,11 @@ class OpcUaPlant:
 
     async def read(self) -> Sequence[Reading]:
         with _ending_on_failure(self._tags) as tags:
-            (places, requests), readings = tags.reads, tags.blank.copy()
-            # With nothing to read, still find out whether the server is there.
-            results = await tags.session.read(requests or [attribute(ua.NodeId(ua.ObjectIds.Server_ServiceLevel))])
-        for place, result in zip(places, results, strict=False):
+            (places, requests), readings = tags.reads, tags.blank[: tags.polled]
+            if not requests:
+                await tags.session.ping()  # so that a lost link still shows
+            results = await tags.session.read(requests)
+        for place, result in zip(places, results, strict=True):
             status, variant = result.StatusCode, result.Value
             if status is not None and status.value & _NOT_GOOD:
                 readings[place] = status_name(status)
@@ -107,13 +110,19 @@ class OpcUaPlant:
         self._tags = None
         await self._link.close()
 
+    async def drop(self) -> None:
+        """Reset the connection with no goodbye, as a dying gateway does."""
+        self._tags = None
+        await self._link.drop()
+
     async def _resolve(self, tags: _Tags, places: Sequence[int]) -> list[NodeFacts]:
         """Ask the server about these nodes, and from now on read and write them as it answered."""
         nodes = {place: tags.nodes[place] for place in places}
         uris = await tags.session.namespaces()
         bare = {node.namespace for node in nodes.values() if isinstance(node.namespace, int) and node.namespace}
         ties = await asyncio.to_thread(load_ties, self._ties_path) if bare else {}
-        indexes = {namespace: _index(namespace, uris, ties) for namespace in {n.namespace for n in nodes.values()}}
+        indexes = {namespace: namespace_index(namespace, uris) for namespace in {n.namespace for n in nodes.values()}}
+        indexes |= {index: namespace_index(uri, uris) for index, uri in ties.items()}
         ids = {p: to_node_id(n, index) for p, n in nodes.items() if (index := indexes[n.namespace]) is not None}
         facts = dict(zip(ids, await describe(tags.session, list(ids.values())), strict=True))
 
@@ -135,7 +144,7 @@ class OpcUaPlant:
             tags.blank[place] = _UNKNOWN if fact.cause else _NO_NUMBER
             if not fact.cause and fact.scalar and fact.data_type in _NUMERIC:
                 tags.usable[place] = ids[place], _NUMERIC[fact.data_type]
-        order = sorted(tags.usable)
+        order = sorted(place for place in tags.usable if place < tags.polled)
         tags.reads = order, [attribute(tags.usable[place][0]) for place in order]
         return [facts[place] for place in places]
 
@@ -147,14 +156,6 @@ class OpcUaPlant:
             )
         listed = ", ".join(f"{index} = {uri}" for index, uri in enumerate(uris[:20]) if index)
         return NodeFacts("is in a namespace that the server does not have", f"Use one of its own: {listed}.")
-
-
-def _index(namespace: str | int | None, uris: list[str], ties: dict[int, str]) -> int | None:
-    if isinstance(namespace, int):
-        namespace = ties.get(namespace, namespace)
-    if isinstance(namespace, str):
-        return uris.index(namespace) if namespace in uris else None
-    return (namespace or 0) if (namespace or 0) < len(uris) else None
 
 
 def _write_request(node: ua.NodeId, kind: ua.VariantType, value: float) -> ua.WriteValue | None:
@@ -170,7 +171,7 @@ def _write_request(node: ua.NodeId, kind: ua.VariantType, value: float) -> ua.Wr
         return None
     # With no timestamp and no status: many controllers refuse a write that carries either.
     data = ua.DataValue(ua.Variant(typed, kind, is_array=False), None)
-    return ua.WriteValue(NodeId=node, AttributeId=ua.AttributeIds.Value, Value=data)
+    return ua.WriteValue(NodeId=node, AttributeId=_VALUE, Value=data)
 
 
 @contextmanager

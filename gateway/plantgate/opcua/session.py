@@ -1,11 +1,16 @@
 """The services of a logged-in session, in batches that the server accepts."""
 
+# asyncua declares subclasses of int, str and bool for its fields, and takes the plain ones.
+# mypy: disable-error-code="arg-type"
+
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from asyncua import ua
+from asyncua.ua.attribute_ids import AttributeIds
+from asyncua.ua.object_ids import ObjectIds
 
 from plantgate.opcua.channel import Channel, RefusedError
 from plantgate.runtime.ports import LinkError
@@ -14,10 +19,10 @@ MAX_BATCH = 1000  # also where the server has no limit: coding one batch holds u
 REFERENCES_PER_ANSWER = 1000
 
 _LIMIT_NODES = {
-    "read": ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead,
-    "write": ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerWrite,
-    "browse": ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerBrowse,
-    "translate": ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerTranslateBrowsePathsToNodeIds,
+    "read": ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead,
+    "write": ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerWrite,
+    "browse": ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerBrowse,
+    "translate": ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerTranslateBrowsePathsToNodeIds,
 }
 # The server did nothing with the request, and a smaller one may do.
 _TOO_LARGE = {"BadTooManyOperations", "BadRequestTooLarge"}
@@ -27,7 +32,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def attribute(node: ua.NodeId, which: int = ua.AttributeIds.Value) -> ua.ReadValueId:
+def attribute(node: ua.NodeId, which: int = AttributeIds.Value) -> ua.ReadValueId:
     return ua.ReadValueId(NodeId=node, AttributeId=which)
 
 
@@ -60,8 +65,11 @@ class Session:
             self._upkeep.cancel()
             await asyncio.wait([self._upkeep])
 
+    async def ping(self) -> None:
+        await self.read([attribute(ua.NodeId(ObjectIds.Server_ServerStatus_State))])
+
     async def namespaces(self) -> list[str]:
-        (result,) = await self.read([attribute(ua.NodeId(ua.ObjectIds.Server_NamespaceArray))])
+        (result,) = await self.read([attribute(ua.NodeId(ObjectIds.Server_NamespaceArray))])
         if not isinstance(uris := good_value(result), list):
             raise LinkError("the server does not list its namespaces", "Let this user read the Server object.")
         return uris
@@ -92,8 +100,8 @@ class Session:
         send = self._services.browse
         return await self._in_batches("browse", items, lambda batch: send(request(NodesToBrowse=batch)))
 
-    async def browse_next(self, point: bytes, *, release: bool = False) -> list[ua.BrowseResult]:
-        request = ua.BrowseNextParameters(ReleaseContinuationPoints=release, ContinuationPoints=[point])
+    async def browse_next(self, point: bytes) -> list[ua.BrowseResult]:
+        request = ua.BrowseNextParameters(ReleaseContinuationPoints=False, ContinuationPoints=[point])
         return await self.channel.call(lambda: self._services.browse_next(request)) or []
 
     async def _in_batches(
@@ -127,11 +135,8 @@ class Session:
                 await asyncio.sleep(max(min(channel.renewal_due_at, channel.used_at + idle_s) - now(), 0.05))
                 if now() >= channel.renewal_due_at:
                     await channel.renew()
-                    await self._ping()  # the server keeps to the old token until it sees the new one in use
+                    await self.ping()  # the server keeps to the old token until it sees the new one in use
                 elif now() >= channel.used_at + idle_s:
-                    await self._ping()
+                    await self.ping()
         except LinkError as error:
             channel.drop(error)
-
-    async def _ping(self) -> None:
-        await self.read([attribute(ua.NodeId(ua.ObjectIds.Server_ServerStatus_State))])

@@ -62,9 +62,10 @@ class TrustList:
         paths = sorted(self._authorities.glob("[!.]*"))
         return [item for path in paths for item in read_file(path, parse_authorities)]
 
-    def add_authority(self, item: Authority) -> None:
-        suffix = "der" if isinstance(item, x509.Certificate) else "crl"
-        save(self._authorities / f"{fingerprint(item)[:16]}.{suffix}", item.public_bytes(Encoding.DER))
+    def add_authority(self, item: Authority) -> Path:
+        path = self._authorities / f"{fingerprint(item)[:16]}.{'der' if isinstance(item, x509.Certificate) else 'crl'}"
+        save(path, item.public_bytes(Encoding.DER))
+        return path
 
     def check(self, endpoint: str, chain: list[x509.Certificate]) -> None:
         """Raise `LinkError` unless this is the server that belongs at `endpoint`."""

@@ -1,0 +1,77 @@
+"""Endpoints, tags and certificates as plain lines that can be searched and pasted. A server's text stays text."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+import tomli_w
+from cryptography import x509
+
+from plantgate.core.site import PlantSpec
+from plantgate.opcua.browse import Branch, Tree
+from plantgate.opcua.endpoints import login_names, mode_name, policy_name
+from plantgate.opcua.identity import alternative_names
+from plantgate.opcua.trust import fingerprint, thumbprint
+from plantgate.opcua.visits import Offers, can_encrypt
+
+_WIDEST_COLUMN = 40  # a longer cell pushes only its own row along
+_PLANT_KEYS = ("endpoint", "security", "user", "password_env", "password_file", "user_certificate", "user_key")
+
+
+def printable(text: str) -> str:
+    """Escaped as TOML would, so that it cannot steer a terminal and still pastes as the same text."""
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08X}" for char in text)
+
+
+def endpoint_lines(offers: Offers) -> Iterator[str]:
+    rows = [("Security", "Mode", "Logins", "In a site file")]
+    for offer in offers:
+        policy, mode = policy_name(offer.SecurityPolicyUri), mode_name(offer)
+        setting = f'security = "{policy}"' if can_encrypt([offer]) else "(not supported: too weak)"
+        rows.append((policy, mode, ", ".join(login_names(offer)), 'security = "none"' if mode == "None" else setting))
+    return _columns(list(dict.fromkeys(rows)))
+
+
+def tree_lines(tree: Tree) -> Iterator[str]:
+    rows = [("Name", "Type", "Unit", "Access", "Value", "In a site file")]
+    rows += [("  " * depth + branch.name, *_cells(branch)) for depth, branch in tree.top.descend()]
+    return _columns(rows)
+
+
+def plant_table(spec: PlantSpec) -> str:
+    given = {key: value for key in _PLANT_KEYS if (value := getattr(spec, key)) not in (None, "best")}
+    return tomli_w.dumps({"plants": {"plc": given}}).rstrip()
+
+
+def certificate_lines(certificate: x509.Certificate) -> Iterator[str]:
+    end = certificate.not_valid_after_utc
+    days = (end - datetime.now(UTC)).days
+    rows = [
+        ("  Subject", certificate.subject.rfc4514_string()),
+        ("  Issuer", "itself" if certificate.issuer == certificate.subject else certificate.issuer.rfc4514_string()),
+        ("  Names", ", ".join(str(name.value) for name in alternative_names(certificate))),
+        ("  Valid until", f"{end:%Y-%m-%d} ({f'{days} days left' if days >= 0 else 'EXPIRED'})"),
+        ("  SHA-256", fingerprint(certificate)),
+        ("  SHA-1", thumbprint(certificate)),
+    ]
+    return _columns(rows)
+
+
+def _cells(branch: Branch) -> tuple[str, str, str, str, str]:
+    facts = branch.facts
+    if facts is None:
+        return "", "", "", "", ""
+    text = str(branch.node)
+    # Ids from TIA Portal are full of double quotes, and read better between single ones.
+    literal = '"' in text and "'" not in text and text.isprintable()
+    line = f"node = '{text}'" if literal else tomli_w.dumps({"node": text}).rstrip()
+    if facts.cause:
+        return "", "", "", facts.cause, line
+    access = "/".join(word for word, granted in (("read", facts.readable), ("write", facts.writable)) if granted)
+    return facts.data_type + ("" if facts.scalar else "[]"), facts.unit or "", access or "none", branch.value, line
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
