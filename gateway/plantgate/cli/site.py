@@ -14,6 +14,7 @@ SiteFile = Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")
 class Example(StrEnum):
     PUMP = "pump"
     TANKS = "tanks"
+    PUMP_PI = "pump-pi"
 
 
 @commands.command()

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -41,6 +41,9 @@ class Plant(Protocol):
     @property
     def max_writes(self) -> int:
         """How many writes fit in one request."""
+
+    def certificate_expiry(self) -> Mapping[str, float]:
+        """The Unix time at which each certificate in use expires: "client", "server", "user"."""
 
     async def connect(self, nodes: Sequence[Node]) -> Sequence[NodeFacts]:
         """Open a link, in place of any earlier one, and resolve every namespace and type afresh."""
