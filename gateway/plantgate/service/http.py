@@ -1,0 +1,109 @@
+"""Serve a gateway over HTTP, in the event loop that runs it."""
+
+import asyncio
+import os
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+
+import uvicorn
+
+from plantgate.runtime.gateway import Gateway, LoadedSite
+from plantgate.storage.accounts import LiveAccounts
+from plantgate.storage.history import History
+from plantgate.web.app import create_app
+from plantgate.web.context import Context
+from plantgate_policies.problems import Problem, ProblemError
+
+_PARTING_S = 1  # for replies that are under way
+
+
+class _Server(uvicorn.Server):
+    """Stock uvicorn raises SIGTERM again once it has stopped, which would skip the hand-back."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.listening = asyncio.Event()
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        try:
+            await super().startup(sockets)
+        finally:
+            self.listening.set()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """A browser that has stopped reading would otherwise hold its connection open for ever."""
+        cut_off = asyncio.get_running_loop().call_later(_PARTING_S, self._drop_connections)
+        try:
+            await super().shutdown(sockets)
+        finally:
+            cut_off.cancel()
+
+    def _drop_connections(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+@asynccontextmanager
+async def serving(gateway: Gateway) -> AsyncIterator[str]:
+    """Yields the address, such as "http://127.0.0.1:8080"."""
+    loaded, state_dir = gateway.loaded, gateway.loaded.state_dir
+    certificate, key = _tls_files(loaded)
+    context = Context(gateway, LiveAccounts(state_dir), lambda: History(state_dir))
+    with closing(context), _listen(loaded) as listener:
+        config = uvicorn.Config(
+            create_app(context),
+            ssl_certfile=certificate,
+            ssl_keyfile=key,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=2 * _PARTING_S,
+        )
+        server = _Server(config)
+        task = asyncio.create_task(server.serve([listener]))
+        try:
+            await server.listening.wait()
+            host = loaded.site.service.listen.rpartition(":")[0]
+            yield f"{'https' if certificate else 'http'}://{host}:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            await task
+
+
+def _listen(loaded: LoadedSite) -> socket.socket:
+    service = loaded.site.service
+    family = socket.AF_INET6 if ":" in service.host else socket.AF_INET
+    try:
+        listener = socket.create_server((service.host, service.port), family=family)
+    except OSError as error:
+        why = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        cause = f"cannot listen on {service.listen} ({why.lower()})"
+        remedy = "Stop the program that uses this port, or choose another address."
+        raise ProblemError(Problem(str(loaded.path), "service.listen", cause, remedy)) from None
+    # Connections inherit this. Without it a reply's body waits 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _tls_files(loaded: LoadedSite) -> tuple[str, str] | tuple[None, None]:
+    service = loaded.site.service
+    if not (service.tls_certificate and service.tls_key):
+        return None, None
+    certificate, key = (str(loaded.path.parent / name) for name in (service.tls_certificate, service.tls_key))
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        why = "they are not a matching pair" if isinstance(error, ssl.SSLError) else str(error.strerror).lower()
+        cause = f"cannot use {service.tls_certificate} with {service.tls_key} ({why})"
+        remedy = "Give a PEM certificate and its PEM key, with no passphrase."
+        raise ProblemError(Problem(str(loaded.path), "service.tls_certificate", cause, remedy)) from None
+    return certificate, key

@@ -1,0 +1,64 @@
+"""The REST API and the console, as one ASGI application."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+
+from plantgate import __version__
+from plantgate.runtime.gateway import RefusedError, UnknownError
+from plantgate.runtime.stored import DamagedRecordError
+from plantgate.web import health, loops, past
+from plantgate.web.context import Context
+from plantgate.web.envelope import Envelope
+from plantgate.web.metrics import metrics_router
+from plantgate.web.shapes import Json, Refusal
+from plantgate_policies.problems import ProblemError
+
+_DESCRIPTION = """\
+Send `Authorization: Bearer TOKEN`, with a token from `plantgate token add`. Viewers read. Operators also set modes \
+and inputs, acknowledge, approve, reject and stop. Engineers also change policies. Every refusal has its reason in \
+`detail`."""
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Refusal, "description": meaning}
+    for status, meaning in {
+        401: "No token, or an unknown one.",
+        403: "The caller's role does not allow it.",
+        404: "There is no such loop, input or recommendation.",
+        409: "Not possible now.",
+        422: "The request is malformed.",
+        "4XX": "Too large (413), too slow (408), too many at once (429), or unreadable (400).",
+    }.items()
+}
+
+
+def create_app(context: Context) -> FastAPI:
+    app = FastAPI(title="plantgate", version=__version__, description=_DESCRIPTION, docs_url=None, redoc_url=None)
+    app.state.context = context
+    for router in (loops.router, past.router):
+        app.include_router(router, prefix="/api/v1", responses=_REFUSALS)
+    app.include_router(health.router)
+    app.include_router(metrics_router(context.gateway))
+    app.add_middleware(Envelope)
+    app.add_exception_handler(RequestValidationError, _malformed)
+    for kind, status in {UnknownError: 404, RefusedError: 409, DamagedRecordError: 409, ProblemError: 409}.items():
+        app.add_exception_handler(kind, _refusing(status))
+    return app
+
+
+def _refusing(status: int) -> Callable[[Request, Exception], Awaitable[Response]]:
+    async def refuse(_: Request, error: Exception) -> Response:
+        return Json({"detail": str(error)}, status)
+
+    return refuse
+
+
+async def _malformed(_: Request, error: Exception) -> Response:
+    """FastAPI's own reply repeats the input, which may be a password or no valid JSON at all."""
+    assert isinstance(error, RequestValidationError)
+    faults = []
+    for item in error.errors()[:10]:
+        place = ".".join(part for part in item["loc"][1:] if isinstance(part, str)) or item["loc"][0]
+        faults.append(f"{place.encode(errors='replace').decode():.80}: {item['msg']}.")
+    return Json({"detail": " ".join(faults)}, 422)

@@ -1,0 +1,174 @@
+"""Views and journal records as the API shows them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+
+from plantgate.core.conditions import Condition, Finding
+from plantgate.core.records import Decision, Event, Proposal, Reading, Scan, Written
+from plantgate.core.setup import Setup
+from plantgate.runtime.stored import StoredDecision
+from plantgate.runtime.views import LoopView, Moment
+from plantgate.web import shapes
+from plantgate.web.shapes import Numbers, time_text
+from plantgate_policies.policy import Policy
+
+
+def number(reading: Reading | None) -> float | None:
+    return reading if isinstance(reading, float | int) and math.isfinite(reading) else None
+
+
+def readings(moment: Moment) -> tuple[list[Reading], list[Reading]]:
+    """Inputs and read-backs. A server goes on calling its last values Good after the controller behind it stops."""
+    scan = moment.scan
+    inputs, readbacks = list(scan.inputs), [output.readback for output in scan.outputs]
+    if any(fault.condition is Condition.PLANT_STALE for fault in scan.faults):
+        specs = moment.setup.spec.inputs.values()
+        inputs = ["Stale" if spec.node else value for spec, value in zip(specs, inputs, strict=True)]
+        readbacks = ["Stale"] * len(readbacks)
+    return inputs, readbacks
+
+
+def as_setpoints(setup: Setup, scan: Scan, proposal: Proposal | None) -> Numbers | None:
+    if not proposal or len(proposal.actions) != len(scan.outputs):
+        return None
+    starts = [number(output.readback) if delta else 0 for output, delta in zip(scan.outputs, setup.deltas, strict=True)]
+    values = [None if at is None else at + action for at, action in zip(starts, proposal.actions, strict=True)]
+    return named(setup.spec.outputs, values)
+
+
+def named(names: Iterable[str], values: Sequence[Reading | None]) -> Numbers:
+    return {name: number(value) for name, value in zip(names, values, strict=True)}
+
+
+def loop_state(view: LoopView) -> shapes.LoopState:
+    latest, decided = view.latest, view.decided
+    state, spec = latest.state, latest.setup.spec
+    inputs, readbacks = readings(latest)
+    tripped_at = time_text(view.kept.tripped_at) if view.kept.tripped_at else None
+    return {
+        "name": latest.setup.name,
+        "plant": spec.plant,
+        "at": time_text(latest.at),
+        "mode": state.mode,
+        "revision": state.revision,
+        "in_control": view.in_control,
+        "phase": state.phase,
+        "handshake": "watchdog" if spec.handshake else "none",
+        "interval_s": spec.interval_s,
+        "trip": {**trouble(state.trip), "at": tripped_at} if state.trip else None,
+        "hold": trouble(state.hold) if state.hold else None,
+        "conditions": [trouble(finding) for finding in view.findings],
+        "warning": view.warning or None,
+        "inputs": _inputs(latest, inputs),
+        "outputs": _outputs(latest, readbacks),
+        "decision": _choice(decided.at, decided.setup, decided.scan, decided.decision) if decided else None,
+        "recommendation": _recommendation(view.recommended),
+        "policy": _policy(view.kept.policy or PurePath(spec.policy).name, latest.policy),
+        "challenger": _challenger(view),
+    }
+
+
+def trouble(finding: Finding) -> shapes.Trouble:
+    return {"condition": finding.condition, "message": finding.message, "remedy": finding.remedy}
+
+
+def happening(event: Event) -> shapes.Happening:
+    return {"kind": event.kind, "subject": event.subject, "text": event.text, "who": event.who or None}
+
+
+def decision(stored: StoredDecision) -> shapes.Decision:
+    setup, scan, made = stored.setup, stored.record.scan, stored.record.decision
+    return {
+        "id": stored.id,
+        **_choice(stored.at, setup, scan, made),
+        "mode": stored.record.state.mode,
+        "inputs": named(setup.spec.inputs, scan.inputs),
+        "readbacks": named(setup.spec.outputs, [output.readback for output in scan.outputs]),
+        "observations": list(map(number, scan.proposal.observations)) if scan.proposal else None,
+        "hold": trouble(made.hold) if made.hold else None,
+        "written": (stored.written or Written.UNKNOWN) if made.writes and made.writes.setpoints else None,
+        "write_detail": stored.write_detail,
+        "policy_digest": setup.policy_digest,
+        "challenger_proposed": as_setpoints(setup, scan, stored.record.challenger),
+        "events": [happening(event) for event in made.events],
+    }
+
+
+def _status(reading: Reading) -> str:
+    return reading if isinstance(reading, str) else "Good" if math.isfinite(reading) else "NotFinite"
+
+
+def _inputs(moment: Moment, values: Sequence[Reading]) -> dict[str, shapes.Input]:
+    constraints = moment.setup.spec.constraints
+    limits = constraints.limits if constraints else {}
+    return {
+        name: {
+            "value": number(value),
+            "status": _status(value),
+            "unit": spec.unit,
+            "valid": spec.valid,
+            "settable": not spec.node,
+            "trip_below": spec.trip_below,
+            "trip_above": spec.trip_above,
+            "min": limits[name].min if name in limits else None,
+            "max": limits[name].max if name in limits else None,
+        }
+        for (name, spec), value in zip(moment.setup.inputs, values, strict=True)
+    }
+
+
+def _outputs(moment: Moment, values: Sequence[Reading]) -> dict[str, shapes.Output]:
+    specs = moment.setup.spec.outputs.items()
+    return {
+        name: {
+            "value": number(value),
+            "status": _status(value),
+            "unit": spec.unit,
+            "range": spec.range,
+            "max_move": spec.max_move,
+            "low_limit": None if value == "Stale" else number(feedback.low_limit),
+            "high_limit": None if value == "Stale" else number(feedback.high_limit),
+        }
+        for (name, spec), value, feedback in zip(specs, values, moment.scan.outputs, strict=True)
+    }
+
+
+def _choice(at: float, setup: Setup, scan: Scan, made: Decision) -> shapes.Choice:
+    outputs = setup.spec.outputs
+    return {
+        "at": time_text(at),
+        "verdict": made.verdict,
+        "proposed": named(outputs, made.proposed) if made.proposed else None,
+        "values": named(outputs, made.values) if made.values else None,
+        "limits": list(made.limits),
+        "value": number(scan.proposal.value) if scan.proposal else None,
+    }
+
+
+def _recommendation(raised: Moment | None) -> shapes.Recommendation | None:
+    if not (raised and (standing := raised.state.recommendation)):
+        return None
+    return {
+        "id": standing.id,
+        "values": named(raised.setup.spec.outputs, standing.values),
+        "readbacks": named(raised.setup.spec.outputs, standing.readbacks),
+        "raised_at": time_text(raised.at),
+        "expires_at": time_text(raised.wall(standing.expires_at)),
+    }
+
+
+def _policy(name: str, policy: Policy) -> shapes.PolicyInUse:
+    return {"name": name, "kind": policy.manifest.kind, "digest": policy.digest}
+
+
+def _challenger(view: LoopView) -> shapes.Challenger | None:
+    if not view.challenger:
+        return None
+    decided = view.decided
+    proposal = decided.challenger if decided else None
+    return {
+        **_policy(view.kept.challenger or view.challenger.folder.name, view.challenger),
+        "proposed": as_setpoints(decided.setup, decided.scan, proposal) if decided else None,
+        "why_not": proposal.why_not.message if proposal and proposal.why_not else None,
+    }

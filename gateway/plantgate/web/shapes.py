@@ -1,0 +1,169 @@
+"""The JSON that the API takes and gives. Replies are plain dicts, which a thousand loops can afford."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+from fastapi import Response
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
+
+from plantgate.core.conditions import Condition
+from plantgate.core.records import EventKind, Mode, Phase, Verdict, Written
+
+MAX_REASON = 500
+
+Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+Numbers = dict[str, float | None]
+Reason = Annotated[str, Field(max_length=MAX_REASON, description="Goes into the journal.")]
+
+
+def time_text(unix_s: float) -> str:
+    return datetime.fromtimestamp(unix_s, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class Json(Response):
+    """msgspec writes NaN and infinity as null."""
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return msgspec.json.encode(content)
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class ModeChange(Body):
+    mode: Mode
+    expected_revision: Annotated[
+        Annotated[int, Field(strict=True, ge=0, le=2**53)] | None,
+        Field(description="Refuse to raise the mode if the loop's `revision` is no longer this."),
+    ] = None
+    reason: Reason | None = None
+
+
+class InputChange(Body):
+    value: Annotated[float, Field(strict=True, allow_inf_nan=False)]
+
+
+class Remark(Body):
+    reason: Reason | None = None
+
+
+class Refusal(TypedDict):
+    detail: str
+
+
+class Trouble(TypedDict):
+    condition: Condition
+    message: str
+    remedy: str
+
+
+class Trip(Trouble):
+    at: Time | None
+
+
+class Input(TypedDict):
+    value: Annotated[float | None, Field(description="Null unless it is Good, finite and from a running controller.")]
+    status: str
+    unit: str
+    valid: tuple[float, float]
+    settable: Annotated[bool, Field(description="The gateway holds it, and operators set it.")]
+    trip_below: float | None
+    trip_above: float | None
+    min: Annotated[float | None, Field(description="From the loop's constraints, as is `max`.")]
+    max: float | None
+
+
+class Output(TypedDict):
+    value: Annotated[float | None, Field(description="The working setpoint in the DCS. Null if it is unreadable.")]
+    status: str
+    unit: str
+    range: tuple[float, float]
+    max_move: float
+    low_limit: Annotated[float | None, Field(description="The operator's live limit, as is `high_limit`.")]
+    high_limit: float | None
+
+
+class Choice(TypedDict):
+    """What became of one proposal."""
+
+    at: Time
+    verdict: Verdict
+    proposed: Annotated[Numbers | None, Field(description="The policy's setpoints, before the limits.")]
+    values: Annotated[Numbers | None, Field(description="The setpoints after the limits.")]
+    limits: Annotated[list[str], Field(description="Each limit that bit, such as `speed.max_move`.")]
+    value: Annotated[float | None, Field(description="How good the policy holds this state to be.")]
+
+
+class PolicyInUse(TypedDict):
+    name: str
+    kind: str
+    digest: str
+
+
+class Challenger(PolicyInUse):
+    proposed: Annotated[Numbers | None, Field(description="Its setpoints at the last decision. Never written.")]
+    why_not: str | None
+
+
+class Recommendation(TypedDict):
+    id: str
+    values: Annotated[Numbers, Field(description="Absolute setpoints by output name.")]
+    readbacks: Annotated[Numbers, Field(description="The working setpoints when it was raised.")]
+    raised_at: Time
+    expires_at: Time
+
+
+class LoopState(TypedDict):
+    name: str
+    plant: str
+    at: Annotated[Time, Field(description="The time of the scan that all of this comes from.")]
+    mode: Mode
+    revision: Annotated[int, Field(description="Moves on with each change of mode, trip or policy.")]
+    in_control: Annotated[bool, Field(description="The DCS follows this gateway.")]
+    phase: Phase
+    handshake: Annotated[
+        Literal["watchdog", "none"], Field(description="With `none`, nothing takes the loop back if the gateway dies.")
+    ]
+    interval_s: float
+    trip: Trip | None
+    hold: Annotated[Trouble | None, Field(description="Why the loop makes no move now.")]
+    conditions: Annotated[list[Trouble], Field(description="All that is wrong on this scan, worst first.")]
+    warning: Annotated[str | None, Field(description="The early warning from the policy's value.")]
+    inputs: dict[str, Input]
+    outputs: dict[str, Output]
+    decision: Choice | None
+    recommendation: Recommendation | None
+    policy: PolicyInUse
+    challenger: Challenger | None
+
+
+class Happening(TypedDict):
+    kind: EventKind
+    subject: str
+    text: str
+    who: Annotated[str | None, Field(description="Null for the gateway itself.")]
+
+
+class Decision(Choice):
+    id: int
+    mode: Annotated[Mode, Field(description="As the scan began.")]
+    inputs: Numbers
+    readbacks: Numbers
+    observations: Annotated[list[float | None] | None, Field(description="In the order of the policy's manifest.")]
+    hold: Trouble | None
+    written: Annotated[Written | None, Field(description="What became of the setpoints; null if there were none.")]
+    write_detail: str
+    policy_digest: str
+    challenger_proposed: Numbers | None
+    events: list[Happening]
+
+
+class Readiness(TypedDict):
+    ready: bool
+    plants: Annotated[dict[str, str], Field(description="Why, for each plant that is not ready.")]
+    loops: Annotated[dict[str, str], Field(description="Why, for each loop that fails its checks.")]
