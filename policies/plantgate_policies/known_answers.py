@@ -20,8 +20,8 @@ RELATIVE_TOLERANCE = 1e-5  # of an action's largest answer: float32 cannot hold 
 _ROWS_SHOWN = 3
 
 
-def check_known_answers(policy: Policy, path: Path, content: bytes) -> int:
-    """Raises unless every row agrees. Returns how many there are. Empty actions mean "proposes nothing"."""
+def check_known_answers(policy: Policy, path: Path, content: bytes) -> Floats:
+    """Raises unless every row agrees. Returns their observations. Empty actions mean "proposes nothing"."""
     file = ObservationFile(path, content, policy.manifest)
     if not file.has_header:
         remedy = "Name the columns: only names can show that two observations were swapped."
@@ -56,7 +56,7 @@ def check_known_answers(policy: Policy, path: Path, content: bytes) -> int:
         cause = f"{len(wrong)} of {len(answers)} known answers differ, so this is not the policy that gave them"
         remedy = "Check the observations' order, their mean and std, the actions' scale, and the data file."
         raise ProblemError(*rows, Problem(str(path), "", cause, remedy))
-    return len(answers)
+    return observations
 
 
 def _difference(manifest: Manifest, answer: Answer, expected: Floats) -> str:

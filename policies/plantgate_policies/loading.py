@@ -37,7 +37,7 @@ def load_from(files: PolicyFiles) -> Policy:
         raise ProblemError(*problems)
     policy = Policy(document, manifest, rule, files)
     if name:
-        check_known_answers(policy, files.folder / name, known_answers)
+        policy.known_observations = check_known_answers(policy, files.folder / name, known_answers)
     return policy
 
 

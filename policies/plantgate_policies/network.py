@@ -1,6 +1,8 @@
 """Networks in ONNX: normalise, run, and turn the model's output into actions in plant units."""
 
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,14 +49,7 @@ class Network(Rule):
         inputs = ((batch.observations - self._mean) / self._std).clip(-self._clip, self._clip).astype(self._input.dtype)
         overflowed = np.flatnonzero(~np.isfinite(inputs).all(axis=1))
         inputs[overflowed] = 0
-        memories = None
-        if self._batched:
-            results = self._run_together(inputs)
-        else:
-            runs = [self._run_one(row, memory) for row, memory in zip(inputs, batch.memories, strict=True)]
-            results = [np.array(result) for result in zip(*runs, strict=True)]
-            if self.recurrent:
-                memories = [tuple(run[-len(self._memory_inputs) :]) for run in runs]
+        results, memories = self._run(inputs, batch.memories)
         flat = [result.reshape(len(inputs), -1).astype(float, copy=False) for result in results]
         actions = self._to_actions(flat[0])
         refusals = {
@@ -68,6 +63,22 @@ class Network(Rule):
             refusals[index] = ("invalid", "an observation is too large for the model's number type")
         values = flat[1].max(axis=1) if self._manifest.value_output else None
         return Proposals(actions, values, memories, refusals)
+
+    def _run(self, inputs: Tensor, memories: Sequence[object]) -> tuple[list[Tensor], Sequence[object] | None]:
+        """Each output for all rows, and each row's next memory. A row that the model fails on spoils no other."""
+        if self._batched:
+            with suppress(Exception):
+                return self._run_together(inputs), None
+        runs = []
+        for row, memory in zip(inputs, memories, strict=True):
+            try:
+                runs.append(self._run_one(row, memory))
+            except Exception:
+                runs.append(self._failed_run)
+        results = [np.array(result) for result in zip(*runs, strict=True)]
+        if not self.recurrent:
+            return results, None
+        return results, [tuple(run[-len(self._memory_inputs) :]) for run in runs]
 
     def _run_one(self, row: Tensor, memory: object) -> list[Tensor]:
         feed = {self._input.name: row.reshape(self._input.shape)}
@@ -168,6 +179,7 @@ class Network(Rule):
             self._run_one(probe[0], tuple(runs[0][len(runs[0]) - len(self._memory_inputs) :]))
         except Exception as error:
             raise self._refusal("file", f"the model does not run: {error!s:.300}", "Export it again.") from None
+        self._failed_run = [np.full(result.shape, np.nan) for result in runs[0]]
         self._check_width(alone[0].shape[1])
         try:
             self._batched = not self.recurrent and all(

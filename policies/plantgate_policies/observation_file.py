@@ -37,6 +37,8 @@ class ObservationFile:
         self._header, self._separator = header or self._assume_header()
         self._names = [self._name_of(cell) for cell in self._header.cells]
         self._rows = self._sheet.rows(self._separator, after_line=self._header.line)
+        if self._rows and self._states_units(self._rows[0]):
+            del self._rows[0]
         if not self._rows:
             raise self._sheet.refusal(0, "has no rows below its header", "Add one row for each decision.")
         self._check_widths()
@@ -100,6 +102,12 @@ class ObservationFile:
             cause = f"{match[1]} is in {unit}, and the policy's is in {self._units[name]}"
             raise self._sheet.refusal(0, cause, "Convert the column.")
         return name
+
+    def _states_units(self, row: Row) -> bool:
+        pairs = [
+            (self._units[name], cell) for name, cell in zip(self._names, row.cells, strict=False) if name in self._units
+        ]
+        return any(cell for _, cell in pairs) and all(cell.strip("()[]") == unit for unit, cell in pairs)
 
     def _find_header(self) -> tuple[Row, str] | None:
         """The line and separator that name most columns. A title may mention some too, so a later line wins a tie."""

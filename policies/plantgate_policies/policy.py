@@ -78,6 +78,7 @@ class Policy:
         self.rule = rule
         self.file_names = files.names
         self.digest = files.digest
+        self.known_observations: Floats = np.empty((0, len(manifest.observations)))
         self.history = max(observation.history for observation in manifest.observations)
         # Observations that a kind derives read nothing new, and have no key in the file.
         self.needs = list(needs_of(manifest.observations[: len(document["observations"])]))

@@ -72,5 +72,6 @@ def validation_problems(file: Path, error: "ValidationError", known_keys: Iterab
         elif item["type"] == "value_error":
             cause, _, remedy = str(item["ctx"]["error"]).partition(". ")
         else:
-            cause, remedy = f"{item['input']!r:.60} does not fit", item["msg"].replace("Input", "It", 1) + "."
+            remedy = item["msg"].replace("Input", "It", 1).replace("tuple", "list").replace("Tuple", "List") + "."
+            cause = f"{item['input']!r:.60} does not fit"
         yield Problem(str(file), key, cause, remedy)

@@ -31,8 +31,9 @@ def save_policy(folder: Path, document: Mapping[str, Any], files: Mapping[str, b
     if policy.manifest.known_answers is None:
         observations = spread_observations(policy.manifest)
         actions = [answer.actions for answer in policy.act(observations)]
-        files = {**files, KNOWN_ANSWERS_NAME: write_known_answers(policy.manifest, observations, actions)}
-        document = {**document, "known_answers": KNOWN_ANSWERS_NAME}
+        answers_name = name_for_known_answers(policy.manifest.file)
+        files = {**files, answers_name: write_known_answers(policy.manifest, observations, actions)}
+        document = {**document, "known_answers": answers_name}
         policy = build_policy(document, files, folder)
     try:
         # The manifest goes last, so that a folder cut short is not taken for a policy.
@@ -43,6 +44,10 @@ def save_policy(folder: Path, document: Mapping[str, Any], files: Mapping[str, b
         cause = f"cannot be written ({error.strerror})"
         raise ProblemError(Problem(str(folder), "", cause, "Choose another folder.")) from None
     return policy
+
+
+def name_for_known_answers(data_name: str) -> str:
+    return KNOWN_ANSWERS_NAME if data_name.lower() != KNOWN_ANSWERS_NAME else f"known-{KNOWN_ANSWERS_NAME}"
 
 
 def require_vacant(folder: Path) -> None:

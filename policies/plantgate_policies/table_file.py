@@ -70,17 +70,7 @@ def _from_npy(path: Path, content: bytes) -> Floats:
 
 def _from_text(sheet: Sheet, manifest: Manifest) -> Floats:
     separator = sheet.likely_separator()
-    rows = sheet.rows(separator)
-    for row in rows:
-        while row.cells and not row.cells[-1]:
-            row.cells.pop()
-    numeric = [index for index, row in enumerate(rows) if row.cells and number(row.cells[-1]) is not None]
-    if not numeric:
-        raise sheet.refusal(0, "holds no rows of numbers", "Separate the values with commas, semicolons or tabs.")
-    width = Counter(len(rows[index].cells) for index in numeric).most_common(1)[0][0]
-    # Above the values are titles and headers of text, and below them notes. A header may lack its corner cell.
-    body = [index for index in numeric if 2 * sum(number(cell) is not None for cell in rows[index].cells) >= width]
-    rows = rows[body[0] : body[-1] + 1] if body else rows[numeric[0] :]
+    rows, width = _body(sheet, sheet.rows(separator))
     if _is_header(sheet, rows, width, manifest):
         rows = rows[1:]
         if rows and all(number(cell) is None for cell in rows[0].cells):  # pandas' line of index names
@@ -89,6 +79,25 @@ def _from_text(sheet: Sheet, manifest: Manifest) -> Floats:
         if len(row.cells) != width:
             raise sheet.refusal(row.line, f"has {len(row.cells)} cells, and most rows have {width}", "Mend that row.")
     return sheet.numbers(rows, range(_state_columns(sheet, rows, width, manifest), width), separator)
+
+
+def _body(sheet: Sheet, rows: list[Row]) -> tuple[list[Row], int]:
+    """The rows without the titles above, the notes below and any empty column, and their usual width."""
+    for row in rows:
+        while row.cells and not row.cells[-1]:
+            row.cells.pop()
+    found = [sum(number(cell) is not None for cell in row.cells) for row in rows]
+    if not any(found):
+        raise sheet.refusal(0, "holds no rows of numbers", "Separate the values with commas, semicolons or tabs.")
+    widths = [len(row.cells) if count else 0 for row, count in zip(rows, found, strict=True)]
+    width = Counter(filter(None, widths)).most_common(1)[0][0]
+    body = [index for index, count in enumerate(found) if widths[index] == width or 2 * count > width]
+    last = max(body[-1], *(index for index, row in enumerate(rows) if len(row.cells) == width))
+    rows = rows[body[0] : last + 1]
+    empty = {column for column in range(width) if not any(any(row.cells[column : column + 1]) for row in rows)}
+    if empty:
+        rows = [Row(line, [cell for at, cell in enumerate(cells) if at not in empty]) for line, cells in rows]
+    return rows, width - len(empty)
 
 
 def _counts(labels: Sequence[float | None]) -> bool:
@@ -107,8 +116,9 @@ def _is_header(sheet: Sheet, rows: list[Row], width: int, manifest: Manifest) ->
     labelled = any(
         _counts(labels) or _same(labels, values) for labels in (cells[-columns:], cells[1:], cells) if labels
     )
-    below = rows[-1].cells
-    has_corner = len(cells) < width or not rows[0].cells[0] or (cells[0] is None and number(below[0]) is not None)
+    below = rows[len(rows) // 2].cells
+    unlike_below = len(cells) < width or not rows[0].cells[0] or (cells[0] is None and number(below[0]) is not None)
+    has_corner = unlike_below and (labelled or width > columns)
     if has_corner and not labelled and values and len(cells) > columns == sum(cell is not None for cell in cells):
         cause = f"the header lists the actions {', '.join(rows[0].cells[-columns:]):.80}, unlike the manifest's values"
         raise sheet.refusal(rows[0].line, cause, "Make actions.0.values list the table's columns, in order.")

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -12,6 +13,7 @@ import typer
 from plantgate_policies.problems import Problem, ProblemError
 
 if TYPE_CHECKING:
+    from plantgate.offline.inspect_findings import OutputLimits
     from plantgate_policies.policy import Policy
 
 policy_commands = typer.Typer()
@@ -62,6 +64,90 @@ def act(
         typer.echo(f"{observations}: line {line}: no action: {detail}.", err=True)
     if len(reasons) > _REASONS_SHOWN:
         typer.echo(f"{observations}: {len(reasons) - _REASONS_SHOWN:,} more rows have no action.", err=True)
+
+
+@policy_commands.command("import")
+def import_(
+    source: Annotated[Path, typer.Argument(metavar="FILE", help="A table (.txt, .csv, .tsv, .npy) or an .onnx file.")],
+    out: NewFolder,
+    interval_s: Annotated[float, typer.Option(help="The time between decisions in training.")],
+    observation: Annotated[
+        list[str],
+        typer.Option(help='Once for each, in order: "error input=pressure minus=target unit=kPa grid=-20:20:2".'),
+    ],
+    action: Annotated[
+        list[str], typer.Option(help='Once for each, in order: "speed unit=Hz type=delta values=-10:10:1".')
+    ],
+    known_answers: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Observations and the trainer's own actions for them.")
+    ] = None,
+    selection: Annotated[Selection | None, typer.Option(help="For a table. Left out: interpolated.")] = None,
+) -> None:
+    """Make a policy folder from a table or an ONNX file.
+
+    An observation or action is its name, then the manifest's keys as key=value. Write a list as 10,20,30, a range as
+    start:stop:step, and a scale as from=-1,1 to=-10,10.
+    """
+    from plantgate_policies.importing import import_policy
+
+    policy = import_policy(
+        source,
+        out,
+        interval_s=interval_s,
+        observations=observation,
+        actions=action,
+        known_answers=known_answers,
+        selection=selection,
+    )
+    if known_answers:
+        typer.echo(f"It gives all {len(policy.known_observations):,} known answers.")
+    else:
+        typer.echo("Its present answers are recorded, so later changes will be caught.")
+        typer.echo("Only the trainer's own answers (--known-answers) can show that it is described correctly.")
+    _announce(policy)
+
+
+@policy_commands.command()
+def inspect(
+    folder: PolicyFolder,
+    out: Annotated[Path | None, typer.Option(metavar="HTML", help="Left out: POLICY-inspection.html, here.")] = None,
+    site: Annotated[Path | None, typer.Option(help="Also find moves beyond this site's limits.")] = None,
+    loop: Annotated[str | None, typer.Option(help="Left out: each loop that has the policy's outputs.")] = None,
+) -> None:
+    """Look for untrained rows, dead bands, cliffs and moves beyond the limits, and write a report."""
+    from plantgate.offline.html import write_report
+    from plantgate.offline.inspect_findings import findings_of
+    from plantgate.offline.inspect_report import report_sections, summary_lines
+    from plantgate_policies.loading import load_policy
+
+    if loop and not site:
+        raise ProblemError(Problem("", "--loop", "names a loop of a site", "Give --site too."))
+    policy = load_policy(folder)
+    findings = findings_of(policy, _site_limits(policy, site, loop) if site else [])
+    for line in summary_lines(policy, findings):
+        typer.echo(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", line))
+    name = policy.folder.resolve().name
+    out = out or Path(f"{name}-inspection.html")
+    write_report(out, f"Policy {name}", report_sections(policy, findings))
+    typer.echo(f"\nReport: {out}")
+
+
+def _site_limits(policy: "Policy", path: Path, chosen: str | None) -> list["OutputLimits"]:
+    from plantgate.offline.inspect_findings import OutputLimits
+    from plantgate.service.loading import load_site
+
+    units = {action.output: action.unit for action in policy.manifest.actions}
+    limits = [
+        OutputLimits(name, output, loop.outputs[output].range, loop.outputs[output].max_move)
+        for name, loop in load_site(path).site.loops.items()
+        if chosen in (None, name) and units.items() <= {key: item.unit for key, item in loop.outputs.items()}.items()
+        for output in units
+    ]
+    if not limits:
+        wanted = ", ".join(f"{output} ({unit})" for output, unit in units.items())
+        cause = f"has no loop {f'named {chosen} ' if chosen else ''}with the policy's outputs: {wanted}"
+        raise ProblemError(Problem(str(path), "loops", cause, "Check the names and units."))
+    return limits
 
 
 @policy_commands.command()

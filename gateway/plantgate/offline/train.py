@@ -40,7 +40,7 @@ _TABLE_5 = Recipe(
 )
 
 RECIPES = {
-    # A move of 1 Hz does not pay at an error of 1 kPa, so a 1 kPa grid learns a dead band. At 2 kPa it does pay.
+    # At an error of 1 kPa a move barely pays for itself, so a 1 kPa grid can learn a dead band. At 2 kPa it pays.
     "pump": Recipe(
         error_step_kpa=2,
         pressure_edges_kpa=(10, 20, 30),

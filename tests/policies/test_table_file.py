@@ -1,0 +1,113 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from plantgate_policies.bundled import PUMP
+from plantgate_policies.loading import load_policy
+from plantgate_policies.manifest import parse_manifest
+from plantgate_policies.problems import ProblemError
+from plantgate_policies.table_file import read_table
+from support.policies import ERROR, SPEED, document
+
+BUNDLED = load_policy(PUMP)
+Q = BUNDLED.rule.q
+ERRORS, MOVES = range(-20, 21, 2), range(-10, 11)
+
+
+def frame(regions=(1, 2, 3, 4), errors=ERRORS, moves=MOVES):
+    return pd.DataFrame(Q, pd.MultiIndex.from_product([errors, regions], names=["error", "region"]), moves)
+
+
+def savetxt(**options):
+    text = io.StringIO()
+    np.savetxt(text, Q, **options)
+    return text.getvalue()
+
+
+def read(text, manifest=BUNDLED.manifest):
+    return read_table(Path("q.csv"), text.encode(), manifest)
+
+
+AS_SAVED = {
+    "numpy": savetxt(),
+    "numpy with a header": savetxt(header="Q-table\n2 states, 21 actions", footer="the end"),
+    "aligned": savetxt(fmt="%18.8f"),
+    "comma and space": savetxt(delimiter=", "),
+    "tabs": savetxt(delimiter="\t"),
+    "semicolons and decimal commas": savetxt(delimiter=";", fmt="%.8f").replace(".", ","),
+    "tabs and decimal commas": savetxt(delimiter="\t", fmt="%.8f").replace(".", ","),
+    "BOM, CRLF and blank lines": "\ufeff\r\n" + savetxt(delimiter=",").replace("\n", "\r\n,,,\r\n\r\n"),
+    "a separator ending each line": savetxt(delimiter=",", newline=",\n"),
+    "an empty first column": "," + savetxt(delimiter=",", newline="\n,"),
+    "a title": "Pump table, run 7\n\n" + frame().to_csv(),
+    "pandas' defaults": pd.DataFrame(Q).to_csv(),
+    "pandas with no index": pd.DataFrame(Q, columns=MOVES).to_csv(index=False),
+    "pandas with no header": pd.DataFrame(Q).to_csv(header=False),
+    "pandas with no corner": pd.DataFrame(Q).to_csv(index_label=False),
+    "named columns": pd.DataFrame(Q, columns=[f"{move:+} Hz" for move in MOVES]).to_csv(index_label="state"),
+    "two state columns": frame().to_csv(),
+    "named regions": frame(["(0, 10]", "(10, 20]", "(20, 30]", "(30, 60]"]).to_csv(sep=";", decimal=","),
+    "regions by their tops": frame([10, 20, 30, 60]).to_csv(),
+    "states as tuples": frame().set_axis(frame().index.to_flat_index()).to_csv(),
+    "index and state columns": frame().reset_index().to_csv(),
+}
+
+
+@pytest.mark.parametrize("form", AS_SAVED)
+def test_a_table_reads_the_same_however_it_was_saved(form):
+    np.testing.assert_allclose(read(AS_SAVED[form]), Q, atol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(84, 21), (21, 4, 21)])
+def test_npy_may_keep_an_axis_for_each_observation(shape):
+    content = io.BytesIO()
+    np.save(content, np.asfortranarray(Q.reshape(shape)))
+    np.testing.assert_array_equal(read_table(Path("q.npy"), content.getvalue(), BUNDLED.manifest), Q)
+
+
+WRONG = {
+    "transposed": (pd.DataFrame(Q.T).to_csv(header=False, index=False), "21 x 84, .* 84 x 21 .* Transpose"),
+    "a header in place of a row": (pd.DataFrame(Q[1:]).to_csv(index=False), "83 x 21, .* 84 x 21"),
+    "an index in place of a column": (pd.DataFrame(Q[:, 1:]).to_csv(), "84 x 20, .* 84 x 21"),
+    "a column too many": (pd.DataFrame(np.c_[Q, Q[:, 0]]).to_csv(header=False, index=False), "84 x 22, .* 84 x 21"),
+    "a row too many": (savetxt() + "-1 " * 21, "85 x 21, .* 84 x 21"),
+    "falling states": (frame(errors=ERRORS[::-1]).to_csv(), "lists error in another order"),
+    "other states": (frame(errors=range(-40, 41, 4)).to_csv(), "84 x 23, .* 84 x 21"),
+    "falling actions": (frame(moves=MOVES[::-1]).to_csv(), "the header lists the actions 10, 9"),
+    "a short row": (savetxt() + "1 " * 20, "line 85: has 20 cells"),
+    "a spreadsheet's error": (
+        savetxt(delimiter=",").replace(f"{Q[9, 3]:.18e}", "#REF!"),
+        "line 10: '#REF!' in column 4",
+    ),
+    "an empty cell": (savetxt(delimiter=",").replace(f"{Q[9, 3]:.18e}", ""), "row 10, column 4"),
+    "thousands": (savetxt(delimiter="\t").replace(f"{Q[9, 3]:.18e}", "-1,234"), "decimals or thousands"),
+    "a bad first cell": (savetxt(delimiter=",").replace(f"{Q[0, 0]:.18e}", "n/a", 1), "line 1: 'n/a' in column 1"),
+    "a bad last cell": (savetxt(delimiter=",").rstrip() + " Hz", "line 84: .* in column 21"),
+    "nothing": ("\n\n", "is empty"),
+    "prose": ("not a table\n", "holds no rows of numbers"),
+}
+
+
+@pytest.mark.parametrize("fault", WRONG)
+def test_a_table_that_disagrees_with_its_manifest_is_refused(fault):
+    text, message = WRONG[fault]
+    with pytest.raises(ProblemError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1,2\n1,0,0\n2,5,0\n",
+        "0;1;2\n1;0;0,0\n2;5;0\n",
+        ",-1,0,1\n-2,0,1,2\n0,1,0,0\n2,2,5,0\n",
+        "error,down,stay,up\n-2,0,1,2\n0,1,0,0\n2,2,5,0\n",
+        "0,1,2\n0,1,2\n1,0,0\n2,5,0\n",
+    ],
+)
+def test_a_tiny_table_whose_values_look_like_labels(text):
+    keys = document("qtable", [{**ERROR, "grid": [-2, 0, 2]}], [{**SPEED, "values": [-1, 0, 1]}], file="q.csv")
+    assert read(text, parse_manifest(Path(), keys)).tolist() == [[0, 1, 2], [1, 0, 0], [2, 5, 0]]
