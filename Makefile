@@ -1,0 +1,82 @@
+# Each target sets up what it needs, from the pinned versions in requirements/. ARGS goes to its command:
+#   make demo ARGS="--port 9000"        make test ARGS="-k handshake --no-cov"
+
+UV ?= uv
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN := Scripts
+else
+PYTHON ?= python3
+BIN := bin
+endif
+
+RUN := .venv/$(BIN)
+PEER := tests/peer/node_modules/.package-lock.json
+HAVE_NPM := $(shell command -v npm)
+
+.PHONY: help demo test test-sb3 lint soak bench lock clean
+
+help:
+	@sed -n 's/^\([a-z0-9-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-15s %s\n", $$1, $$2}'
+
+demo: .venv/.runtime ## A simulated pump, the gateway and its console
+	@$(RUN)/plantgate demo $(ARGS)
+
+test: .venv/.dev $(if $(HAVE_NPM),$(PEER)) ## Every test but those that need torch
+	$(RUN)/python -m pytest -n auto --dist loadfile --cov $(ARGS)
+
+test-sb3: .venv-sb3/.sb3 ## The Stable-Baselines3 export, in an environment of its own
+	.venv-sb3/$(BIN)/python -m pytest tests/sb3 $(ARGS)
+
+lint: .venv/.dev ## Style, types and import layers
+	$(RUN)/ruff check
+	$(RUN)/ruff format --check
+	$(RUN)/mypy
+	$(RUN)/lint-imports
+
+soak: .venv/.dev ## A long run with faults
+	$(RUN)/python benchmarks/soak.py $(ARGS)
+
+bench: .venv/.dev $(PEER) ## CPU, memory and missed scans, up to 1,000 loops. Needs Node.js
+	$(RUN)/python benchmarks/bench.py $(ARGS)
+
+COMPILE = $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+SAME = --constraints requirements/dev.txt
+
+# torch's CUDA libraries stay out of sb3.txt: the CPU build needs none, and a CUDA build names its own.
+lock: ## Pin the dependencies again. Needs uv; ARGS=--upgrade takes newer versions
+	$(COMPILE) pyproject.toml --extra onnx --extra gym requirements/dev.in -o requirements/dev.txt $(ARGS)
+	$(COMPILE) $(SAME) requirements/build.in -o requirements/build.txt
+	$(COMPILE) $(SAME) pyproject.toml -o requirements/runtime.txt
+	$(COMPILE) $(SAME) pyproject.toml --extra onnx -o requirements/image.txt
+	$(COMPILE) $(SAME) pyproject.toml --extra sb3 requirements/sb3.in -o requirements/sb3.txt $(ARGS)
+	grep -Ev '^(nvidia-|cuda-|triton==)' requirements/sb3.txt > requirements/sb3.new
+	mv requirements/sb3.new requirements/sb3.txt
+
+clean: ## Remove environments and caches. Sites and their state stay
+	rm -rf .venv .venv-sb3 .venv-tools tests/peer/node_modules dist .coverage .coverage.*
+	rm -rf .hypothesis .schemathesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	find . -name __pycache__ -prune -exec rm -rf {} +
+
+# A stamp in an environment says that a lock is installed there.
+define install
+@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('Needs Python 3.11 or newer: make PYTHON=python3.11')"
+@echo "Installing pinned packages into $(@D). This takes a minute or two, once."
+@test -x $(@D)/$(BIN)/pip || $(PYTHON) -m venv $(@D)
+@$(@D)/$(BIN)/python -m pip install --quiet --disable-pip-version-check $(addprefix -r ,$(filter %.txt,$^))
+@$(@D)/$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation --editable .
+@touch $@
+endef
+
+.venv/.runtime: requirements/runtime.txt requirements/build.txt pyproject.toml
+	$(install)
+
+.venv/.dev: requirements/dev.txt pyproject.toml
+	$(install)
+	@touch .venv/.runtime
+
+.venv-sb3/.sb3: requirements/sb3.txt pyproject.toml
+	$(install)
+
+$(PEER): tests/peer/package-lock.json
+	npm ci --prefix tests/peer --no-audit --no-fund
