@@ -51,6 +51,10 @@ def watch(turn: Turn) -> None:
             turn.find(Condition.ENGAGE_TIMEOUT, f"no grant within {timeout_s:g} s")
     if state.phase is Phase.ENGAGED and state.expected:
         _confirm(turn, state.expected)
+    elif state.phase is not Phase.ENGAGED and not turn.findings:
+        for output, at in zip(turn.setup.outputs, turn.positions, strict=True):
+            if stay(output, at) is None:
+                turn.find(Condition.NO_ALLOWED_VALUE, f"the node of {output.name} cannot hold {at.readback:g}")
 
 
 def advance(turn: Turn) -> None:
@@ -60,14 +64,15 @@ def advance(turn: Turn) -> None:
         state.expected = state.differs_since = None
         if not turn.setup.spec.handshake:
             _engaged(turn)
-        elif not scan.in_control and _track(turn):
+        elif not (scan.in_control or turn.wait):
+            _track(turn)
             state.phase, state.requested_at = Phase.ENGAGING, scan.now
             state.heartbeat, state.beats, state.found_heartbeat = scan.nonce, 0, scan.heartbeat
             turn.writes.request = True
     elif state.phase is Phase.ENGAGING and not turn.findings:
         if scan.in_control:
             _engaged(turn)
-        else:
+        elif not turn.wait:
             _track(turn)
     if turn.setup.spec.handshake and state.phase in (Phase.ENGAGING, Phase.ENGAGED):
         turn.writes.heartbeat = state.heartbeat = (state.heartbeat + 1) % HEARTBEAT_WRAP
@@ -101,19 +106,11 @@ def _engaged(turn: Turn) -> None:
     turn.note(EventKind.ENGAGE)
 
 
-def _track(turn: Turn) -> bool:
+def _track(turn: Turn) -> None:
     """Copy the working setpoints to the remote ones, so that the grant makes no bump."""
-    if turn.wait:
-        return False
-    values = []
-    for output, at in zip(turn.setup.outputs, turn.positions, strict=True):
-        if (value := stay(output, at)) is None:
-            turn.find(Condition.NO_ALLOWED_VALUE, f"the node of {output.name} cannot hold {at.readback:g}")
-            return False
-        values.append(value)
+    copies = map(stay, turn.setup.outputs, turn.positions)
     turn.decision.verdict = Verdict.TRACK
-    turn.decision.values = turn.writes.setpoints = tuple(values)
-    return True
+    turn.decision.values = turn.writes.setpoints = tuple(value for value in copies if value is not None)
 
 
 def _heartbeat_is_ours(turn: Turn) -> bool:

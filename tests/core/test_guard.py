@@ -1,0 +1,101 @@
+"""Each rule is broken on purpose, one hair past its boundary."""
+
+import math
+
+import pytest
+
+from plantgate.core.conditions import Condition, Finding
+from plantgate.core.guard import veto
+from plantgate.core.records import Feedback, Mode, Phase, Scan, State
+from support.desk import pump_setup
+
+BAND = {"skip_bands": [[44, 46]]}
+TRAVEL = {"max_travel_per_min": 12}
+
+
+def ask(value, working=40.0, *, speed=None, data_type="Double", state=None, scan=None, **feedback):
+    state = State(**{"mode": Mode.AUTO, "phase": Phase.ENGAGED} | (state or {}))
+    given = {"inputs": (20.0, 30.0), "outputs": (Feedback(working, **feedback),), "in_control": 1.0} | (scan or {})
+    return veto(pump_setup(speed=speed, data_type=data_type), state, Scan(100, 0, **given), (value,))
+
+
+def up(value):
+    return math.nextafter(value, math.inf)
+
+
+def down(value):
+    return math.nextafter(value, -math.inf)
+
+
+@pytest.mark.parametrize(
+    ("last_allowed", "beyond", "given", "reason"),
+    [
+        (50, up, {}, "max_move"),
+        (30, down, {}, "max_move"),
+        (60, up, {"working": 55.0}, "outside its limits"),
+        (15, down, {"working": 20.0}, "outside its limits"),
+        (60, up, {"working": 55.0, "high_limit": 70.0}, "outside its limits"),
+        (15, down, {"working": 20.0, "low_limit": 0.0}, "outside its limits"),
+        (42, up, {"high_limit": 42.0}, "outside its limits"),
+        (38, down, {"low_limit": 38.0}, "outside its limits"),
+        (44, up, {"speed": BAND}, "outside its limits"),
+        (46, down, {"speed": BAND}, "outside its limits"),
+        (70, up, {"working": 70.0}, "further outside"),
+        (5, lambda x: x - 1e-9, {"working": 5.0}, "further outside"),
+        (44.5, up, {"working": 44.5, "speed": BAND}, "further outside"),
+        (46, down, {"working": 50.0, "high_limit": 30.0, "speed": BAND}, "enters a skip band"),
+        (46, down, {"working": 46.0, "high_limit": 30.0, "speed": BAND}, "enters a skip band"),
+        (44, up, {"working": 44.0, "low_limit": 55.0, "speed": BAND}, "enters a skip band"),
+        (40, up, {"windup_high": 1.0}, "windup"),
+        (40, down, {"windup_low": 1.0}, "windup"),
+        (42, lambda x: x + 1e-6, {"speed": TRAVEL, "state": {"travel": ((0, 40.5, 10), (1, 99, 5))}}, "travels"),
+        (38, lambda x: x - 1e-6, {"speed": TRAVEL, "state": {"travel": ((0, 40, 9), (0, 99, 10))}}, "travels"),
+        (40, up, {"state": {"phase": Phase.ENGAGING}, "scan": {"in_control": 0.0}}, "bump"),
+        (41, lambda x: x + 0.5, {"data_type": "Int16"}, "type"),
+    ],
+)
+def test_the_guard_passes_the_boundary_and_stops_one_step_beyond(last_allowed, beyond, given, reason):
+    assert ask(last_allowed, **given) == ""
+    assert reason in ask(beyond(last_allowed), **given)
+
+
+@pytest.mark.parametrize(
+    ("given", "reason"),
+    [
+        ({"state": {"mode": Mode.SHADOW}}, "authority"),
+        ({"state": {"mode": Mode.OFF}}, "authority"),
+        ({"state": {"phase": Phase.IDLE}}, "authority"),
+        ({"state": {"phase": Phase.RELEASING}}, "authority"),
+        ({"state": {"trip": Finding(Condition.FROZEN)}}, "authority"),
+        ({"scan": {"in_control": 0.0}}, "not following"),
+        ({"scan": {"in_control": "BadNoData"}}, "not following"),
+        ({"scan": {"faults": (Finding(Condition.PLANT_STALE),)}}, "not fresh"),
+        ({"scan": {"inputs": ("UncertainLastUsableValue", 30.0)}}, "pressure"),
+        ({"scan": {"inputs": (math.nan, 30.0)}}, "pressure"),
+        ({"scan": {"inputs": (up(60), 30.0)}}, "pressure"),
+        ({"scan": {"inputs": (20.0, down(3))}}, "target"),
+        ({"working": "BadNoData"}, "not Good"),
+        ({"low_limit": "BadNoData"}, "not Good"),
+        ({"high_limit": "BadNoData"}, "not Good"),
+        ({"working": math.nan}, "finite"),
+        ({"low_limit": math.nan}, "finite"),
+        ({"high_limit": math.nan}, "finite"),
+        ({"windup_high": "BadNoData"}, "windup"),
+        ({"low_limit": 50.0, "high_limit": 30.0}, "outside its limits"),
+    ],
+)
+def test_a_good_value_is_stopped_without_authority_or_good_data(given, reason):
+    assert reason in ask(41, **given)
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+def test_a_value_that_is_not_finite_is_stopped(value):
+    assert "finite" in ask(value)
+
+
+def test_the_ends_of_a_valid_range_are_valid():
+    assert ask(41, scan={"inputs": (-2.0, 40.0)}) == ""
+
+
+def test_windup_stops_only_its_own_direction():
+    assert ask(35, windup_high=1.0, windup_low=0.0) == ask(45, windup_high=0.0, windup_low=1.0) == ""

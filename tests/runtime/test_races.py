@@ -1,0 +1,150 @@
+"""Stops, approvals and journal failures at the worst moment."""
+
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from plantgate.core.records import EventKind, Mode, Verdict, Written
+from plantgate.runtime.gateway import RefusedError
+from support.rigs import running_rig
+from support.waiting import eventually
+
+
+def pause_commit_of(rig, verdict):
+    """Hold the scan inside its journal commit, the first time that it carries this verdict."""
+    journal, reached, go_on = rig.gateway.journal, asyncio.Event(), asyncio.Event()
+    commit = journal.commit
+
+    async def slow_commit(entries, within_s):
+        await commit(entries, within_s)
+        if not reached.is_set() and any(entry.record and entry.record.decision.verdict is verdict for entry in entries):
+            reached.set()
+            await go_on.wait()
+
+    journal.commit = slow_commit
+    return reached, go_on
+
+
+async def recommendation(rig):
+    await rig.engage(Mode.ADVISORY)
+    return await eventually(lambda: rig.state().recommendation)
+
+
+@pytest.mark.parametrize("lower_to", [None, Mode.SHADOW, Mode.ADVISORY])
+async def test_a_stop_during_a_journal_commit_lets_no_setpoint_out(tmp_path, lower_to):
+    async with running_rig(tmp_path) as rig:
+        reached, go_on = pause_commit_of(rig, Verdict.MOVE)
+        await rig.gateway.set_mode("pump", Mode.AUTO, "ada")
+        await reached.wait()
+        before = len(rig.setpoint_writes())
+        stop = rig.gateway.set_mode("pump", lower_to, "bo") if lower_to else rig.gateway.stop_all("bo")
+        stopping = asyncio.create_task(stop)
+        await eventually(lambda: rig.gateway.loops["pump"].inbox)
+        go_on.set()
+        await stopping
+        await rig.scans(8)
+        assert (rig.state().mode, rig.state().trip) == (lower_to or Mode.SHADOW, None)
+    assert len(rig.setpoint_writes()) == before
+    assert [d.written for d in rig.decisions() if d.record.decision.verdict is Verdict.MOVE] == [Written.WITHHELD]
+
+
+async def test_an_approval_overtaken_by_a_stop_says_that_nothing_was_written(tmp_path):
+    async with running_rig(tmp_path) as rig:
+        offered = await recommendation(rig)
+        reached, go_on = pause_commit_of(rig, Verdict.APPROVED)
+        approving = asyncio.create_task(rig.gateway.approve(offered.id, "ada"))
+        await reached.wait()
+        stopping = asyncio.create_task(rig.gateway.stop_all("bo"))
+        await eventually(lambda: rig.gateway.loops["pump"].inbox)
+        go_on.set()
+        with pytest.raises(RefusedError, match="Nothing was written: the mode was lowered first"):
+            await approving
+        await stopping
+    assert offered.values[0] not in [write.value for write in rig.setpoint_writes()]
+
+
+async def test_a_scan_older_than_half_the_watchdog_writes_nothing(tmp_path):
+    async with running_rig(tmp_path, lambda site: site["loops"]["pump"]["handshake"].update(watchdog_s=2)) as rig:
+        reached, go_on = pause_commit_of(rig, Verdict.MOVE)
+        await rig.gateway.set_mode("pump", Mode.AUTO, "ada")
+        await reached.wait()
+        beat = rig.sim.read("DCS.Heartbeat")
+        await eventually(lambda: rig.sim.read("DCS.Heartbeat") - beat > 55, "the DCS to scan for over a second")
+        count, scans = rig.sim.write_count, []
+        rig.gateway.listen(lambda views: scans.append(rig.sim.write_count))
+        go_on.set()
+        await rig.scans(3)
+        assert scans[0] == count
+        assert rig.gateway.scanners["rig"].tally.missed_scans >= 15
+    assert next(d.written for d in rig.decisions() if d.record.decision.verdict is Verdict.MOVE) is Written.LATE
+
+
+async def test_of_fifty_concurrent_approvals_one_writes(tmp_path):
+    async with running_rig(tmp_path) as rig:
+        offered = await recommendation(rig)
+        before = len(rig.setpoint_writes())
+        approvals = [rig.gateway.approve(offered.id, f"op{number}") for number in range(50)]
+        results = await asyncio.gather(*approvals, return_exceptions=True)
+        assert [type(result) for result in results] == [type(None)] + [RefusedError] * 49
+        await rig.scans(5)
+    assert [write.value for write in rig.setpoint_writes()[before:]] == list(offered.values)
+    assert [event.who for event in rig.events() if event.kind is EventKind.APPROVE] == ["op0"]
+
+
+async def test_an_approval_that_the_dcs_refuses_says_so(tmp_path):
+    async with running_rig(tmp_path) as rig:
+        offered = await recommendation(rig)
+        rig.sim.set_fault("write-refused")
+        with pytest.raises(RefusedError, match=r"refused the write: .*P101.RemoteSP \(BadUserAccessDenied\)"):
+            await rig.gateway.approve(offered.id, "ada")
+
+
+async def test_an_unwritable_journal_means_no_setpoint_and_a_hand_back(tmp_path):
+    async with running_rig(tmp_path, pumps=2) as rig:
+        await rig.engage(Mode.ADVISORY)
+        before = len(rig.setpoint_writes())
+        with closing(sqlite3.connect(rig.gateway.journal.path, isolation_level=None)) as intruder:
+            await rig.gateway.set_mode("pump", Mode.AUTO, "ada")
+            intruder.execute("BEGIN IMMEDIATE")
+            assert (await rig.tripped()).condition == "journal_failed"
+            await eventually(lambda: not rig.sim.handshake.in_control)
+            assert (len(rig.setpoint_writes()), rig.sim.handshake.shed_alarm) == (before, False)
+
+            for refused in (
+                rig.gateway.set_mode("pump2", Mode.AUTO, "ada"),
+                rig.gateway.acknowledge("pump", "ada"),
+                rig.gateway.set_input("pump", "target", 10, "ada"),
+            ):
+                with pytest.raises(RefusedError, match="journal cannot be written"):
+                    await refused
+            await rig.gateway.set_mode("pump2", Mode.OFF, "bo")
+            await rig.gateway.stop_all("bo")
+        await eventually(lambda: not rig.view().findings, "the journal to recover")
+        assert (rig.state().mode, rig.view().latest.scan.inputs[1]) == (Mode.SHADOW, 30)
+    told = {(event.kind, event.subject, event.who) for event in rig.events()}
+    assert {("trip", "journal_failed", ""), ("mode", "off", "bo"), ("stop", "", "bo")} <= told
+
+
+async def test_a_raise_whose_commit_fails_is_refused_and_writes_nothing(tmp_path):
+    async with running_rig(tmp_path) as rig:
+        await rig.gateway.set_mode("pump", Mode.OFF, "ada")
+        with closing(sqlite3.connect(rig.gateway.journal.path, isolation_level=None)) as intruder:
+            intruder.execute("BEGIN IMMEDIATE")
+            with pytest.raises(RefusedError, match="journal"):
+                await rig.gateway.set_mode("pump", Mode.AUTO, "ada")
+    assert rig.sim.write_count == 0
+    assert "auto" not in [event.subject for event in rig.events()]
+
+
+async def test_a_fault_in_decide_trips_that_loop_alone(tmp_path, monkeypatch):
+    from plantgate.core import moves
+
+    async with running_rig(tmp_path, pumps=2) as rig:
+        await asyncio.gather(rig.engage(), rig.engage(loop="pump2"))
+        filtered = moves.filtered
+        monkeypatch.setattr(moves, "filtered", lambda t, v: 1 / 0 if t.setup.name == "pump" else filtered(t, v))
+        assert (await rig.tripped()).condition == "internal_error"
+        await eventually(lambda: not rig.sim.handshake.in_control)
+        assert rig.view("pump2").in_control

@@ -1,0 +1,84 @@
+"""Drive `decide` by hand, with plain values and a DCS that does as it is told."""
+
+from plantgate.core.decide import decide
+from plantgate.core.records import Feedback, Mode, Proposal, Scan, SetMode, State, Written
+from plantgate.core.setup import Setup
+from plantgate.core.site import LoopSpec
+
+
+def pump_setup(*, pressure=None, speed=None, data_type="Double", delta=True, model=None, **loop):
+    """The pump: scans of 1 s, decisions every 5 s, 15 to 60 Hz, moves of 10 Hz. Arguments add or replace keys."""
+    spec = {
+        "plant": "rig",
+        "policy": "policies/pump",
+        "interval_s": 5,
+        "inputs": {
+            "pressure": {"node": "s=PV", "unit": "kPa", "valid": [-2, 60], "trip_above": 44} | (pressure or {}),
+            "target": {"initial": 30, "unit": "kPa", "valid": [3, 40]},
+        },
+        "outputs": {
+            "speed": {"node": "s=Remote", "readback": "s=Working", "unit": "Hz", "range": [15, 60], "max_move": 10}
+            | (speed or {})
+        },
+        "handshake": {"request": "s=Request", "heartbeat": "s=Beat", "in_control": "s=InControl"},
+    } | loop
+    return Setup("pump", LoopSpec.model_validate(spec), 1, "pump", "digest", (delta,), ((data_type,) * 2,), model)
+
+
+class Desk:
+    """Set its attributes to change what the plant reads, and call `scan`."""
+
+    def __init__(self, **setup):
+        self.setup, self.state, self.now = pump_setup(**setup), State(), 0.0
+        self.pressure, self.target, self.working, self.remote = 20.0, 30.0, 40.0, 0.0
+        self.feedback, self.permissives = {}, (1.0,) * len(self.setup.spec.permissives)
+        self.request, self.in_control, self.heartbeat = False, 0.0, 0.0
+        self.permit = self.follows = True
+        self.result = Written.OK  # what becomes of each write
+        self.setpoints, self.events, self._written = [], [], None
+
+    def scan(self, *commands, move=None, faults=(), after_s=1.0):
+        self.now += after_s
+        proposal = move if move is None or isinstance(move, Proposal) else Proposal((), (move,))
+        handshake = (self.in_control, self.heartbeat) if self.setup.spec.handshake else (None, None)
+        outputs = (Feedback(self.working, **self.feedback),)
+        readings = ((self.pressure, self.target), outputs, self.permissives, *handshake)
+        scan = Scan(self.now, 1000 + int(self.now), *readings, proposal, self._written, "why", faults, commands)
+        self.last_scan = scan
+        self.state, decision, self.findings = decide(self.setup, self.state, scan)
+        self.events += decision.events
+        self._written = self.result if decision.writes else None
+        if self._written is Written.OK:
+            self._obey(decision.writes)
+        return decision
+
+    def scans(self, count, **given):
+        return [self.scan(**given) for _ in range(count)]
+
+    def engage(self, mode=Mode.AUTO):
+        assert self.scan(SetMode("ada", mode)).refusals == ("",)
+        self.scan()
+        assert self.state.phase == "engaged"
+        self.setpoints.clear()
+        self.events.clear()
+        return self
+
+    @property
+    def trip(self):
+        return self.state.trip and self.state.trip.condition
+
+    @property
+    def hold(self):
+        return self.state.hold and self.state.hold.condition
+
+    def _obey(self, writes):
+        if writes.setpoints:
+            self.setpoints += writes.setpoints
+            (self.remote,) = writes.setpoints
+        if writes.heartbeat is not None:
+            self.heartbeat = float(writes.heartbeat)
+        if writes.request is not None:
+            self.request = writes.request
+        self.in_control = float(self.request and self.permit)
+        if self.follows and (self.in_control or not self.setup.spec.handshake):
+            self.working = self.remote
