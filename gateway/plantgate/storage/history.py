@@ -4,6 +4,7 @@ import hashlib
 import math
 import struct
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Self
@@ -17,6 +18,7 @@ from plantgate.runtime.stored import DamagedRecordError, StoredDecision, StoredE
 from plantgate.storage import schema
 
 _PAGE = 1000
+_FIRST_PAGE = 10  # a reader that steps over damage starts again after each damaged record
 _LAST_ID = 2**62
 _DECISIONS = """
     FROM blocks b CROSS JOIN decisions d ON d.block = b.block {loop}
@@ -67,8 +69,9 @@ class History:
             ) p LEFT JOIN results r ON r.decision = p.id ORDER BY p.id {order}
         """
         beyond = beyond if beyond is not None else _LAST_ID if newest_first else 0
-        asked = {"loop": loop, "since": since, "until": until, "page": page}
-        while rows := self._db.execute(query, asked | {"beyond": beyond}).fetchall():
+        asked, size = {"loop": loop, "since": since, "until": until}, min(page, _FIRST_PAGE)
+        while rows := self._db.execute(query, asked | {"beyond": beyond, "page": size}).fetchall():
+            size = page
             for beyond, loop_row, at, setup, record, checksum, result, detail in rows:
                 try:
                     intact = checksum == schema.checksum(beyond, loop_row, at, setup, record)
@@ -94,7 +97,8 @@ class History:
             FROM events e LEFT JOIN loops l ON l.id = e.loop
             WHERE {"e.loop = (SELECT id FROM loops WHERE name = :loop) AND" if loop else ""}
                 e.at >= :since AND e.at < :until AND (e.at, e.id) {past} (:at, :id)
-                AND e.kind IN ({", ".join(f"'{EventKind(kind)}'" for kind in kinds)})
+                AND e.kind IN ({schema.sql_list(kinds)})
+                {"" if set(kinds) & set(schema.FREQUENT) else f"AND {schema.NOTABLE}"}
             ORDER BY e.at {order}, e.id {order} LIMIT :page
         """
         asked = {"loop": loop, "since": since, "until": until, "page": page}
@@ -102,6 +106,40 @@ class History:
         while rows := self._db.execute(query, asked | {"at": at, "id": row}).fetchall():
             for row, at, name, decision, kind, *words in rows:
                 yield StoredEvent(row, at, name, decision, Event(EventKind(kind), *words))
+            # SQLite seeks by these bounds, so each page must narrow them.
+            asked |= {"until": math.nextafter(at, math.inf)} if newest_first else {"since": at}
+
+    def setups(self, loop: str | None = None) -> Iterator[Setup]:
+        """All that the loop ever ran with, oldest first. Altered ones are left out, as their decisions are damaged."""
+        query = "SELECT s.id FROM setups s JOIN loops l ON l.id = s.loop WHERE :loop IS NULL OR l.name = :loop"
+        for (row,) in self._db.execute(f"{query} ORDER BY s.id", {"loop": loop}).fetchall():
+            with suppress(ValueError):
+                yield self._setup(row)
+
+    def last_id(self) -> int:
+        """Of the newest decision that was ever stored."""
+        (newest,) = self._db.execute("SELECT coalesce(max(id), 0) FROM decisions").fetchone()
+        return max(int(newest), self._sequence("decisions"))
+
+    def pruned_through(self) -> int:
+        """The id of the last decision that retention removed, or 0."""
+        query = "SELECT coalesce(max(CAST(subject AS INTEGER)), 0) FROM events WHERE loop IS NULL AND kind = ?"
+        return int(self._db.execute(query, [str(EventKind.PRUNE)]).fetchone()[0])
+
+    def missing_events(self) -> int:
+        """How many events are gone from the stretch that retention has not reached."""
+        with self._db:
+            self._db.execute("BEGIN")
+            first = 1
+            if pruned := self.pruned_through():
+                query = "SELECT id FROM events WHERE decision > ? ORDER BY id LIMIT 1"
+                (first,) = self._db.execute(query, [pruned]).fetchone() or (self._sequence("events") + 1,)
+            (found,) = self._db.execute("SELECT count(*) FROM events WHERE id >= ?", [first]).fetchone()
+            return int(self._sequence("events") - first + 1 - found)
+
+    def _sequence(self, table: str) -> int:
+        query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?"
+        return int(self._db.execute(query, [table]).fetchone()[0])
 
     def _read_setup(self, row: int) -> Setup:
         digest, text = self._db.execute("SELECT digest, json FROM setups WHERE id = ?", [row]).fetchone()

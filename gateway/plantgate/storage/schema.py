@@ -3,10 +3,12 @@
 import sqlite3
 import struct
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from plantgate.core.records import EventKind
 from plantgate.core.setup import Setup
 from plantgate_policies.problems import Problem, ProblemError
 
@@ -16,6 +18,15 @@ APPLICATION_ID = 0x504C4A4E  # "PLJN"
 BLOCK_BITS = 13
 
 SETUP = TypeAdapter(Setup)
+
+
+def sql_list(kinds: Iterable[EventKind]) -> str:
+    return ", ".join(f"'{EventKind(kind)}'" for kind in kinds)
+
+
+# These can come with every decision. The others have an index of their own, for queries that say NOTABLE.
+FREQUENT = (EventKind.HOLD, EventKind.RESUME, EventKind.RECOMMEND, EventKind.WITHDRAW)
+NOTABLE = f"kind NOT IN ({sql_list(FREQUENT)})"
 
 # Decisions are found through blocks of 8,192 consecutive ids. An index on (loop, time) would dirty one page for each
 # loop in every commit; one on (block, loop) keeps a commit's pages together. Each block's span of time stands in for
@@ -40,6 +51,7 @@ CREATE TABLE events (
 );
 CREATE INDEX events_by_loop ON events (loop, at);
 CREATE INDEX events_by_time ON events (at);
+CREATE INDEX notable_events ON events (loop, at) WHERE {NOTABLE};
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
