@@ -68,8 +68,8 @@ def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
 
 def _act_on(turn: Turn, proposal: Proposal) -> None:
     state, decision = turn.state, turn.decision
-    state.decided_at = turn.scan.now
     wanted = moves.observe(turn) or moves.as_setpoints(turn, proposal)
+    state.decided_at = turn.scan.now
     if isinstance(wanted, Finding):
         _give_nothing(turn, wanted)
         return

@@ -61,12 +61,12 @@ def advance(turn: Turn) -> None:
     """With authority: take the next step towards having the loop, or keep it."""
     state, scan = turn.state, turn.scan
     if state.phase is Phase.IDLE and not turn.findings:
-        state.expected = state.differs_since = None
+        state.requested_at = scan.now
         if not turn.setup.spec.handshake:
             _engaged(turn)
         elif not (scan.in_control or turn.wait):
             _track(turn)
-            state.phase, state.requested_at = Phase.ENGAGING, scan.now
+            state.phase = Phase.ENGAGING
             state.heartbeat, state.beats, state.found_heartbeat = scan.nonce, 0, scan.heartbeat
             turn.writes.request = True
     elif state.phase is Phase.ENGAGING and not turn.findings:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.limits import choices, limit, stay
 from plantgate.core.lookahead import Tracking
-from plantgate.core.records import Proposal, Values
+from plantgate.core.records import Phase, Proposal, Values
 from plantgate.core.turn import Turn
 
 _LEG_S = 5  # moves this close together are kept as one, at the later time, so that the state stays small
@@ -36,8 +36,9 @@ def observe(turn: Turn) -> Finding | None:
     """Show this decision's measurements to the constraint model, which may find that it no longer fits."""
     if not (lookahead := turn.setup.lookahead):
         return None
-    tracking = turn.state.tracking or Tracking()
-    turn.state.tracking, mismatch = lookahead.observe(tracking, turn.scan.now, _measured(turn), turn.readbacks)
+    state, tracking = turn.state, turn.state.tracking or Tracking()
+    own_moves = state.phase is Phase.ENGAGED and state.decided_at is not None and state.decided_at > state.requested_at
+    state.tracking, mismatch = lookahead.observe(tracking, turn.scan.now, _measured(turn), turn.readbacks, own_moves)
     return Finding(Condition.MODEL_MISMATCH, mismatch) if mismatch else None
 
 

@@ -25,6 +25,7 @@ from plantgate.core.records import (
 )
 from plantgate.core.setup import Setup
 from plantgate.core.site_rules import Breach
+from plantgate.runtime.early_warning import EarlyWarning
 from plantgate.runtime.ports import Entry, Kept
 from plantgate.runtime.seat import Sample, Seat, make_setup
 from plantgate.runtime.views import LoopTally, LoopView, Moment
@@ -83,6 +84,7 @@ class Loop:
         self.inbox: list[tuple[AnyCommand, Reply | None]] = []
         self.breaches: Sequence[Breach] = ()  # against the live server
         self.tally = LoopTally()
+        self._warning = EarlyWarning(policy)
         self._written: tuple[Written | None, str] = (None, "")
         self._decided: Moment | None = None
         self._recommended: Moment | None = None
@@ -120,11 +122,15 @@ class Loop:
             record = Record(self.state, step.scan, decision, step.challenger)
             step.entry = Entry(self.setup, at, record, decision.events, kept)
 
-    def finish(self, step: Step, at: float) -> None:
-        """Adopt the scan's outcome, publish it, and only then answer those who asked."""
+    def finish(self, step: Step, at: float) -> Entry | None:
+        """Adopt the scan's outcome, publish it, and only then answer those who asked. Returns any news to journal."""
+        news = None
         state, decision, findings = step.outcome
         moment = Moment(at, self.setup, self.seat.policy, step.scan, decision, state, step.challenger)
         if step.sample and state.decided_at == step.scan.now and decision.verdict is not Verdict.APPROVED:
+            if event := self._warning.observe(self._decided, moment, step.sample):
+                log_event(self.name, event)
+                news = Entry(self.setup, at, None, [event])
             self._decided = moment
             for seat, answer in step.answers:
                 seat.advance(step.sample, answer, step.scan.now)
@@ -135,12 +141,15 @@ class Loop:
             self._recommended = moment if state.recommendation else None
         self.state, self._written = state, (step.written, step.write_detail)
         challenger = self.challenger.policy if self.challenger else None
-        self.view = LoopView(moment, findings, self._decided, self._recommended, self.kept, challenger)
+        self.view = LoopView(
+            moment, findings, self._decided, self._recommended, self.kept, challenger, self._warning.text
+        )
         for (command, reply), refusal in zip(step.asked, decision.refusals, strict=True):
             if isinstance(command, Approve) and not refusal and step.written is not Written.OK:
                 why = step.write_detail or (state.trip.message if state.trip else "")
                 refusal = f"{_NOT_WRITTEN[step.written or Written.WITHHELD]}: {why.rstrip('.')}."
             answer_with(reply, refusal)
+        return news
 
     def adopt(self, change: Change) -> None:
         self.kept = change.keep(self.kept)
@@ -155,6 +164,7 @@ class Loop:
                 self.seat.reset_memory()
             else:
                 self.seat = Seat(policy, self.setup)
+            self._warning = EarlyWarning(policy)
             self.inbox.insert(0, (PolicyChanged(change.event.who), None))
         log_event(self.name, change.event)
 

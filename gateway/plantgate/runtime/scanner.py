@@ -96,8 +96,7 @@ class Scanner:
         await writer.write([step for step in steps if step.written is None])
 
         self._journal.record_results([(s.entry, s.written, s.write_detail) for s in steps if s.entry and s.written])
-        for step in steps:
-            step.loop.finish(step, at)
+        self._journal.append([news for step in steps if (news := step.loop.finish(step, at))])
         for change in changed:
             answer_with(change.reply, "")
         self._publish()

@@ -11,6 +11,7 @@ from plantgate.opcua.plant import OpcUaPlant
 from plantgate.runtime.gateway import Gateway, LoadedSite
 from plantgate.runtime.ports import Clock
 from plantgate.service.evidence import journal_evidence
+from plantgate.service.upkeep import keeping_up
 from plantgate.storage.journal import SqliteJournal
 from plantgate.storage.state_dir import exclusive
 from plantgate_policies.problems import ProblemError
@@ -33,7 +34,8 @@ async def opened(loaded: LoadedSite) -> AsyncIterator[Gateway]:
         for name, loop in loaded.site.loops.items():
             if not loop.handshake:
                 log.warning("loop %s: no handshake, so nothing takes this loop back if the gateway dies", name)
-        yield gateway
+        async with keeping_up(gateway, journal):
+            yield gateway
 
 
 @asynccontextmanager

@@ -1,0 +1,49 @@
+"""Feeds one loop's decisions to `core.surprise`."""
+
+from plantgate.core.records import Event, EventKind, Mode, Verdict
+from plantgate.core.surprise import Surprise, after_decision
+from plantgate.runtime.seat import Sample
+from plantgate.runtime.views import Moment
+from plantgate_policies.policy import Policy
+
+
+class EarlyWarning:
+    """It learns what is usual for one policy, so a new policy gets a new one."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._surprise = policy, Surprise()
+        self._targets = list(dict.fromkeys(item.minus for item in policy.manifest.observations if item.minus))
+        self._driven = [action.output for action in policy.manifest.actions]
+
+    @property
+    def text(self) -> str:
+        return self._surprise.warning
+
+    def observe(self, before: Moment | None, now: Moment, sample: Sample) -> Event | None:
+        """Take in a decision, given the one before it. The event, if the warning was raised or cleared."""
+        proposal, discount, warned = now.scan.proposal, self._policy.manifest.discount, self.text
+        if discount is None or not proposal:
+            return None
+        reward = None
+        if before and _steered(before, now) and proposal.value is not None:
+            was = dict(zip(before.setup.spec.outputs, before.scan.outputs, strict=True))
+            moves = [sample[name] - float(was[name].readback) for name in self._driven]
+            reward = self._policy.reward(proposal.observations, moves)
+        self._surprise = after_decision(
+            self._surprise,
+            steering=reward is not None,
+            now=now.scan.now,
+            interval_s=now.setup.spec.interval_s,
+            value=proposal.value,
+            reward=reward,
+            discount=discount,
+            targets=tuple([sample[name] for name in self._targets]),
+        )
+        if bool(warned) == bool(self.text):
+            return None
+        return Event(EventKind.WARNING, "raised" if self.text else "cleared", self.text)
+
+
+def _steered(before: Moment, now: Moment) -> bool:
+    acted = before.decision.verdict is Verdict.MOVE or before.decision.verdict is Verdict.STAY
+    return acted and now.state.mode is Mode.AUTO and before.state.revision == now.state.revision
