@@ -1,3 +1,203 @@
+"""Replay, report on, export and back up a site's journal. Each is safe beside a running gateway."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from plantgate_policies.problems import Problem, ProblemError
+
+if TYPE_CHECKING:
+    from plantgate.offline.timespan import Span
+    from plantgate.storage.history import History
+
 commands = typer.Typer()
+
+_TIMES = 'such as 2h, yesterday, "2026-03-14 09:30" (local), 2026-03-14T08:30Z or "last trip"'
+Site = Annotated[Path, typer.Argument(metavar="SITE", help="The site file, or the folder of a backup.")]
+LoopName = Annotated[str | None, typer.Option("--loop", metavar="NAME", help="Only this loop.")]
+Since = Annotated[str | None, typer.Option("--since", "--from", metavar="TIME", help=f"From this time, {_TIMES}.")]
+Until = Annotated[str | None, typer.Option("--until", "--to", metavar="TIME", help="Up to this time, or day's end.")]
+Around = Annotated[str | None, typer.Option(metavar="TIME", help='Each side of this time, such as "last trip".')]
+Window = Annotated[str, typer.Option(metavar="LENGTH", help="How far each side of --around.")]
+_LISTED = 20
+_PROGRESS_STEP = 500
+
+
+class Format(StrEnum):
+    CSV = "csv"
+    PARQUET = "parquet"
+
+
+@commands.command()
+def replay(
+    site: Site,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also show where this policy would have acted differently.")
+    ] = None,
+    loop: LoopName = None,
+    since: Since = None,
+    until: Until = None,
+    around: Around = None,
+    window: Window = "15m",
+) -> None:
+    """Repeat every recorded decision. Exits 1 and shows the first difference unless all agree."""
+    from plantgate.offline import replay as replaying
+    from plantgate.offline.replay_candidate import Candidate
+    from plantgate.offline.replay_words import comparison, verdict
+    from plantgate_policies.loading import load_policy
+
+    candidate = Candidate(load_policy(policy)) if policy else None
+    with (
+        _journal(site, loop, since, until, around, window) as (history, span),
+        _progress("Replaying", lambda: history.count(loop, *span)) as progress,
+    ):
+        result = replaying.replay(history, loop, span, progress, candidate.watch if candidate else None)
+    unasked = bool(candidate and not candidate.loops)
+    for line in (*(comparison(candidate, span) if candidate else ()), *verdict(result, span)):
+        _say(line)
+    raise typer.Exit(1 if result.differences or unasked else 0)
+
+
+@commands.command()
+def report(
+    site: Site,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The HTML file.")] = Path("report.html"),
+    loop: LoopName = None,
+    since: Since = None,
+    until: Until = None,
+    around: Around = None,
+    window: Window = "15m",
+) -> None:
+    """Write one HTML file with trends, scorecards and a timeline. By default it covers the journal's last day."""
+    from plantgate.offline.html import write_report
+    from plantgate.offline.report import Report, closed_span
+
+    with _journal(site, loop, since, until, around, window) as (history, asked):
+        if not (span := closed_span(history, loop, asked)):
+            raise ProblemError(Problem(str(site), "", f"the journal holds nothing from {asked}", "Widen the range."))
+        made = Report(history, loop, span)
+        with _progress("Reading", lambda: made.reads) as progress:
+            sections = made.sections(progress)
+    folder = site.resolve() if site.is_dir() else site.resolve().parent
+    write_report(out, f"Operating report: {loop or folder.name}", sections, str(span))
+    print(f"Wrote {out}, for {span}.")
+
+
+@commands.command()
+def export(
+    site: Site,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="FILE", help="A new .csv or .parquet file. Default: stdout.")
+    ] = None,
+    kind: Annotated[
+        Format | None, typer.Option("--format", case_sensitive=False, help="Default: by the file's name.")
+    ] = None,
+    events: Annotated[bool, typer.Option("--events", help="Export who did what, in place of decisions.")] = False,
+    loop: LoopName = None,
+    since: Since = None,
+    until: Until = None,
+    around: Around = None,
+    window: Window = "15m",
+) -> None:
+    """Write the journal's decisions or events as CSV or Parquet."""
+    from plantgate.offline import export as exporting
+    from plantgate.offline.reading import Reader
+
+    out = None if out == Path("-") else out
+    parquet = _format_of(out, kind) is Format.PARQUET
+    with _journal(site, loop, since, until, around, window) as (history, span):
+        reader, on_screen = Reader(history), not out and sys.stdout.isatty()
+        with _progress("Exporting", lambda: None if events else history.count(loop, *span), on_screen) as progress:
+            if events:
+                sheet = exporting.events_sheet(history, loop, span, progress)
+            else:
+                sheet = exporting.decisions_sheet(history, reader, loop, span, progress)
+            if out:
+                count = exporting.write_file(sheet, out, parquet=parquet)
+            else:
+                sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
+                count = exporting.write_csv(sheet, sys.stdout)
+    print(f"Exported {count} {'events' if events else 'decisions'}, from {span}.", file=None if out else sys.stderr)
+    if reader.damaged:
+        cause = f"{reader.damaged:,} damaged or altered record(s) were left out"
+        raise ProblemError(Problem(str(site), "", cause, "Run `plantgate replay` to see the first."))
+
+
+@commands.command()
+def backup(
+    site: Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the copy.")],
+) -> None:
+    """Copy the state folder: journal, accounts, certificates and trends. The gateway may keep running."""
+    from plantgate.service.loading import state_dir_of
+    from plantgate.storage.backup import back_up
+
+    sizes, damaged = back_up(state_dir_of(site), folder)
+    print(f"Copied {len(sizes)} file(s), {sum(sizes.values()) / 1e6:,.1f} MB, to {folder}.")
+    print("It holds accounts and any private keys. The site file, policies and models are not in it.")
+    if damaged:
+        raise ProblemError(*damaged)
+
+
+@contextmanager
+def _journal(site: Path, loop: str | None, *times: str | None) -> Iterator[tuple["History", "Span"]]:
+    import sqlite3
+
+    from plantgate.offline.timespan import choose_span
+    from plantgate.service.loading import state_dir_of
+    from plantgate.storage.history import History
+
+    since, until, around, window = times
+    state_dir = site if site.is_dir() else state_dir_of(site)
+    try:
+        with History(state_dir) as history:
+            if loop is not None and loop not in (loops := history.loops()):
+                remedy = f"Its loops are {', '.join(loops[:_LISTED])}{' and more' * (len(loops) > _LISTED)}."
+                raise ProblemError(Problem("", "--loop", f"the journal has no loop {loop!r:.80}", remedy))
+            yield history, choose_span(history, loop, time.time(), since, until, around, window or "")
+    except sqlite3.Error as error:
+        cause = f"the journal cannot be read ({error})"
+        raise ProblemError(Problem(str(state_dir), "", cause, "If it is damaged, restore a backup.")) from None
+
+
+@contextmanager
+def _progress(title: str, total: Callable[[], int | None], hidden: bool = False) -> Iterator[Callable[[], None]]:
+    """A bar on stderr, if that is a terminal."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console, done = Console(stderr=True), 0
+    if hidden or not console.is_terminal:
+        yield lambda: None
+        return
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False, refresh_per_second=4) as bar:
+        task = bar.add_task(title, total=total())
+
+        def advance() -> None:
+            nonlocal done
+            done += 1
+            if done % _PROGRESS_STEP == 0:
+                bar.update(task, completed=done)
+
+        yield advance
+
+
+def _format_of(out: Path | None, asked: Format | None) -> Format:
+    named = {".csv": Format.CSV, ".parquet": Format.PARQUET}.get(out.suffix.lower()) if out else Format.CSV
+    if not (kind := asked or named):
+        raise ProblemError(Problem(str(out), "", "is not named .csv or .parquet", "Rename it, or give --format."))
+    if named not in (kind, None):
+        raise ProblemError(Problem("", "--format", f"{kind} needs a file of that kind", f"Give --out NAME.{kind}."))
+    return kind
+
+
+def _say(line: str) -> None:
+    """Users' text from the journal must not start a line of its own or steer the terminal."""
+    print("".join(char if char.isprintable() else " " for char in line))

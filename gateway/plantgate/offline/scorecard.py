@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice, pairwise, permutations
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from plantgate.core.decide import decide
 from plantgate.core.records import Decision, EventKind, Mode, Proposal, Scan, Verdict
 from plantgate.core.setup import Setup
 from plantgate.core.site import EvidenceSpec
-from plantgate.offline.reading import Reader
+from plantgate.offline.reading import Progress, Reader
 from plantgate.runtime.stored import Past, StoredDecision, StoredEvent
 
 _UNTRAINED = (Condition.OUTSIDE_TRAINED, Condition.POLICY_UNTRAINED)
@@ -33,7 +33,7 @@ class Budget(NamedTuple):
     events: int | None = None  # of each sort
     stints: int | None = None
     trials: int = 1000  # a challenger's proposals to put through the limits, which can take a millisecond each
-    rest: Callable[[], None] = lambda: None  # called between records
+    on_record: Progress = lambda: None
 
 
 @dataclass
@@ -118,6 +118,7 @@ class Scorecard:
     limited: int = 0
     limits: Counter[str] = field(default_factory=Counter)
     untrained: int = 0  # times it was asked, and stood outside its trained range
+    untrained_s: float = 0.0
     failed: int = 0  # times it was asked, and raised, timed out or gave no number
     tracking: Tracking = field(default_factory=Tracking)
     events: Counter[EventKind] = field(default_factory=Counter)
@@ -155,10 +156,10 @@ class Stint(NamedTuple):
 
 
 def scorecards(
-    past: Past, loop: str, since: float, until: float, digest: str | None = None, budget: Budget | None = None
+    reader: Reader, loop: str, since: float, until: float, digest: str | None = None, budget: Budget | None = None
 ) -> list[Scorecard]:
     """Of each policy that was active or the challenger, the latest first; or of the one with this digest."""
-    budget, reader = budget or Budget(), Reader(past)
+    budget = budget or Budget()
     cards = {digest: Scorecard(loop, digest)} if digest else {}
     for number, stint in enumerate(_stints(reader, loop, since, until)):
         if number == budget.stints:
@@ -174,7 +175,7 @@ def scorecards(
                 card.policy = card.policy or folder
                 _read_decisions(card, reader, stint, budget, active=seated == active[0])
                 if seated == active[0]:
-                    _read_events(card, past, stint, budget)
+                    _read_events(card, reader.past, stint, budget)
                 else:
                     card.seconds["challenger"] += max(0, stint.last.at - stint.first.at)
     return list(cards.values())
@@ -232,20 +233,20 @@ def _read_decisions(card: Scorecard, reader: Reader, stint: Stint, budget: Budge
         if card.decisions >= budget.decisions or card.read >= 4 * budget.decisions:
             card.complete = False
             return
-        budget.rest()
+        budget.on_record()
         card.read, card.read_from = card.read + 1, stored.at
         record, setup = stored.record, stored.setup
         if not (record.scan.proposal and _was_asked(record.scan.proposal, record.decision)):
             continue
         if active and setup.policy_digest == card.digest:
-            _count(card, record.scan.proposal, record.decision)
+            _count(card, setup, record.scan.proposal, record.decision)
             if observations := record.scan.proposal.observations:
                 card.tracking.add(setup, record.scan, observations, record.state.mode)
         elif not active and record.challenger and stint.first.id <= stored.id <= stint.last.id:
             trial, before = None, card.decisions
             if card.as_challenger < budget.trials:
                 trial = decide(setup, record.state, replace(record.scan, proposal=record.challenger)).decision
-            _count(card, record.challenger, trial)
+            _count(card, setup, record.challenger, trial)
             card.as_challenger += card.decisions - before
 
 
@@ -257,10 +258,12 @@ def _was_asked(proposal: Proposal, decision: Decision) -> bool:
     return failed or (decision.proposed is not None and decision.verdict is not Verdict.APPROVED)
 
 
-def _count(card: Scorecard, proposal: Proposal, decision: Decision | None) -> None:
+def _count(card: Scorecard, setup: Setup, proposal: Proposal, decision: Decision | None) -> None:
     if proposal.why_not or not all(map(math.isfinite, proposal.actions)):
         condition = proposal.why_not.condition if proposal.why_not else Condition.POLICY_INVALID
-        card.untrained += condition in _UNTRAINED
+        if condition in _UNTRAINED:
+            card.untrained += 1
+            card.untrained_s += setup.spec.interval_s
         card.failed += condition in _FAILED
         return
     card.decisions += 1
@@ -283,7 +286,7 @@ def _read_events(card: Scorecard, past: Past, stint: Stint, budget: Budget) -> N
         room = None if budget.events is None else max(0, budget.events - sum(card.events[kind] for kind in kinds))
         events = past.events(card.loop, *stint.span, kinds=kinds, newest_first=True, page=_PAGE)
         for stored in islice(events, room):
-            budget.rest()
+            budget.on_record()
             event = stored.event
             card.events[event.kind] += 1
             if event.kind is EventKind.MODE:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from plantgate.core.records import EventKind
+from plantgate.offline.reading import Reader
 from plantgate.offline.scorecard import Budget, Scorecard, scorecards, shortfalls
 from plantgate.runtime.gateway import Evidence
 from plantgate.runtime.loop import Loop
@@ -37,6 +38,7 @@ def scorecard_json(state_dir: Path, loop_name: str, policy_digest: str, days: fl
         "limited_share": card.limited_share,
         "limits": dict(card.limits.most_common()),
         "outside_trained_share": card.outside_trained_share,
+        "outside_trained_s": card.untrained_s,
         "policy_failures": card.failed,
         "tracking": [
             {"input": pair.input, "target": pair.target, "unit": pair.unit, "mode": str(mode)}
@@ -78,8 +80,8 @@ def journal_evidence(state_dir: Path) -> Evidence:
 
 def _read(state_dir: Path, loop: str, digest: str, days: float, decisions: int, events: int) -> Scorecard:
     with _ONE_AT_A_TIME, History(state_dir) as history:
-        budget = Budget(decisions, events, STINTS, rest=_Pace().rest)
-        return scorecards(history, loop, time.time() - days * 86400, math.inf, digest, budget)[0]
+        budget = Budget(decisions, events, STINTS, on_record=_Pace().rest)
+        return scorecards(Reader(history), loop, time.time() - days * 86400, math.inf, digest, budget)[0]
 
 
 def _basis(card: Scorecard, days: float) -> str:
