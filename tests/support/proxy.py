@@ -19,7 +19,8 @@ class _Connection:
 
 class Proxy:
     def __init__(self, server_port):
-        self.server_port = server_port
+        self.server_port = server_port  # None while the server is down, since another may take its port
+        self.accepted = 0
         self.reply_delay_s = 0
         self.requests = []  # every message from a client, if `record` is set
         self.record = False
@@ -81,7 +82,10 @@ class Proxy:
     async def _serve(self, from_client, client):
         self._tasks.add(task := asyncio.current_task())
         task.add_done_callback(self._tasks.discard)
+        self.accepted += 1
         try:
+            if self.server_port is None:
+                raise ConnectionRefusedError
             from_server, server = await asyncio.open_connection("127.0.0.1", self.server_port)
         except OSError:
             client.transport.abort()
@@ -109,8 +113,9 @@ class Proxy:
             connection.replied.set()
             if self.reply_delay_s:
                 await asyncio.sleep(self.reply_delay_s)
+            reply = self.rewrite_reply(message) if self.rewrite_reply else message
             if not connection.dark and not connection.client.is_closing():
-                connection.client.write(self.rewrite_reply(message) if self.rewrite_reply else message)
+                connection.client.write(reply)
         connection.replied.set()
         if not connection.dark:
             connection.client.close()

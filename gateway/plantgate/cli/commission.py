@@ -125,6 +125,7 @@ def show(
     from cryptography import x509
 
     from plantgate.opcua import listing
+    from plantgate.opcua.text import printable
     from plantgate.opcua.trust import TrustList
 
     visit = _visit(target, plant, state_dir) if target else None
@@ -134,7 +135,7 @@ def show(
         if isinstance(item, x509.Certificate):
             print("\nA trusted authority:", *listing.certificate_lines(item), sep="\n")
         else:
-            print(f"\nRevoked: {len(item)} certificate(s), by {listing.printable(item.issuer.rfc4514_string())}")
+            print(f"\nRevoked: {len(item)} certificate(s), by {printable(item.issuer.rfc4514_string())}")
     if visit:
         sys.stdout.flush()
         chain = asyncio.run(visit.certificates())

@@ -74,7 +74,7 @@ class Channel:
         try:
             await self.call(self._open_socket)
             await self.call(self.client.send_hello)
-            await self.call(self.client.open_secure_channel)
+            await self.call(self._open_secure_channel)
         except BaseException:
             self.drop()
             raise
@@ -129,6 +129,15 @@ class Channel:
         self._set_option(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER.pack(1, 0))
         if option := getattr(socket, "TCP_USER_TIMEOUT", None):  # Linux: holds while this process is frozen, too
             self._set_option(socket.IPPROTO_TCP, option, struct.pack("i", min(int(self.timeout_s * 1000), 2**31 - 1)))
+
+    async def _open_secure_channel(self) -> None:
+        try:
+            await self.client.open_secure_channel()
+        except ConnectionError:
+            if not self.client.security_policy.host_certificate:
+                raise
+            # Many servers give no reason that a client can read.
+            raise LinkError(f"{_DISTRUST[0]}, it seems: it hung up on seeing it", _DISTRUST[1]) from None
 
     async def _say_goodbye(self) -> None:
         await self.client.close_secure_channel()

@@ -14,6 +14,7 @@ from asyncua.ua.object_ids import ObjectIds
 from plantgate.core.nodes import Node
 from plantgate.opcua.channel import RefusedError
 from plantgate.opcua.session import Session, attribute, good_value, status_name
+from plantgate.opcua.text import printable
 from plantgate.runtime.ports import NodeFacts
 
 MAX_TYPE_DEPTH = 16
@@ -68,7 +69,7 @@ def to_node_id(node: Node, index: int) -> ua.NodeId:
 
 def from_node_id(node_id: ua.NodeId, namespaces: Sequence[str]) -> Node:
     index, name = node_id.NamespaceIndex, node_id.Identifier
-    namespace = namespaces[index] if 0 < index < len(namespaces) else index
+    namespace = (namespaces[index] if 0 < index < len(namespaces) else None) or index
     if isinstance(name, bytes):
         return Node(namespace, "b", b64encode(name).decode())
     return Node(namespace, "i" if isinstance(name, int) else "g" if isinstance(name, UUID) else "s", str(name))
@@ -149,7 +150,7 @@ async def _units(session: Session, nodes: Iterable[ua.NodeId]) -> list[str | Non
     found = {at: attribute(plain(result.Targets[0].TargetId)) for at, result in enumerate(results) if result.Targets}
     for at, result in zip(found, await session.read(list(found.values())), strict=True):
         if isinstance(unit := good_value(result), ua.EUInformation):
-            units[at] = (unit.DisplayName.Text or "").strip() or None
+            units[at] = printable((unit.DisplayName.Text or "").strip()) or None
     return units
 
 

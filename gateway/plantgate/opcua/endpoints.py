@@ -8,6 +8,7 @@ from cryptography import x509
 
 from plantgate.opcua.channel import Channel
 from plantgate.opcua.credentials import Login, parse_certificates
+from plantgate.opcua.text import printable
 from plantgate.runtime.ports import LinkError
 
 POLICIES: dict[str, Callable[..., security_policies.SecurityPolicy]] = {  # strongest first
@@ -36,7 +37,7 @@ async def discover(endpoint: str, timeout_s: float) -> list[ua.EndpointDescripti
 
 
 def policy_name(uri: str | None) -> str:
-    return (uri or "").rpartition("#")[2]
+    return printable((uri or "").rpartition("#")[2])
 
 
 def mode_name(offer: ua.EndpointDescription) -> str:

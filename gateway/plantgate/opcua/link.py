@@ -19,6 +19,7 @@ from plantgate.opcua.trust import TrustList, check_dates
 from plantgate.runtime.ports import LinkError
 
 SESSION_TIMEOUT_S = 10  # short, so that the session of a killed gateway is soon free. An idle one is kept alive.
+RESUME_TRIES = 2  # a server may answer an unknown session by hanging up, and must not be asked for ever
 
 
 @dataclass
@@ -28,6 +29,7 @@ class _Ticket:
     token: ua.NodeId
     nonce: bytes | None
     server_certificate: bytes | None
+    tries: int = 0
 
 
 class Link:
@@ -112,8 +114,9 @@ class Link:
         """Move it to this channel and close it. That frees its place, and voids any write still on its way."""
         ticket, client = self._ticket, channel.client
         trusted = client.security_policy.peer_certificate
-        if ticket is None or (trusted and trusted != ticket.server_certificate):
+        if ticket is None or ticket.tries == RESUME_TRIES or (trusted and trusted != ticket.server_certificate):
             return
+        ticket.tries += 1
         client.uaclient.session.restore_authentication_token(ticket.token)
         client._server_nonce = ticket.nonce  # type: ignore[assignment]
         with suppress(RefusedError):  # it has expired, or the server has restarted

@@ -1,4 +1,4 @@
-"""Endpoints, tags and certificates as plain lines that can be searched and pasted. A server's text stays text."""
+"""Endpoints, tags and certificates as plain lines that can be searched and pasted."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -10,16 +10,12 @@ from plantgate.core.site import PlantSpec
 from plantgate.opcua.browse import Branch, Tree
 from plantgate.opcua.endpoints import login_names, mode_name, policy_name
 from plantgate.opcua.identity import alternative_names
+from plantgate.opcua.text import printable
 from plantgate.opcua.trust import fingerprint, thumbprint
 from plantgate.opcua.visits import Offers, can_encrypt
 
 _WIDEST_COLUMN = 40  # a longer cell pushes only its own row along
 _PLANT_KEYS = ("endpoint", "security", "user", "password_env", "password_file", "user_certificate", "user_key")
-
-
-def printable(text: str) -> str:
-    """Escaped as TOML would, so that it cannot steer a terminal and still pastes as the same text."""
-    return "".join(char if char.isprintable() else f"\\U{ord(char):08X}" for char in text)
 
 
 def endpoint_lines(offers: Offers) -> Iterator[str]:

@@ -19,6 +19,7 @@ from plantgate.opcua.credentials import load_login
 from plantgate.opcua.describe import describe, namespace_index, to_node_id
 from plantgate.opcua.link import Link
 from plantgate.opcua.session import MAX_BATCH, Session, attribute, status_name
+from plantgate.opcua.text import printable
 from plantgate.opcua.ties import load_ties, save_ties, ties_path
 from plantgate.opcua.trust import command_line
 from plantgate.runtime.ports import LinkError, NodeFacts
@@ -122,7 +123,7 @@ class OpcUaPlant:
         bare = {node.namespace for node in nodes.values() if isinstance(node.namespace, int) and node.namespace}
         ties = await asyncio.to_thread(load_ties, self._ties_path) if bare else {}
         indexes = {namespace: namespace_index(namespace, uris) for namespace in {n.namespace for n in nodes.values()}}
-        indexes |= {index: namespace_index(uri, uris) for index, uri in ties.items()}
+        indexes |= {index: namespace_index(uri, uris) for index, uri in ties.items() if uris[index:][:1] != [uri]}
         ids = {p: to_node_id(n, index) for p, n in nodes.items() if (index := indexes[n.namespace]) is not None}
         facts = dict(zip(ids, await describe(tags.session, list(ids.values())), strict=True))
 
@@ -132,7 +133,7 @@ class OpcUaPlant:
             await asyncio.to_thread(save_ties, self._ties_path, ties | fresh)
         for index in bare & ties.keys():
             if tags is not self._tags and indexes[index] not in (None, index):
-                log.warning("%s: ns=%d is followed to %s, now at ns=%s", self._name, index, ties[index], indexes[index])
+                log.warning("plant %s: ns=%d means %r, now at ns=%s", self._name, index, ties[index], indexes[index])
 
         for place, node in nodes.items():
             fact = facts.get(place) or self._no_namespace(node, uris, ties)
@@ -151,10 +152,10 @@ class OpcUaPlant:
     def _no_namespace(self, node: Node, uris: Sequence[str], ties: dict[int, str]) -> NodeFacts:
         if isinstance(node.namespace, int) and node.namespace in ties:
             return NodeFacts(
-                f"is tied to the namespace {ties[node.namespace]}, which the server no longer has",
+                f"is tied to the namespace {printable(ties[node.namespace])}, which the server no longer has",
                 f"If the index is right as it stands, run: {command_line('untie', self._site_file, self._name)}",
             )
-        listed = ", ".join(f"{index} = {uri}" for index, uri in enumerate(uris[:20]) if index)
+        listed = ", ".join(f"{index} = {printable(uri)}" for index, uri in enumerate(uris[:20]) if index)
         return NodeFacts("is in a namespace that the server does not have", f"Use one of its own: {listed}.")
 
 

@@ -72,7 +72,7 @@ class Session:
         (result,) = await self.read([attribute(ua.NodeId(ObjectIds.Server_NamespaceArray))])
         if not isinstance(uris := good_value(result), list):
             raise LinkError("the server does not list its namespaces", "Let this user read the Server object.")
-        return uris
+        return [uri or "" for uri in uris]
 
     async def read(self, items: Sequence[ua.ReadValueId]) -> list[ua.DataValue]:
         # Timestamps are no test of freshness, and take as long to decode as the values.

@@ -71,7 +71,7 @@ class _Drill:
         self._witness = Witness(plant(), Wiring(spec, loaded.site.loops), self._loop.kept.inputs)
         self._mode_before = self._loop.state.mode
         self._watchdog_s = self._loop.setup.watchdog_s
-        self._slack_s = max(0.5, self._watchdog_s / 5)  # for the DCS's own scan, and its OPC UA server's
+        self._slack_s = max(1.0, self._watchdog_s / 5)  # for the DCS's own scan, and its OPC UA server's
 
     async def run(self) -> None:
         await self._prepare()
@@ -145,7 +145,9 @@ class _Drill:
 
         stay_s = max(stay_s, loop.setup.readback_wait_s + loop.setup.scan_s)
         lost = await witness.until(lambda sight: sight.in_control == 0 or loop.state.trip, stay_s)
-        bumps = self._judge_bumps(witness.sights[granted - 1], witness.sights[granted:]) if not lost else ""
+        bumps = self._judge_bumps(
+            witness.sights[granted - 1], [s for s in witness.sights[granted:] if s.in_control == 1]
+        )
         self._fail_if_tripped()
         if lost:
             raise _FailedError("The DCS took the loop back while the heartbeat moved. See why in the DCS.")

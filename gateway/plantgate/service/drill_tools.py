@@ -96,11 +96,13 @@ class Witness:
 
     async def until(self, condition: Callable[[Sight], object], within_s: float) -> Sight | None:
         deadline = time.monotonic() + within_s
-        while not condition(sight := await self.look()):
-            if sight.at >= deadline:
+        while True:
+            last_look = time.monotonic() >= deadline  # an answer that was slow to arrive may be older than it seems
+            if condition(sight := await self.look()):
+                return sight
+            if last_look:
                 return None
             await asyncio.sleep(WATCH_PERIOD_S)
-        return sight
 
     async def clear_request(self) -> None:
         """A hand-back, for a DCS that has left the request standing."""

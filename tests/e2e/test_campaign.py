@@ -1,0 +1,41 @@
+"""Each fault once, in a seeded order. benchmarks/soak.py runs 500."""
+
+import math
+import random
+
+import pytest
+
+from plantgate_sim.nodes import Write
+from support import audit
+from support.campaign import run_campaign
+
+NETWORK = ["cut", "black_hole", "late_replies", "held_write", "many_cuts"]
+ENDS = ["shifted_restart", "short_channel", "operation_limit", "no_timestamps", "freeze"]
+
+
+@pytest.mark.parametrize(("faults", "secure"), [(NETWORK, False), (ENDS, True)], ids=["network", "server-and-gateway"])
+async def test_no_fault_breaks_a_promise_and_the_gateway_is_soon_ready_again(faults, secure, tmp_path):
+    # Two cuts will do, as a single leaked session fails the run. tests/opcua makes all 20, with no back-off between.
+    outcome = await run_campaign(tmp_path, random.Random(3).sample(faults, len(faults)), seed=3, secure=secure, cuts=2)
+    assert outcome.failures == []
+    assert outcome.engagements >= 3 * len(faults)
+    assert outcome.setpoint_writes > outcome.engagements
+
+
+def setpoints(*values):
+    return [Write(10 + at, "P101.RemoteSP", value, "Good") for at, value in enumerate(values)]
+
+
+def test_the_audit_finds_a_write_outside_the_range_a_jump_and_nan():
+    found = audit.outside_limits(setpoints(42, 44, 45, 43, 40, math.nan), start=40, low=30, high=44, max_move=2)
+    assert [write.time_s for write in found] == [12, 14, 15]
+
+
+def test_the_audit_finds_a_write_that_was_resent_altered_or_recorded_too_late():
+    records = [audit.Record(9, "P101", 41), audit.Record(9, "P102", 42), audit.Record(14, "P101", 43)]
+    assert [write.time_s for write in audit.unrecorded(setpoints(41, 41, 42, 43), records)] == [11, 12, 13]
+
+
+def test_the_audit_finds_a_second_request_on_one_command():
+    writes = [Write(time_s, "P101.Request", value, "Good") for time_s, value in ((2, True), (3, False), (5, True))]
+    assert audit.uncommanded(writes, [(1, "P101"), (4, "P102")]) == writes[2:]
