@@ -28,10 +28,11 @@ test: .venv/.dev $(if $(HAVE_NPM),$(PEER)) ## Every test but those that need tor
 test-sb3: .venv-sb3/.sb3 ## The Stable-Baselines3 export, in an environment of its own
 	.venv-sb3/$(BIN)/python -m pytest tests/sb3 $(ARGS)
 
-lint: .venv/.dev ## Style, types and import layers
+lint: .venv/.dev ## Style, types (for Windows too) and import layers
 	$(RUN)/ruff check
 	$(RUN)/ruff format --check
 	$(RUN)/mypy
+	$(RUN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(RUN)/lint-imports
 
 soak: .venv/.dev ## A long run with faults

@@ -18,7 +18,7 @@ from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.scanner import Scanner
 from plantgate.runtime.views import Histogram, LoopTally, PlantTally
 from plantgate.web.metrics_loops import Seen, loop_families
-from plantgate.web.metrics_text import CONTENT_TYPE, counter, gauge, histogram, label
+from plantgate.web.metrics_text import CONTENT_TYPE, bare_gauge, counter, gauge, histogram, label
 
 Plants = Sequence[tuple[str, Scanner]]  # each with its labels
 
@@ -53,10 +53,10 @@ def _families(gateway: Gateway, free_bytes: float) -> Iterator[str]:
     ]
     build = f"{label('version', __version__)},{label('site_digest', gateway.loaded.digest)}"
     yield from gauge("plantgate_build_info", "The version, and the digest of the site file.", [(build, 1)])
-    yield from gauge(
-        "plantgate_journal_writable", "1 while the journal can be written.", [("", not gateway.journal.failure)]
+    yield from bare_gauge(
+        "plantgate_journal_writable", "1 while the journal can be written.", not gateway.journal.failure
     )
-    yield from gauge("plantgate_state_free_bytes", "Free space on the state folder's disk.", [("", free_bytes)])
+    yield from bare_gauge("plantgate_state_free_bytes", "Free space on the state folder's disk.", free_bytes)
     yield from _links(plants)
     yield from _scans(plants)
     yield from _breakdowns(plants)

@@ -31,6 +31,13 @@ def gauge(name: str, meaning: str, samples: Samples) -> Iterator[str]:
     yield from _pieces(f"{name}{{{labels}}} {value:.15g}\n" for labels, value in samples if math.isfinite(value))
 
 
+def bare_gauge(name: str, meaning: str, value: float) -> Iterator[str]:
+    """One value, with no labels."""
+    yield _header(name, meaning, "gauge")
+    if math.isfinite(value):
+        yield f"{name} {value:.15g}\n"
+
+
 def counter(name: str, meaning: str, samples: Iterable[tuple[str, int]]) -> Iterator[str]:
     yield _header(name, meaning, "counter")
     yield from _pieces(f"{name}{{{labels}}} {count}\n" for labels, count in samples)

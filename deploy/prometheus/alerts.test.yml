@@ -1,0 +1,196 @@
+# promtool test rules alerts.test.yml
+# Each case asks for the firing alerts at a time when one is due, and at times or for loops where none is.
+rule_files: [alerts.yml]
+evaluation_interval: 30s
+
+tests:
+  - name: a gateway that stops answering, but not one missed scrape
+    interval: 30s
+    input_series:
+      - { series: 'up{job="plantgate", instance="a"}', values: 1 0 1 1 0 0 }
+    alert_rule_test:
+      - { alertname: PlantgateDown, eval_time: 30s }
+      - alertname: PlantgateDown
+        eval_time: 150s
+        exp_alerts:
+          - exp_labels: { severity: critical, job: plantgate, instance: a }
+            exp_annotations: &down
+              summary: The gateway does not answer
+              runbook: docs/runbook.md#plantgatedown
+
+  - name: no gateway is scraped at all
+    interval: 30s
+    input_series:
+      - { series: 'up{job="other"}', values: 1x4 }
+    alert_rule_test:
+      - alertname: PlantgateDown
+        eval_time: 1m
+        exp_alerts:
+          - { exp_labels: { severity: critical, job: plantgate }, exp_annotations: *down }
+
+  - name: a link that is down raises one alert, and a stale plant the other
+    interval: 30s
+    input_series:
+      - { series: 'plantgate_link_up{plant="cut"}', values: 0x6 }
+      - { series: 'plantgate_plant_ready{plant="cut"}', values: 0x6 }
+      - { series: 'plantgate_link_up{plant="stale"}', values: 1x6 }
+      - { series: 'plantgate_plant_ready{plant="stale"}', values: 0x6 }
+    alert_rule_test:
+      - { alertname: PlantgateLinkDown, eval_time: 0s }
+      - alertname: PlantgateLinkDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, plant: cut }
+            exp_annotations:
+              summary: The link to cut is down
+              runbook: docs/runbook.md#plantgatelinkdown
+      - alertname: PlantgatePlantNotReady
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: warning, plant: stale }
+            exp_annotations:
+              summary: stale answers, but its heartbeat or its tags are wrong
+              runbook: docs/runbook.md#plantgateplantnotready
+
+  - name: scans that are often missed or have stopped, but not one miss
+    interval: 1m
+    input_series:
+      - { series: 'plantgate_missed_scans_total{plant="slow"}', values: 0+3x10 }
+      - { series: 'plantgate_scans_total{plant="slow"}', values: 0+57x10 }
+      - { series: 'plantgate_scan_period_seconds{plant="slow"}', values: 1x10 }
+      - { series: 'plantgate_missed_scans_total{plant="stuck"}', values: 0x10 }
+      - { series: 'plantgate_scans_total{plant="stuck"}', values: 60x10 }
+      - { series: 'plantgate_scan_period_seconds{plant="stuck"}', values: 1x10 }
+      - { series: 'plantgate_missed_scans_total{plant="well"}', values: 0x6 1x3 }
+      - { series: 'plantgate_scans_total{plant="well"}', values: 0+60x10 }
+      - { series: 'plantgate_scan_period_seconds{plant="well"}', values: 1x10 }
+    alert_rule_test:
+      - alertname: PlantgateMissedScans
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, plant: slow }
+            exp_annotations:
+              summary: More than 1% of the scans of slow are missed
+              runbook: docs/runbook.md#plantgatemissedscans
+          - exp_labels: { severity: warning, plant: stuck }
+            exp_annotations:
+              summary: More than 1% of the scans of stuck are missed
+              runbook: docs/runbook.md#plantgatemissedscans
+
+  - name: a journal that fails, even between two scrapes
+    interval: 1m
+    input_series:
+      - { series: 'plantgate_journal_writable{instance="full"}', values: 1 1 0 0 }
+      - { series: 'plantgate_holds_total{instance="full", plant="rig", condition="journal_failed"}', values: 0 0 1 1 }
+      - { series: 'plantgate_journal_writable{instance="brief"}', values: 1 1 1 1 }
+      - { series: 'plantgate_holds_total{instance="brief", plant="rig", condition="journal_failed"}', values: 0 0 1 1 }
+    alert_rule_test:
+      - { alertname: PlantgateJournalFailing, eval_time: 1m }
+      - alertname: PlantgateJournalFailing
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: full }
+            exp_annotations: &journal
+              summary: The journal cannot be written, so no setpoint is
+              runbook: docs/runbook.md#plantgatejournalfailing
+          - { exp_labels: { severity: critical, instance: brief }, exp_annotations: *journal }
+
+  - name: a disk that fills
+    interval: 1m
+    input_series:
+      - { series: plantgate_state_free_bytes, values: 2e9x9 5e8x9 }
+    alert_rule_test:
+      - { alertname: PlantgateDiskFilling, eval_time: 9m }
+      - alertname: PlantgateDiskFilling
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Less than 1 GB is free for the journal
+              runbook: docs/runbook.md#plantgatediskfilling
+
+  - name: a certificate with 29 days left, but not one with 31
+    interval: 1m
+    input_series:
+      - { series: 'plantgate_certificate_expiry_timestamp_seconds{plant="rig", certificate="server"}', values: 2505600x2 }
+      - { series: 'plantgate_certificate_expiry_timestamp_seconds{plant="rig", certificate="client"}', values: 2678400x2 }
+    alert_rule_test:
+      - alertname: PlantgateCertificateExpiring
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: warning, plant: rig, certificate: server }
+            exp_annotations:
+              summary: The server certificate for rig expires within 30 days
+              runbook: docs/runbook.md#plantgatecertificateexpiring
+
+  - name: a trip, until it is acknowledged
+    interval: 1m
+    input_series:
+      - { series: 'plantgate_trip_info{loop="pump", condition="permissive"}', values: _ 1 1 stale }
+    alert_rule_test:
+      - alertname: PlantgateLoopTripped
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: critical, loop: pump, condition: permissive }
+            exp_annotations:
+              summary: "pump has tripped: permissive"
+              runbook: docs/runbook.md#plantgatelooptripped
+      - { alertname: PlantgateLoopTripped, eval_time: 3m }
+
+  - name: a loop that is mostly limited, but not by its deadband and not in shadow
+    interval: 1m
+    input_series:
+      - { series: 'plantgate_in_control{loop="pump"}', values: 1x20 }
+      - { series: 'plantgate_decisions_total{loop="pump", verdict="move"}', values: 0+12x20 }
+      - { series: 'plantgate_limited_decisions_total{loop="pump"}', values: 0+8x20 }
+      - { series: 'plantgate_limit_interventions_total{loop="pump", limit="speed.range"}', values: 0+4x20 }
+      - { series: 'plantgate_limit_interventions_total{loop="pump", limit="speed.max_move"}', values: 0+4x20 }
+      - { series: 'plantgate_in_control{loop="settled"}', values: 1x20 }
+      - { series: 'plantgate_decisions_total{loop="settled", verdict="stay"}', values: 0+12x20 }
+      - { series: 'plantgate_limited_decisions_total{loop="settled"}', values: 0+12x20 }
+      - { series: 'plantgate_limit_interventions_total{loop="settled", limit="speed.deadband"}', values: 0+12x20 }
+      - { series: 'plantgate_limit_interventions_total{loop="settled", limit="speed.range"}', values: 0x20 }
+      - { series: 'plantgate_in_control{loop="shadowed"}', values: 0x20 }
+      - { series: 'plantgate_decisions_total{loop="shadowed", verdict="shadow"}', values: 0+12x20 }
+      - { series: 'plantgate_limited_decisions_total{loop="shadowed"}', values: 0+12x20 }
+      - { series: 'plantgate_limit_interventions_total{loop="shadowed", limit="speed.max_move"}', values: 0+12x20 }
+    alert_rule_test:
+      - { alertname: PlantgateLoopMostlyLimited, eval_time: 5m }
+      - alertname: PlantgateLoopMostlyLimited
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, loop: pump }
+            exp_annotations:
+              summary: Limits change most of the proposals for pump
+              runbook: docs/runbook.md#plantgateloopmostlylimited
+
+  - name: recommendations that expire, until one is answered
+    interval: 1m
+    input_series:
+      - { series: 'plantgate_mode{loop="pump", mode="advisory"}', values: 1x10 }
+      - { series: 'plantgate_recommendations_total{loop="pump", outcome="expired"}', values: 0+1x10 }
+      - { series: 'plantgate_recommendations_total{loop="pump", outcome="rejected"}', values: 0x8 1 1 }
+    alert_rule_test:
+      - { alertname: PlantgateRecommendationsUnanswered, eval_time: 2m }
+      - alertname: PlantgateRecommendationsUnanswered
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, loop: pump }
+            exp_annotations:
+              summary: Nobody answers the recommendations for pump
+              runbook: docs/runbook.md#plantgaterecommendationsunanswered
+      - { alertname: PlantgateRecommendationsUnanswered, eval_time: 10m }
+
+  - name: an early warning
+    interval: 1m
+    input_series:
+      - { series: 'plantgate_early_warning{loop="pump"}', values: 0 1 }
+    alert_rule_test:
+      - { alertname: PlantgateEarlyWarning, eval_time: 0m }
+      - alertname: PlantgateEarlyWarning
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: warning, loop: pump }
+            exp_annotations:
+              summary: pump keeps doing worse than its policy expects
+              runbook: docs/runbook.md#plantgateearlywarning

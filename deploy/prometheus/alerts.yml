@@ -1,0 +1,105 @@
+# Each alert has an entry in docs/runbook.md and a case in alerts.test.yml.
+# These call for people. The plant's safety rests on the DCS and its watchdog, never on an alert.
+groups:
+  - name: plantgate-gateway
+    rules:
+      - alert: PlantgateDown
+        expr: up{job="plantgate"} == 0 or absent(up{job="plantgate"})
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: The gateway does not answer
+          runbook: docs/runbook.md#plantgatedown
+
+      - alert: PlantgateLinkDown
+        expr: plantgate_link_up == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: The link to {{ $labels.plant }} is down
+          runbook: docs/runbook.md#plantgatelinkdown
+
+      - alert: PlantgatePlantNotReady
+        expr: plantgate_plant_ready == 0 and plantgate_link_up == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.plant }} answers, but its heartbeat or its tags are wrong"
+          runbook: docs/runbook.md#plantgateplantnotready
+
+      # Misses are counted when the next scan starts, so a scan that never ends needs the second clause.
+      - alert: PlantgateMissedScans
+        expr: |
+          rate(plantgate_missed_scans_total[5m]) * plantgate_scan_period_seconds > 0.01
+          or (rate(plantgate_scans_total[5m]) == 0 and plantgate_scan_period_seconds < 120)
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: More than 1% of the scans of {{ $labels.plant }} are missed
+          runbook: docs/runbook.md#plantgatemissedscans
+
+      # A failure that comes and goes between two scrapes shows only in the counters.
+      - alert: PlantgateJournalFailing
+        expr: |
+          plantgate_journal_writable == 0
+          or on (job, instance)
+          sum without (plant, condition) (increase(plantgate_holds_total{condition="journal_failed"}[5m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: The journal cannot be written, so no setpoint is
+          runbook: docs/runbook.md#plantgatejournalfailing
+
+      - alert: PlantgateDiskFilling
+        expr: plantgate_state_free_bytes < 1e9
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Less than 1 GB is free for the journal
+          runbook: docs/runbook.md#plantgatediskfilling
+
+      - alert: PlantgateCertificateExpiring
+        expr: plantgate_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: The {{ $labels.certificate }} certificate for {{ $labels.plant }} expires within 30 days
+          runbook: docs/runbook.md#plantgatecertificateexpiring
+
+  - name: plantgate-loops
+    rules:
+      - alert: PlantgateLoopTripped
+        expr: plantgate_trip_info == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.loop }} has tripped: {{ $labels.condition }}"
+          runbook: docs/runbook.md#plantgatelooptripped
+
+      # A deadband bites on every decision of a settled loop, and is no sign of trouble.
+      - alert: PlantgateLoopMostlyLimited
+        expr: |
+          sum without (limit) (rate(plantgate_limit_interventions_total{limit!~".+\\.deadband"}[15m]))
+            > 0.5 * sum without (verdict) (rate(plantgate_decisions_total{verdict!="hold"}[15m]))
+          and rate(plantgate_limited_decisions_total[15m])
+            > 0.5 * sum without (verdict) (rate(plantgate_decisions_total{verdict!="hold"}[15m]))
+          and plantgate_in_control == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Limits change most of the proposals for {{ $labels.loop }}
+          runbook: docs/runbook.md#plantgateloopmostlylimited
+
+      - alert: PlantgateRecommendationsUnanswered
+        expr: |
+          sum without (outcome) (increase(plantgate_recommendations_total{outcome="expired"}[15m])) >= 3
+          unless sum without (outcome) (increase(plantgate_recommendations_total{outcome=~"approved|rejected"}[5m])) > 0
+          and sum without (mode) (plantgate_mode{mode="advisory"}) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: Nobody answers the recommendations for {{ $labels.loop }}
+          runbook: docs/runbook.md#plantgaterecommendationsunanswered
+
+      - alert: PlantgateEarlyWarning
+        expr: plantgate_early_warning == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.loop }} keeps doing worse than its policy expects"
+          runbook: docs/runbook.md#plantgateearlywarning

@@ -1,0 +1,149 @@
+"""The alert rules and the dashboards, against a real Prometheus."""
+
+import json
+import math
+import re
+import subprocess
+import time
+from contextlib import asynccontextmanager, suppress
+
+import httpx
+import yaml
+from cryptography import x509
+
+from plantgate.core.records import Mode
+from plantgate.opcua.identity import certificate_path, load_identity
+from plantgate.opcua.trust import TrustList
+from plantgate.service.http import serving
+from plantgate.service.starter import EXAMPLES
+from plantgate_sim.options import Security
+from support.machine import ROOT, free_port, require_program
+from support.rigs import gateway_on, simulator
+from support.sites import INTERVAL_S, pump_site, write_site
+from support.waiting import eventually
+
+PROMETHEUS = ROOT / "deploy" / "prometheus"
+DASHBOARDS = [json.loads(path.read_bytes()) for path in sorted(ROOT.glob("deploy/grafana/dashboards/*.json"))]
+
+
+def read_yaml(path):
+    return yaml.safe_load(path.read_text(encoding="utf-8"))
+
+
+RULES = [rule for group in read_yaml(PROMETHEUS / "alerts.yml")["groups"] for rule in group["rules"]]
+
+
+def test_the_rules_pass_their_cases():
+    command = [require_program("promtool"), "test", "rules", PROMETHEUS / "alerts.test.yml"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_every_alert_has_a_case_that_fires_it_and_a_runbook_entry():
+    cases = [case for test in read_yaml(PROMETHEUS / "alerts.test.yml")["tests"] for case in test["alert_rule_test"]]
+    runbook = (ROOT / "docs/runbook.md").read_text(encoding="utf-8")
+    names = {rule["alert"] for rule in RULES}
+    assert names == {case["alertname"] for case in cases if case.get("exp_alerts")}
+    assert names == set(re.findall(r"^## (Plantgate\w+)$", runbook, re.M))
+    assert all(rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}" for rule in RULES)
+
+
+def test_every_panel_uses_the_provisioned_data_source():
+    (source,) = read_yaml(ROOT / "deploy/grafana/provisioning/datasources/prometheus.yml")["datasources"]
+    assert {panel["datasource"]["uid"] for board in DASHBOARDS for panel in board["panels"]} == {source["uid"]}
+
+
+@asynccontextmanager
+async def secured_pump_with_a_model(folder):
+    """So that every series exists, the certificates' and the model's too."""
+    (folder / "password").write_text("secret")
+    model = (EXAMPLES / "pump-model.toml").read_text(encoding="utf-8")
+    (folder / "model.toml").write_text(model.replace("period_s = 5.0", f"period_s = {INTERVAL_S}"), encoding="utf-8")
+    async with simulator(security=Security(folder / "sim", "apc", "secret")) as sim:
+        load_identity(folder / "state")
+        (folder / "sim/trusted/gateway.der").write_bytes(certificate_path(folder / "state").read_bytes())
+        server = x509.load_der_x509_certificate((folder / "sim/server.der").read_bytes())
+        TrustList(folder / "state").pin(sim.endpoint, server)
+        site = pump_site(sim.endpoint)
+        site["plants"]["rig"] |= {"security": "best", "user": "apc", "password_file": "password"}
+        site["loops"]["pump"]["constraints"] = {"model": "model.toml", "limits": {"pressure": {"max": 42}}}
+        async with gateway_on(write_site(folder, site), sim) as rig:
+            yield rig
+
+
+@asynccontextmanager
+async def prometheus_scraping(folder, target):
+    """With the stack's own configuration, but another target and a quicker pace. Yields a function that asks it."""
+    config = read_yaml(PROMETHEUS / "prometheus.yml")
+    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "250ms"}
+    config["rule_files"] = [str(PROMETHEUS / name) for name in config["rule_files"]]
+    config["scrape_configs"][0]["static_configs"][0]["targets"] = [target]
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    listen = f"127.0.0.1:{free_port()}"
+    command = [require_program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]
+    process = start(folder, *command, f"--web.listen-address={listen}", "--log.level=warn")
+    try:
+        async with httpx.AsyncClient(base_url=f"http://{listen}", timeout=30, trust_env=False) as client:
+
+            async def is_ready():
+                with suppress(httpx.TransportError):
+                    return (await client.get("/-/ready")).is_success
+
+            async def ask(query, *, since=None):
+                """The labels of each series that has a finite value now, or had one since that time."""
+                span = {"start": since, "end": time.time() + 0.25, "step": 0.25} if since else {}
+                path = "/api/v1/query_range" if since else "/api/v1/query"
+                reply = (await client.post(path, data={"query": query} | span)).json()
+                assert reply["status"] == "success", (query, reply)
+                return [
+                    found["metric"]
+                    for found in reply["data"]["result"]
+                    if any(math.isfinite(float(value)) for _, value in found.get("values") or [found["value"]])
+                ]
+
+            await eventually(is_ready, "Prometheus to start")
+            yield ask
+    finally:
+        process.kill()
+        process.wait()
+
+
+def start(folder, *command):
+    return subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL)
+
+
+def as_grafana_sends(query, instance):
+    for name, value in {"$instance": instance, "$loop": "pump", "$__rate_interval": "1m"}.items():
+        query = query.replace(name, value)
+    return query
+
+
+async def test_a_real_trip_fires_its_alert_and_every_dashboard_query_has_data(tmp_path):
+    async with secured_pump_with_a_model(tmp_path) as rig, serving(rig.gateway) as address:
+        instance = address.removeprefix("http://")
+        async with prometheus_scraping(tmp_path, instance) as ask:
+            began = time.time()
+            await eventually(lambda: ask("up == 1"), "the first scrape")
+            assert not await ask('ALERTS{alertname="PlantgateLoopTripped"}')
+
+            await rig.engage(Mode.ADVISORY)
+            recommendation = await eventually(lambda: rig.state().recommendation, "a recommendation")
+            await rig.gateway.approve(recommendation.id, "ada")
+            await rig.gateway.set_mode("pump", Mode.AUTO, "ada")
+            await eventually(lambda: ask("plantgate_prediction_error and on (loop) plantgate_filtered_setpoint"))
+
+            rig.sim.set_fault("pump-stopped")
+            firing = 'ALERTS{alertname="PlantgateLoopTripped", alertstate="firing"}'
+            (alert,) = await eventually(lambda: ask(firing), "the alert")
+            assert (alert["loop"], alert["condition"]) == ("pump", "permissive")
+
+            for board in DASHBOARDS:
+                for target in (target for panel in board["panels"] for target in panel["targets"]):
+                    query = as_grafana_sends(target["expr"], instance)
+                    assert await ask(query, since=None if target.get("instant") else began), query
+                for variable in board["templating"]["list"]:
+                    series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+                    found = await ask(as_grafana_sends(series, instance))
+                    assert [each[label] for each in found] == [as_grafana_sends(f"${variable['name']}", instance)]
+            for name in {name for rule in RULES for name in re.findall(r"plantgate_\w+", rule["expr"])}:
+                assert await ask(name), f"a rule uses {name}, which the gateway does not serve"
