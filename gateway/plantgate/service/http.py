@@ -5,15 +5,20 @@ import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 
 import uvicorn
 
 from plantgate.runtime.gateway import Gateway, LoadedSite
+from plantgate.service.evidence import scorecard_json
 from plantgate.storage.accounts import LiveAccounts
+from plantgate.storage.accounts_sessions import Sessions
 from plantgate.storage.history import History
+from plantgate.storage.trends import Trends
 from plantgate.web.app import create_app
 from plantgate.web.context import Context
+from plantgate.web.demo import Demo
 from plantgate_policies.problems import Problem, ProblemError
 
 _PARTING_S = 1  # for replies that are under way
@@ -50,14 +55,15 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(gateway: Gateway) -> AsyncIterator[str]:
+async def serving(gateway: Gateway, demo: Demo | None = None) -> AsyncIterator[str]:
     """Yields the address, such as "http://127.0.0.1:8080"."""
-    loaded, state_dir = gateway.loaded, gateway.loaded.state_dir
+    loaded = gateway.loaded
     certificate, key = _tls_files(loaded)
-    context = Context(gateway, LiveAccounts(state_dir), lambda: History(state_dir))
-    with closing(context), _listen(loaded) as listener:
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(_listen(loaded))
+        context = await stack.enter_async_context(_context(gateway, listener.getsockname()[1], demo=bool(demo)))
         config = uvicorn.Config(
-            create_app(context),
+            create_app(context, demo),
             ssl_certfile=certificate,
             ssl_keyfile=key,
             ws="none",
@@ -73,10 +79,26 @@ async def serving(gateway: Gateway) -> AsyncIterator[str]:
         try:
             await server.listening.wait()
             host = loaded.site.service.listen.rpartition(":")[0]
-            yield f"{'https' if certificate else 'http'}://{host}:{listener.getsockname()[1]}"
+            yield f"{'https' if certificate else 'http'}://{host}:{context.port}"
         finally:
-            server.should_exit = True
+            server.should_exit = context.closing = True
             await task
+
+
+@asynccontextmanager
+async def _context(gateway: Gateway, port: int, *, demo: bool) -> AsyncIterator[Context]:
+    state_dir = gateway.loaded.state_dir
+    accounts = LiveAccounts(state_dir)
+    sessions, trends = Sessions(state_dir, accounts), Trends(state_dir, gateway.loaded.site)
+    gateway.listen(trends.record)
+    past, scorecard = partial(History, state_dir), partial(scorecard_json, state_dir)
+    context = Context(gateway, accounts, sessions, past, trends, scorecard, port, demo)
+    try:
+        yield context
+    finally:
+        context.close()
+        sessions.close()
+        await asyncio.wrap_future(trends.close())
 
 
 def _listen(loaded: LoadedSite) -> socket.socket:

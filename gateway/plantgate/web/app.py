@@ -1,5 +1,6 @@
 """The REST API and the console, as one ASGI application."""
 
+import sqlite3
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -9,8 +10,9 @@ from fastapi.exceptions import RequestValidationError
 from plantgate import __version__
 from plantgate.runtime.gateway import RefusedError, UnknownError
 from plantgate.runtime.stored import DamagedRecordError
-from plantgate.web import health, loops, past
+from plantgate.web import health, live, loops, pages, past, policies, session, why
 from plantgate.web.context import Context
+from plantgate.web.demo import Demo, demo_routers
 from plantgate.web.envelope import Envelope
 from plantgate.web.metrics import metrics_router
 from plantgate.web.shapes import Json, Refusal
@@ -31,18 +33,30 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
         "4XX": "Too large (413), too slow (408), too many at once (429), or unreadable (400).",
     }.items()
 }
+_STATUSES: dict[type[Exception], int] = {
+    UnknownError: 404,
+    RefusedError: 409,
+    DamagedRecordError: 409,
+    ProblemError: 409,  # such as a journal that cannot be opened
+    sqlite3.OperationalError: 409,
+}
 
 
-def create_app(context: Context) -> FastAPI:
-    app = FastAPI(title="plantgate", version=__version__, description=_DESCRIPTION, docs_url=None, redoc_url=None)
+def create_app(context: Context, demo: Demo | None = None) -> FastAPI:
+    app = FastAPI(title="plantgate", version=__version__, description=_DESCRIPTION, openapi_url=None)
     app.state.context = context
-    for router in (loops.router, past.router):
+    api = [loops.router, why.router, past.router, policies.router, session.router, live.router]
+    outer = [health.router, metrics_router(context.gateway), pages.pages_router(demo=bool(demo))]
+    if demo:
+        panel, link = demo_routers(demo)
+        api, outer = [*api, panel], [*outer, link]
+    for router in api:
         app.include_router(router, prefix="/api/v1", responses=_REFUSALS)
-    app.include_router(health.router)
-    app.include_router(metrics_router(context.gateway))
+    for router in outer:
+        app.include_router(router)
     app.add_middleware(Envelope)
     app.add_exception_handler(RequestValidationError, _malformed)
-    for kind, status in {UnknownError: 404, RefusedError: 409, DamagedRecordError: 409, ProblemError: 409}.items():
+    for kind, status in _STATUSES.items():
         app.add_exception_handler(kind, _refusing(status))
     return app
 

@@ -1,36 +1,62 @@
 """Who is calling, and whether their role allows it. Everything here is answered from memory."""
 
+import hashlib
+import secrets
 from collections.abc import Awaitable, Callable
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
-from fastapi import Depends, HTTPException
+from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from plantgate.web.context import Here
-from plantgate.web.ports import Account
+from plantgate.web.context import Context, Here
 
 ROLES = ("viewer", "operator", "engineer")
+CSRF_HEADER = "X-CSRF-Token"
 
 _bearer = HTTPBearer(auto_error=False, scheme_name="token", description="From `plantgate token add`.")
 
 
-async def _caller(here: Here, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> Account:
+class Caller(NamedTuple):
+    name: str
+    role: str
+    secret: str
+    by_cookie: bool
+
+    @property
+    def csrf_token(self) -> str:
+        """Another site can make a browser send the cookie, but cannot read this."""
+        return hashlib.sha256(f"csrf {self.secret}".encode()).hexdigest()
+
+
+async def identify(here: Context, secret: str, *, by_cookie: bool) -> Caller | None:
     await here.accounts.refresh()
-    if not (account := bearer and here.accounts.token(bearer.credentials)):
+    account = here.sessions.user(secret) if by_cookie else here.accounts.token(secret)
+    return Caller(account.name, account.role, secret, by_cookie) if account else None
+
+
+async def _caller(
+    here: Here, request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+) -> Caller:
+    secret = bearer.credentials if bearer else request.cookies.get(here.cookie, "")
+    if not (caller := await identify(here, secret, by_cookie=not bearer)):
         why = "That token is unknown or revoked." if bearer else "Log in, or send `Authorization: Bearer TOKEN`."
         raise HTTPException(401, why, {"WWW-Authenticate": "Bearer"})
-    return account
+    if caller.by_cookie and request.method != "GET":
+        given = request.headers.get(CSRF_HEADER, "")
+        if not secrets.compare_digest(given.encode(), caller.csrf_token.encode()):
+            raise HTTPException(403, f"The {CSRF_HEADER} header is missing or wrong. Reload the page.")
+    return caller
 
 
-def _at_least(role: str) -> Callable[[Account], Awaitable[Account]]:
-    async def allowed(account: Annotated[Account, Depends(_caller)]) -> Account:
-        if ROLES.index(account.role) < ROLES.index(role):
-            raise HTTPException(403, f"This needs the {role} role, and {account.name} has the {account.role} role.")
-        return account
+def _at_least(role: str) -> Callable[[Caller], Awaitable[Caller]]:
+    async def allowed(caller: Annotated[Caller, Depends(_caller)]) -> Caller:
+        if ROLES.index(caller.role) < ROLES.index(role):
+            raise HTTPException(403, f"This needs the {role} role, and {caller.name} has the {caller.role} role.")
+        return caller
 
     return allowed
 
 
-Viewer = Annotated[Account, Depends(_caller)]
-Operator = Annotated[Account, Depends(_at_least("operator"))]
-Engineer = Annotated[Account, Depends(_at_least("engineer"))]
+Viewer = Annotated[Caller, Depends(_caller)]
+Operator = Annotated[Caller, Depends(_at_least("operator"))]
+Engineer = Annotated[Caller, Depends(_at_least("engineer"))]

@@ -1,15 +1,19 @@
 """All that a route may use, and the means to keep slow work from delaying a scan."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, HTTPException, Request
 
 from plantgate.runtime.gateway import Gateway
-from plantgate.web.ports import Accounts, OpenPast
+from plantgate.web.board import Board
+from plantgate.web.ports import Accounts, OpenPast, Scorecard, Sessions, Trends
+from plantgate.web.throttle import LoginThrottle
 
 Result = TypeVar("Result")
 
@@ -38,12 +42,32 @@ class Worker:
 class Context:
     gateway: Gateway
     accounts: Accounts
+    sessions: Sessions
     past: OpenPast
+    trends: Trends
+    scorecard: Scorecard
+    port: int
+    demo: bool = False
+    closing: bool = False
     reader: Worker = field(default_factory=lambda: Worker("reader", 64))
+    scorer: Worker = field(default_factory=lambda: Worker("scorer", 4))
+    hasher: Worker = field(default_factory=lambda: Worker("hasher", 32))
+    logins: LoginThrottle = field(default_factory=LoginThrottle)
     listing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    streams: Counter[str] = field(default_factory=Counter)  # held open, by the caller's secret
+
+    @cached_property
+    def board(self) -> Board:
+        return Board(self.gateway)
+
+    @property
+    def cookie(self) -> str:
+        """Browsers share cookies between the ports of a host, and a host may run several gateways."""
+        return f"plantgate_{self.port}"
 
     def close(self) -> None:
-        self.reader.close()
+        for worker in (self.reader, self.scorer, self.hasher):
+            worker.close()
 
 
 async def _context(request: Request) -> Context:

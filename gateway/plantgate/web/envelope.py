@@ -6,12 +6,14 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plantgate.web.shapes import Json
+from plantgate.web.throttle import Turnstile
 
 MAX_BODY_BYTES = 16_384
 BODY_WITHIN_S = 10
 
+_EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"  # Plotly adds an empty <style>, and fills it by script
 _CONTENT_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY}; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _HEADERS = {
@@ -25,7 +27,7 @@ _HEADERS = {
 
 class Envelope:
     def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+        self._app, self._turnstile = app, Turnstile()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_marked(message: Message) -> None:
@@ -33,13 +35,15 @@ class Envelope:
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
+                if message["status"] in (401, 429):
+                    await self._turnstile.wait()
             await send(message)
 
         body = await _whole_body(Headers(scope=scope), receive)
         if isinstance(body, Json):
             await body(scope, receive, send_marked)
             return
-        if "authorization" in (headers := MutableHeaders(scope=scope)):
+        if (headers := MutableHeaders(scope=scope)).get("authorization", "").lower().startswith("bearer "):
             headers["content-type"] = "application/json"  # `curl -d` calls its JSON a form
         unread: list[Message] = [{"type": "http.request", "body": body}]
 

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from plantgate.web.context import Here
 from plantgate.web.shapes import Json, Readiness
 
-router = APIRouter(tags=["Probes"])
+router = APIRouter(tags=["health"])
 
 
 @router.get("/healthz", response_model=dict[str, str])

@@ -12,7 +12,7 @@ from plantgate.web.auth import Operator, Viewer
 from plantgate.web.context import Context, Here
 from plantgate.web.shapes import MAX_REASON, InputChange, Json, LoopState, ModeChange, Remark
 
-router = APIRouter(tags=["Loops"])
+router = APIRouter(tags=["loops"])
 
 _LOOPS_PER_TURN = 20
 _OPTIONAL_REMARK = {"requestBody": {"content": {"application/json": {"schema": Remark.model_json_schema()}}}}

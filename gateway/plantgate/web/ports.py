@@ -1,12 +1,17 @@
 """What the web layer needs from storage. `service.http` supplies the real ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol
 
 from plantgate.runtime.stored import Past
 
 OpenPast = Callable[[], AbstractContextManager[Past]]
+Scorecard = Callable[[str, str, float], dict[str, Any]]  # of a loop and a policy's digest, over so many days; slow
+
+Line = list[float | None]
+Trend = tuple[int, list[int], dict[tuple[str, str, str], tuple[Line, Line]]]
+"""A bucket's width, each bucket's start, and the lows and highs of each series by its kind, name and unit."""
 
 
 class Account(Protocol):
@@ -30,4 +35,18 @@ class Accounts(Protocol):
     def user(self, name: str) -> Account | None: ...
 
     def verify(self, name: str, password: str) -> Account | None:
+        """Slow: call it from a thread."""
+
+
+class Sessions(Protocol):
+    async def log_in(self, name: str, password_hash: str) -> str:
+        """The secret for the cookie."""
+
+    async def log_out(self, secret: str) -> None: ...
+
+    def user(self, secret: str) -> Account | None: ...
+
+
+class Trends(Protocol):
+    def read(self, loops: Sequence[str], until: float, span_s: float, points: int) -> list[Trend]:
         """Slow: call it from a thread."""

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import PurePath
 
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Decision, Event, Proposal, Reading, Scan, Written
 from plantgate.core.setup import Setup
-from plantgate.runtime.stored import StoredDecision
+from plantgate.runtime.stored import StoredDecision, StoredEvent
 from plantgate.runtime.views import LoopView, Moment
 from plantgate.web import shapes
 from plantgate.web.shapes import Numbers, time_text
@@ -55,6 +56,7 @@ def loop_state(view: LoopView) -> shapes.LoopState:
         "in_control": view.in_control,
         "phase": state.phase,
         "handshake": "watchdog" if spec.handshake else "none",
+        "scan_s": latest.setup.scan_s,
         "interval_s": spec.interval_s,
         "trip": {**trouble(state.trip), "at": tripped_at} if state.trip else None,
         "hold": trouble(state.hold) if state.hold else None,
@@ -64,17 +66,30 @@ def loop_state(view: LoopView) -> shapes.LoopState:
         "outputs": _outputs(latest, readbacks),
         "decision": _choice(decided.at, decided.setup, decided.scan, decided.decision) if decided else None,
         "recommendation": _recommendation(view.recommended),
-        "policy": _policy(view.kept.policy or PurePath(spec.policy).name, latest.policy),
+        "policy": _policy(policy_name(view), latest.policy),
         "challenger": _challenger(view),
     }
+
+
+def policy_name(view: LoopView) -> str:
+    return view.kept.policy or _folder_name(view.latest.setup.spec.policy)
+
+
+@cache
+def _folder_name(path: str) -> str:
+    return PurePath(path).name
 
 
 def trouble(finding: Finding) -> shapes.Trouble:
     return {"condition": finding.condition, "message": finding.message, "remedy": finding.remedy}
 
 
-def happening(event: Event) -> shapes.Happening:
-    return {"kind": event.kind, "subject": event.subject, "text": event.text, "who": event.who or None}
+def happening(told: Event) -> shapes.Happening:
+    return {"kind": told.kind, "subject": told.subject, "text": told.text, "who": told.who or None}
+
+
+def event(stored: StoredEvent) -> shapes.Event:
+    return {"id": stored.id, "at": time_text(stored.at), **happening(stored.event)}
 
 
 def decision(stored: StoredDecision) -> shapes.Decision:
@@ -91,7 +106,7 @@ def decision(stored: StoredDecision) -> shapes.Decision:
         "write_detail": stored.write_detail,
         "policy_digest": setup.policy_digest,
         "challenger_proposed": as_setpoints(setup, scan, stored.record.challenger),
-        "events": [happening(event) for event in made.events],
+        "events": list(map(happening, made.events)),
     }
 
 
@@ -102,6 +117,7 @@ def _status(reading: Reading) -> str:
 def _inputs(moment: Moment, values: Sequence[Reading]) -> dict[str, shapes.Input]:
     constraints = moment.setup.spec.constraints
     limits = constraints.limits if constraints else {}
+    targets = {seen.minus: seen.input for seen in moment.policy.manifest.observations}
     return {
         name: {
             "value": number(value),
@@ -109,6 +125,7 @@ def _inputs(moment: Moment, values: Sequence[Reading]) -> dict[str, shapes.Input
             "unit": spec.unit,
             "valid": spec.valid,
             "settable": not spec.node,
+            "target_for": targets.get(name),
             "trip_below": spec.trip_below,
             "trip_above": spec.trip_above,
             "min": limits[name].min if name in limits else None,
@@ -153,6 +170,8 @@ def _recommendation(raised: Moment | None) -> shapes.Recommendation | None:
         "id": standing.id,
         "values": named(raised.setup.spec.outputs, standing.values),
         "readbacks": named(raised.setup.spec.outputs, standing.readbacks),
+        "proposed": named(raised.setup.spec.outputs, raised.decision.proposed) if raised.decision.proposed else None,
+        "limits": list(raised.decision.limits),
         "raised_at": time_text(raised.at),
         "expires_at": time_text(raised.wall(standing.expires_at)),
     }

@@ -72,6 +72,7 @@ class Input(TypedDict):
     unit: str
     valid: tuple[float, float]
     settable: Annotated[bool, Field(description="The gateway holds it, and operators set it.")]
+    target_for: Annotated[str | None, Field(description="The input that the policy steers towards this one.")]
     trip_below: float | None
     trip_above: float | None
     min: Annotated[float | None, Field(description="From the loop's constraints, as is `max`.")]
@@ -114,6 +115,8 @@ class Recommendation(TypedDict):
     id: str
     values: Annotated[Numbers, Field(description="Absolute setpoints by output name.")]
     readbacks: Annotated[Numbers, Field(description="The working setpoints when it was raised.")]
+    proposed: Annotated[Numbers | None, Field(description="The policy's setpoints, before the limits.")]
+    limits: Annotated[list[str], Field(description="Each limit or constraint that changed them.")]
     raised_at: Time
     expires_at: Time
 
@@ -129,6 +132,7 @@ class LoopState(TypedDict):
     handshake: Annotated[
         Literal["watchdog", "none"], Field(description="With `none`, nothing takes the loop back if the gateway dies.")
     ]
+    scan_s: float
     interval_s: float
     trip: Trip | None
     hold: Annotated[Trouble | None, Field(description="Why the loop makes no move now.")]
@@ -149,6 +153,11 @@ class Happening(TypedDict):
     who: Annotated[str | None, Field(description="Null for the gateway itself.")]
 
 
+class Event(Happening):
+    id: int
+    at: Time
+
+
 class Decision(Choice):
     id: int
     mode: Annotated[Mode, Field(description="As the scan began.")]
@@ -161,6 +170,21 @@ class Decision(Choice):
     policy_digest: str
     challenger_proposed: Numbers | None
     events: list[Happening]
+
+
+class Series(TypedDict):
+    kind: Annotated[str, Field(description="input, readback, move, proposal, challenger or value.")]
+    name: str
+    unit: str
+    low: Annotated[list[float | None], Field(description="The lowest value in each bucket; null if it had none.")]
+    high: list[float | None]
+
+
+class Trend(TypedDict):
+    step_s: int
+    times: Annotated[list[int], Field(description="Each bucket's start, in Unix seconds.")]
+    series: list[Series]
+    marks: Annotated[list[Event], Field(description="The newest starts, trips and changes of mode or policy.")]
 
 
 class Readiness(TypedDict):

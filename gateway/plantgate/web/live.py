@@ -1,0 +1,91 @@
+"""The console's own feeds. They change with the console, so they are not part of the published API.
+
+Each stream reads the latest views when its browser is ready for more. Nothing queues up for a slow one.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+
+from plantgate.web import present
+from plantgate.web.auth import Caller, Viewer, identify
+from plantgate.web.board import Show
+from plantgate.web.context import Context, Here
+from plantgate.web.shapes import Json
+
+router = APIRouter(prefix="/console", include_in_schema=False)
+
+PAGE = 25
+LOOP_FRAME_S, OVERVIEW_FRAME_S = 0.5, 1.0
+# A browser opens six connections to a host at most. If streams held them all, its stop-all would never be sent.
+STREAMS_PER_BROWSER = 3
+MAX_STREAMS = 100
+_SPARK_S, _SPARK_POINTS = 300, 62
+
+Frame = dict[str, object]
+
+
+@router.get("/overview")
+async def watch_overview(
+    here: Here,
+    caller: Viewer,
+    search: Annotated[str, Query(max_length=100)] = "",
+    show: Show = "all",
+    page: Annotated[int, Query(ge=0, le=100_000)] = 0,
+) -> Response:
+    def frame() -> Frame:
+        names = here.board.matching(search, show)
+        first = min(page, max(len(names) - 1, 0) // PAGE) * PAGE
+        loops = [present.loop_state(here.gateway.loops[name].view) for name in names[first : first + PAGE]]
+        return {"loops": loops, "matching": len(names), "first": first, "page_size": PAGE}
+
+    return _stream(here, caller, frame, OVERVIEW_FRAME_S)
+
+
+@router.get("/loops/{loop}")
+async def watch_loop(here: Here, caller: Viewer, loop: str) -> Response:
+    running = here.gateway.loops.get(loop)
+    return _stream(here, caller, lambda: {"loop": running and present.loop_state(running.view)}, LOOP_FRAME_S)
+
+
+@router.get("/sparklines")
+async def sparklines(here: Here, _: Viewer, loop: Annotated[list[str], Query(max_length=PAGE)]) -> Response:
+    """The last five minutes of each loop's inputs."""
+    for name in loop:
+        here.gateway.loop(name)
+
+    def read() -> Response:
+        trends = here.trends.read(loop, time.time(), _SPARK_S, _SPARK_POINTS)
+        return Json(
+            {
+                name: {"times": times, "inputs": {key[1]: line for key, line in lines.items() if key[0] == "input"}}
+                for name, (_, times, lines) in zip(loop, trends, strict=True)
+            }
+        )
+
+    return await here.reader.run(read)
+
+
+def _stream(here: Context, caller: Caller, frame: Callable[[], Frame], every_s: float) -> Response:
+    def event() -> bytes:
+        return b"data: %s\n\n" % msgspec.json.encode({"now": time.time(), "summary": here.board.summary()} | frame())
+
+    async def events() -> AsyncIterator[bytes]:
+        if here.streams[caller.secret] >= STREAMS_PER_BROWSER or here.streams.total() >= MAX_STREAMS:
+            yield event()  # the console connects again a moment later, and so polls
+            return
+        here.streams[caller.secret] += 1
+        try:
+            while not here.closing and await identify(here, caller.secret, by_cookie=caller.by_cookie):
+                yield event()
+                await asyncio.sleep(every_s)
+        finally:
+            here.streams -= Counter([caller.secret])
+
+    return StreamingResponse(events(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
