@@ -154,6 +154,7 @@ def _journal(site: Path, loop: str | None, *times: str | None) -> Iterator[tuple
     from plantgate.storage.history import History
 
     since, until, around, window = times
+    site = site / "site.toml" if (site / "site.toml").is_file() else site
     state_dir = site if site.is_dir() else state_dir_of(site)
     try:
         with History(state_dir) as history:

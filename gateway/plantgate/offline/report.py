@@ -70,6 +70,9 @@ class Report:
         for stored in ledger.events(loop, *span):
             self._note(stored)
         self._counts = {name: n for name in ([loop] if loop else ledger.loops()) if (n := ledger.count(name, *span))}
+        # A range far wider than the journal would squeeze the trends into a corner.
+        first, last = (self._reader.end(loop, *span, newest=newest) for newest in (False, True))
+        self._drawn = Span(first.at, last.at) if first and last and first.at < last.at else span
         self._loops = sorted(self._counts, key=lambda name: -self._trips[name])
 
     @property
@@ -132,7 +135,7 @@ class Report:
             )
 
     def _detail(self, name: str, cards: Sequence[Scorecard], progress: Progress) -> Iterator[str | Table | Figure]:
-        trend = Trend(self._span)
+        trend = Trend(self._drawn)
         for stored in self._reader.decisions(name, *self._span):
             trend.add(stored)
             progress()
@@ -140,10 +143,10 @@ class Report:
             return
         yield trend.figure()
         if self._counts[name] > BUCKETS:
-            slice_s = (self._span.until - self._span.since) / BUCKETS
+            slice_s = (self._drawn.until - self._drawn.since) / BUCKETS
             yield f"Each line shows the lowest and the highest value of every {_duration(slice_s)}: no spike is lost."
         if trend.crowded:
-            yield "This loop has more signals than fit here. plantgate export gives them all."
+            yield "This loop has more signals than fit here. For all of them, run plantgate export."
         yield _scorecard_table(cards[:MAX_POLICIES])
         if len(cards) > MAX_POLICIES:
             yield f"These are the latest {MAX_POLICIES} of {len(cards)} policies. An earlier range has the others."
@@ -193,15 +196,15 @@ class Report:
             [self._span.show(at).translate(_UNBROKEN), loop or "", _title(event), event.who, _text(event)]
             for _, at, loop, _, event in shown
         ]
-        note = "Recommendations that nobody answered are not listed."
+        note = "A recommendation is listed only if somebody answered it."
         if len(shown) < self._listed:
             note += f" Of the other {self._listed:,} events, these are the {len(shown)} that matter most: the newest"
             note += " trips and people's actions first."
         table = [Table(["Time", "Loop", "Event", "Who", "Detail"], rows)] if rows else []
-        return [f"{note} plantgate export --events gives every event.", *table]
+        return [f"{note} For every event, run plantgate export --events.", *table]
 
 
-def _numbers(stored: StoredDecision) -> list[float | None]:
+def _numbers(stored: StoredDecision) -> list[float | str]:
     scan, decision = stored.record.scan, stored.record.decision
     values = list(scan.inputs[:_MAX_INPUTS])
     for index, feedback in enumerate(scan.outputs):
@@ -209,7 +212,7 @@ def _numbers(stored: StoredDecision) -> list[float | None]:
             feedback.readback,
             *(stage[index] if stage else "" for stage in (decision.proposed, decision.values)),
         ]
-    return [None if isinstance(value, str) else value for value in values]
+    return ["" if isinstance(value, str) else value for value in values]
 
 
 def _story(stored: StoredDecision) -> str:

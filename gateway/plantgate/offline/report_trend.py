@@ -31,7 +31,8 @@ class Series:
         self._slices: dict[int, list[tuple[float, float]]] = {}
 
     def add(self, at: float, value: float) -> None:
-        ends = self._slices.setdefault(int((at - self._since) / self.width_s), [(at, value), (at, value)])
+        place = min(max(0, int((at - self._since) / self.width_s)), BUCKETS)
+        ends = self._slices.setdefault(place, [(at, value), (at, value)])
         if value < ends[0][1]:
             ends[0] = at, value
         elif value > ends[1][1]:
@@ -124,7 +125,9 @@ class Trend:
             self._draw(figure, strip, name, [(at, height) for at, _ in series.points()], style, _ALARM)
         ticks = {"tickvals": list(range(len(_MODES))), "ticktext": list(map(str, _MODES))}
         figure.update_yaxes(row=strip, col=1, range=[-1.7, len(_MODES) + 0.7], zeroline=False, fixedrange=True, **ticks)
-        figure.update_xaxes(range=[self._local(at) for at in self._span], showspikes=True, spikemode="across")
+        margin_s = (self._span.until - self._span.since) / 100
+        ends = [self._local(self._span.since - margin_s), self._local(self._span.until + margin_s)]
+        figure.update_xaxes(range=ends, showspikes=True, spikemode="across")
         figure.update_xaxes(spikethickness=1, spikecolor=_MUTED)
         legend = {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom"}
         return figure.update_layout(height=sum(heights) + 100, legend=legend)

@@ -58,14 +58,17 @@ def scorecard_json(state_dir: Path, loop_name: str, policy_digest: str, days: fl
 
 
 def journal_evidence(state_dir: Path) -> Evidence:
+    queue = asyncio.Lock()  # so that a whole site going to auto takes one of the shared threads, not all
+
     async def lacking(loop: Loop, policy: Policy) -> str:
         if not (asked := loop.setup.spec.require_for_auto):
             return ""
         decisions, events = max(NEWEST, asked.min_decisions), max(NEWEST, 4 * asked.min_approvals)
         try:
-            card = await asyncio.to_thread(
-                _read, state_dir, loop.name, policy.digest, asked.window_days, decisions, events
-            )
+            async with queue:
+                card = await asyncio.to_thread(
+                    _read, state_dir, loop.name, policy.digest, asked.window_days, decisions, events
+                )
         except (ProblemError, sqlite3.Error) as error:
             return f"This site requires evidence before auto, and the journal cannot be read: {error}"
         if not (missing := "; ".join(shortfalls(card, asked))):

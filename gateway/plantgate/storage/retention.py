@@ -32,8 +32,10 @@ def step(db: sqlite3.Connection, now: float, keep_days: float, max_mb: float) ->
     slack_bytes = min(_MAX_SLACK_BYTES, max_mb * 1e6 / 20)
     too_large = (pages - free) * page_bytes > max_mb * 1e6 - slack_bytes
 
-    oldest = db.execute("SELECT id, at FROM decisions ORDER BY id LIMIT ?", [STEP_DECISIONS]).fetchall()
-    cutoff = now - keep_days * 86400
+    query, cutoff = "SELECT id, CAST(at AS REAL) FROM decisions ORDER BY id LIMIT ?", now - keep_days * 86400
+    oldest = db.execute(query, [1]).fetchall()
+    if oldest and (too_large or oldest[0][1] < cutoff):
+        oldest = db.execute(query, [STEP_DECISIONS]).fetchall()
     going = oldest[: next((place for place, (_, at) in enumerate(oldest) if at >= cutoff), None)]
     why = f"older than {keep_days:g} days"
     if too_large and oldest:

@@ -1,0 +1,158 @@
+"""Journals for tests: written by a real gateway on the simulated pump, with no socket and no clock to wait for."""
+
+import asyncio
+import shutil
+import sqlite3
+from contextlib import asynccontextmanager, closing
+
+from typer.testing import CliRunner
+
+from plantgate.cli.main import app
+from plantgate.runtime.gateway import Gateway
+from plantgate.runtime.ports import Clock, LinkError, NodeFacts
+from plantgate.service.evidence import journal_evidence
+from plantgate.service.loading import load_site
+from plantgate.storage.history import History
+from plantgate.storage.journal import SqliteJournal
+from plantgate_sim.options import Options
+from plantgate_sim.rig import Rig
+from plantgate_sim.tags import RefusedError, rig_tags
+from support.machine import ROOT
+from support.policies import copy_policy
+from support.sites import pump_site, write_site
+from support.waiting import eventually
+
+FORMAT_1 = ROOT / "tests/storage/fixtures/format-1"
+
+
+def copy_format_1(to):
+    """Opening even the committed journal read-only could leave files beside it."""
+    return shutil.copytree(FORMAT_1, to)
+
+
+def sql(state_dir, statement, *values):
+    with closing(sqlite3.connect(state_dir / "journal.db")) as db, db:
+        return db.execute(statement, values).fetchall()
+
+
+def records(state_dir, loop=None):
+    with History(state_dir) as history:
+        return list(history.decisions(loop))
+
+
+def command(*arguments):
+    """`plantgate`, in this process. A problem for the user is raised, as `ProblemError`."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def timed_site(folder, edit=None, pumps=1):
+    """The pump at its real pace, with a second policy, `greedy`, on the shelf."""
+    site = pump_site(interval_s=5, pumps=pumps)
+    site["plants"]["rig"] |= {"scan_s": 1, "policy_deadline_s": 30}
+    for loop in site["loops"].values():
+        del loop["max_hold_s"], loop["readback_wait_s"]
+    if edit:
+        edit(site)
+    copy_policy(folder / "policies/greedy", selection="greedy")
+    return write_site(folder, site)
+
+
+class World(Clock):
+    """The clock and the plant. It outlives a gateway."""
+
+    max_writes = 1000
+
+    def __init__(self, starts_at, **options):
+        self.starts_at, self.elapsed_s, self.connected = starts_at, 0.0, True
+        self.rig = Rig(Options(**options))
+        self.unit = self.rig.units["P101"]
+        self._tags = {tag.name: tag for tag in rig_tags(self.rig, Options(**options))}
+
+    def now(self):
+        return 1000 + self.elapsed_s
+
+    def wall(self):
+        return self.starts_at + self.elapsed_s
+
+    def advance(self, seconds):
+        self.elapsed_s += seconds
+        for _ in range(min(40, round(4 * seconds))):
+            self.rig.scan(0.25)
+
+    async def connect(self, nodes):
+        self._require_link()
+        self._nodes = [self._tags[node.name] for node in nodes]
+        return [NodeFacts(data_type=tag.data_type, writable=bool(tag.write)) for tag in self._nodes]
+
+    async def read(self):
+        self._require_link()
+        return [float(tag.read()) if tag.status() == "Good" else tag.status() for tag in self._nodes]
+
+    async def write(self, values):
+        return [self._write(self._nodes[place], value) for place, value in values]
+
+    def _write(self, tag, value):
+        try:
+            tag.write({"Float": float, "Boolean": bool}.get(tag.data_type, int)(value))
+        except RefusedError as error:
+            return str(error)
+        return ""
+
+    def _require_link(self):
+        if not self.connected:
+            raise LinkError("the connection was lost")
+
+
+class Bench:
+    def __init__(self, gateway, world):
+        self.gateway, self.world, self.scanner = gateway, world, gateway.scanners["rig"]
+        self.state_dir = gateway.loaded.state_dir
+
+    @property
+    def state(self):
+        return self.gateway.loops["pump"].state
+
+    async def run(self, seconds):
+        for _ in range(seconds):
+            self.world.advance(1)
+            await self.scanner.scan()
+
+    async def ask(self, call):
+        """Give the gateway a command, and the scan that carries it out."""
+        task = asyncio.create_task(call)
+        loops = self.gateway.loops.values()
+        await asyncio.sleep(0)
+        await eventually(lambda: task.done() or self.scanner.changes or any(loop.inbox for loop in loops))
+        await self.run(1)
+        await task
+
+    async def recommendation(self):
+        for _ in range(30):
+            if self.state.recommendation:
+                return self.state.recommendation.id
+            await self.run(1)
+        raise AssertionError("nothing was recommended")
+
+    async def linked(self):
+        await eventually(lambda: not self.scanner.link.failure, "the link")
+        await self.run(2)
+
+
+@asynccontextmanager
+async def bench_on(site_file, world, *, crash=False):
+    """With `crash`, the gateway ends without a last scan."""
+    loaded = load_site(site_file)
+    loaded.state_dir.mkdir(exist_ok=True)
+    with closing(SqliteJournal(loaded.state_dir)) as journal:
+        bench = Bench(Gateway(loaded, {"rig": world}, journal, journal_evidence(loaded.state_dir), world), world)
+        await bench.gateway.start()
+        keeper = asyncio.create_task(bench.scanner.link.keep_up())
+        try:
+            await bench.linked()
+            yield bench
+            if not crash:
+                bench.gateway.close()
+                await bench.run(2)
+        finally:
+            keeper.cancel()
+            await asyncio.wait([keeper])
