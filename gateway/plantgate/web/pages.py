@@ -1,6 +1,8 @@
 """The console's files and the API reference. Nothing loads from anywhere but the gateway."""
 
 import asyncio
+import re
+from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -16,11 +18,18 @@ FOLDER = Path(__file__).parent / "console"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
+@cache
+def _style_stand_ins(bundle: Path) -> bytes:
+    """Plotly adds an inline style sheet for its maps, which the content policy forbids, unless its id is taken."""
+    ids = re.findall(rb'getElementById\("([0-9a-f]{64})"\)', bundle.read_bytes())
+    return b"".join(b'<template id="%s"></template>' % found for found in ids)
+
+
 def pages_router(*, demo: bool) -> APIRouter:
     router, describing = APIRouter(include_in_schema=False), asyncio.Lock()
-    charts = str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js"))
+    charts = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
     contents = {
-        file.name: (file.read_bytes(), _TYPES[file.suffix])
+        file.name: (file.read_bytes().replace(b"<!-- plotly -->", _style_stand_ins(charts)), _TYPES[file.suffix])
         for file in FOLDER.iterdir()
         if file.suffix in _TYPES and (demo or file.stem != "demo")
     }

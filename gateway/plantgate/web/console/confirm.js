@@ -1,0 +1,74 @@
+// The question asked before a policy gets more authority, with the journal's evidence about that policy.
+
+import { call, loopPath } from "./api.js";
+import { facts, fill, h } from "./dom.js";
+import { MODES, capital, count, duration, percent, short } from "./words.js";
+
+/** Resolves with `{ reason }`, or with null if the user thinks better of it. */
+export function confirm({ title, text, action, loop, scorecardOf, askReason }) {
+  const reason = h("input", { maxlength: 500 });
+  const scorecard = scorecardOf && h("section.scorecard", { "aria-label": "Scorecard" }, h("p.quiet", "Reading the journal…"));
+  const dialog = h(
+    "dialog.panel",
+    { "aria-label": title },
+    h(
+      "form",
+      { method: "dialog" },
+      h("h2", title),
+      h("p", text),
+      loop.handshake === "none" && h("p.bad", "This loop has no handshake: nothing takes it back if the gateway dies."),
+      askReason && h("label", "Reason (optional)", reason),
+      h(
+        "div.buttons",
+        h("button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Cancel"),
+        h("fieldset.commands", h("button.primary", { value: "yes" }, action)),
+      ),
+      scorecard,
+    ),
+  );
+  // Not modal, which would put stop-all out of reach. The page behind it is made inert instead.
+  const [page, opener] = [document.querySelector("main"), document.activeElement];
+  const cancel = (event) => (event.type !== "keydown" || event.key === "Escape") && dialog.close();
+  const listening = new AbortController();
+  for (const type of ["keydown", "hashchange"]) addEventListener(type, cancel, { signal: listening.signal });
+  document.body.append(dialog);
+  dialog.show();
+  page.inert = true;
+
+  if (scorecard) {
+    call("GET", `${loopPath(loop.name)}/scorecard?of=${scorecardOf}`).then(
+      (card) => fill(scorecard, showScorecard(card)),
+      (error) => fill(scorecard, h("p.refusal", `No scorecard. ${error.message}`)),
+    );
+  }
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      listening.abort();
+      dialog.remove();
+      page.inert = false;
+      opener.focus();
+      resolve(dialog.returnValue === "yes" ? { reason: reason.value } : null);
+    });
+  });
+}
+
+function showScorecard(card) {
+  const listed = (pairs, say) => pairs.map(say).join(", ") || "None";
+  const modes = Object.entries(card.seconds_in_mode).filter(([, seconds]) => seconds > 0);
+  const answered = card.approved + card.rejected + card.expired;
+  return [
+    h("h3", "This policy’s record on this loop"),
+    facts([
+      ["Time in each mode", listed(modes, ([mode, seconds]) => `${MODES.get(mode)} ${duration(seconds)}`)],
+      ["Decisions", card.decisions.toLocaleString("en")],
+      ["Changed by a limit", percent(card.limited_share)],
+      ["Outside its training", percent(card.outside_trained_share)],
+      ...card.tracking.map((row) => [`${capital(row.input)} error in ${row.mode}`, `${short(row.rms_error)} ${row.unit} rms`]),
+      ["Recommendations", answered ? `${card.approved} approved, ${card.rejected} rejected, ${card.expired} expired` : "None answered yet"],
+      card.rejection_reasons.length > 0 && ["Rejected because", listed(card.rejection_reasons.slice(0, 3), (row) => `“${row.reason}” (${row.count})`)],
+      ["Trips", listed(Object.entries(card.trips), ([condition, times]) => `${condition.replaceAll("_", " ")} (${times})`)],
+      card.policy_failures > 0 && ["Policy failed", count(card.policy_failures, "time")],
+    ]),
+    h("p.quiet.small", card.basis),
+  ];
+}

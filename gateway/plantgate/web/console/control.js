@@ -1,0 +1,86 @@
+// The mode switch, and entry for the inputs that the gateway holds.
+
+import { may, session } from "./api.js";
+import { confirm } from "./confirm.js";
+import { draw, h, segments } from "./dom.js";
+import { MODES, MODE_MEANINGS, amount, capital, short } from "./words.js";
+
+const rank = (mode) => [...MODES.keys()].indexOf(mode);
+
+export function controlPanel(first, command) {
+  let loop = first;
+  const modes = segments("Mode", MODES, setMode);
+  const meaning = h("p.quiet.small");
+  const entries = Object.keys(first.inputs).filter((name) => first.inputs[name].settable).map(makeEntry);
+  const readOnly = !may("operator") && h("span.quiet.small", `Read only: you are a ${session.role}`);
+  const node = h(
+    "fieldset.panel.control",
+    { disabled: !may("operator") },
+    h("header", h("h2", "Mode"), readOnly),
+    modes.node,
+    meaning,
+    entries.map((entry) => entry.node),
+  );
+
+  /** The revision goes with every change: what looked like a lowering must not raise a loop that has just tripped. */
+  async function setMode(mode) {
+    const change = { mode, expected_revision: loop.revision };
+    if (rank(mode) > rank(loop.mode)) {
+      const writes = rank(mode) > rank("shadow");
+      const answer = await confirm({
+        title: `Put ${loop.name} in ${mode}?`,
+        text: `${MODE_MEANINGS[mode]}${writes && !loop.in_control ? " The gateway will ask the DCS for the loop." : ""}`,
+        action: `Switch to ${mode}`,
+        loop,
+        scorecardOf: writes && "policy",
+        askReason: true,
+      });
+      if (!answer) return;
+      change.reason = answer.reason;
+    }
+    await command("PUT", "/mode", change);
+  }
+
+  function makeEntry(name) {
+    const { unit, valid, trip_below, trip_above } = first.inputs[name];
+    const [low, high] = [Math.max(valid[0], trip_below ?? -Infinity), Math.min(valid[1], trip_above ?? Infinity)];
+    const now = h("b.value");
+    const field = h("input", {
+      inputmode: "decimal",
+      required: true,
+      placeholder: `${short(low)} to ${short(high)}`,
+      "aria-label": `New ${name}`,
+      oninput: () => field.setCustomValidity(""),
+    });
+    async function submit(event) {
+      event.preventDefault();
+      const value = typedNumber(field.value);
+      if (!(low <= value && value <= high)) {
+        field.setCustomValidity(`Give a number from ${low} to ${high} ${unit}, with no thousands separator.`);
+        field.reportValidity();
+      } else if (await command("PUT", `/inputs/${encodeURIComponent(name)}`, { value })) {
+        field.value = "";
+      }
+    }
+    return {
+      node: h("form.entry", { onsubmit: submit }, h("span.live", h("small", capital(name)), now), field, h("span.quiet", unit), h("button", "Set")),
+      update: (input = loop.inputs[name]) => draw(now, input.value, () => amount(input.value, input)),
+    };
+  }
+
+  function update(latest) {
+    loop = latest;
+    modes.press(loop.mode);
+    draw(meaning, loop.mode, () => MODE_MEANINGS[loop.mode]);
+    for (const entry of entries) entry.update();
+  }
+
+  return { node, update };
+}
+
+/** A decimal comma is welcome, but "1,500" could be either of two numbers, and is neither. */
+function typedNumber(typed) {
+  const text = typed.trim().replace("−", "-");
+  const plain = /^[+-]?(\d+[.,]?\d*|[.,]\d+)$/.test(text) && !/^[+-]?[1-9]\d{0,2},\d{3}$/.test(text);
+  return plain ? Number(text.replace(",", ".")) : NaN;
+}

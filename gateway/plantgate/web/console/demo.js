@@ -1,0 +1,31 @@
+// The simulated plant's switches. Only `plantgate demo` serves this file.
+
+import { call, read } from "./api.js";
+import { fill, h, segments } from "./dom.js";
+
+const SWITCHES = [
+  ["permit", "Operator’s permit", [[true, "On"], [false, "Off"]]],
+  ["sensor", "Sensor", [["good", "Good"], ["bad", "Bad"], ["frozen", "Frozen"]]],
+  ["running", "Pump", [[true, "Running"], [false, "Stopped"]]],
+  ["gain", "Plant gain", [[0.7, "70%"], [1, "100%"], [1.3, "130%"]]],
+];
+
+export function demoPanel() {
+  const refusal = h("span.refusal", { role: "alert" });
+  const groups = SWITCHES.map(([key, label, choices]) => segments(label, choices, (value) => set({ [key]: value })));
+  const show = (switches) => switches && SWITCHES.forEach(([key], place) => groups[place].press(switches[key]));
+
+  function set(change) {
+    fill(refusal);
+    call("PATCH", "/demo/plant", change).then(show, (error) => fill(refusal, error.message));
+  }
+
+  read("/demo/plant").then(show);
+  return h(
+    "fieldset.commands.demo",
+    { "aria-label": "Simulated plant" },
+    h("div", h("b", "Demo: the simulated plant"), h("small", "Cause a fault, watch the trip, then recover.")),
+    SWITCHES.map(([, label], place) => h("div", h("small", label), groups[place].node)),
+    refusal,
+  );
+}

@@ -1,0 +1,38 @@
+import { call } from "./api.js";
+import { fill, h } from "./dom.js";
+
+/** Show the login form. Resolves with the session. */
+export function logIn() {
+  const name = h("input", { autocomplete: "username", autocapitalize: "none", required: true, maxlength: 100 });
+  const password = h("input", { type: "password", autocomplete: "current-password", required: true });
+  const submit = h("button.primary", "Log in");
+  const used = location.hash === "#link-used" && "That link has been used. The demo printed a password below it.";
+  const refusal = h("p.refusal", { role: "alert" }, used);
+  const form = h(
+    "form.panel.login",
+    h("div.brand", h("img", { src: "/console/icon.svg", alt: "" }), h("h1", "plantgate")),
+    h("p.quiet", "Operator console"),
+    h("label", "Name", name),
+    h("label", "Password", password),
+    refusal,
+    submit,
+    h("p.quiet.small", "No account? Your engineer makes one with ", h("code", "plantgate user add"), "."),
+  );
+  document.title = "Log in · plantgate";
+  fill(document.body, h("main.centred", form));
+  name.focus();
+
+  return new Promise((resolve) => {
+    form.addEventListener("submit", async (event) => {
+      event.preventDefault();
+      submit.disabled = true;
+      try {
+        resolve(await call("POST", "/session", { name: name.value, password: password.value }));
+      } catch (error) {
+        fill(refusal, error.message);
+        password.select();
+      }
+      submit.disabled = false;
+    });
+  });
+}

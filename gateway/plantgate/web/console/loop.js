@@ -1,0 +1,86 @@
+// One loop: its trends and log on one side, and all that can be asked of it on the other.
+
+import { loopPath, may } from "./api.js";
+import { recommendationCard } from "./card.js";
+import { controlPanel } from "./control.js";
+import { badge, draw, fill, h, icon } from "./dom.js";
+import { logPanel } from "./log.js";
+import { policyPanel } from "./policy.js";
+import { trendsPanel } from "./trends.js";
+import { MODES, clock, controller, overdue } from "./words.js";
+
+export function loopPage(name, shell) {
+  const node = h("div.loop");
+  const [status, trip, notices] = [h("div.status.live"), h("fieldset.commands"), h("div.notices.live")];
+  let [panels, shownAt] = [null, ""];
+
+  /** Send a command about this loop, and show the loop as the reply has it. */
+  async function command(method, path, body) {
+    const loop = await shell.command(method, loopPath(name) + path, body);
+    if (loop) show(loop, Date.parse(loop.at) / 1000);
+    return loop;
+  }
+
+  function build(loop) {
+    const [trends, log] = [trendsPanel(loop), logPanel(loop)];
+    const [control, card, policy] = [controlPanel(loop, command), recommendationCard(), policyPanel(loop, command)];
+    fill(
+      node,
+      h("div.heading", h("a.back", { href: "#/" }, "Overview"), h("h1", name), status),
+      h("div.wide", h("div.notices", trip, notices), trends.node, log.node),
+      h("fieldset.commands.narrow", control.node, card.node, policy.node),
+    );
+    return [control, card, policy, trends, log];
+  }
+
+  function show(loop, now) {
+    if (!loop) {
+      draw(node, null, () => h("p.empty", `There is no loop named ${name}. `, h("a", { href: "#/" }, "See all loops.")));
+      return;
+    }
+    if (loop.at < shownAt && now > Date.parse(shownAt) / 1000) return; // a reply and a frame crossed on their way
+    shownAt = loop.at;
+    panels ??= build(loop);
+    node.classList.toggle("old", overdue(loop, now));
+    draw(status, [loop.mode, controller(loop)], () => [
+      h(`span.mode.${loop.mode}`, MODES.get(loop.mode)),
+      h("span", "Control: ", h("b", controller(loop))),
+      h("span.quiet", `Plant ${loop.plant} · decides every ${loop.interval_s} s`),
+      loop.handshake === "none" && badge("warning", "No handshake: nothing takes this loop back if the gateway dies"),
+    ]);
+    draw(trip, loop.trip, () => loop.trip && tripNotice(loop.trip, () => command("POST", "/acknowledge")));
+    const lines = troubles(loop, now);
+    draw(notices, lines, () =>
+      lines.map(([kind, title, text]) => h(`div.notice.${kind}`, icon(kind), h("div", h("b", title), h("p", text)))),
+    );
+    for (const panel of panels) panel.update(loop, now);
+  }
+
+  const feed = shell.follow(loopPath(name), name, (frame) => show(frame.loop, frame.now));
+  return { node, close: () => (feed.close(), panels?.forEach((panel) => panel.close?.())) };
+}
+
+function tripNotice(trip, acknowledge) {
+  return h(
+    "div.notice.trip",
+    { role: "alert" },
+    icon("trip"),
+    h(
+      "div",
+      h("b", `Tripped${trip.at ? ` at ${clock(trip.at)}` : ""}. ${trip.message}`),
+      h("p", `${trip.remedy} Then acknowledge. The loop stays in shadow until someone raises its mode.`),
+    ),
+    h("button.primary", { onclick: acknowledge, disabled: !may("operator") }, "Acknowledge"),
+  );
+}
+
+function troubles(loop, now) {
+  const [worst, ...others] = loop.conditions.length ? loop.conditions : [loop.hold];
+  const same = loop.trip && worst?.condition === loop.trip.condition;
+  const rest = others.map((other) => other.message).join(" ");
+  return [
+    overdue(loop, now) && ["warning", `No scan since ${clock(loop.at)}.`, "These values are old: use the DCS."],
+    worst && (same ? ["hold", "The cause is still present.", rest] : ["hold", `Holding. ${worst.message}`, `${rest} ${worst.remedy}`]),
+    loop.warning && ["warning", "Early warning", loop.warning],
+  ].filter(Boolean);
+}

@@ -1,0 +1,29 @@
+// Log in, then show the page that the address names.
+
+import { call, session } from "./api.js";
+import { fill, h } from "./dom.js";
+import { logIn } from "./login.js";
+import { loopPage } from "./loop.js";
+import { overviewPage } from "./overview.js";
+import { applyTheme } from "./settings.js";
+import { makeShell } from "./shell.js";
+
+applyTheme();
+Object.assign(session, await call("GET", "/session").catch(logIn));
+
+const shell = makeShell();
+const main = h("main");
+const demo = session.demo && (await import("./demo.js")).demoPanel();
+fill(document.body, shell.node, main, demo);
+
+let page = null;
+
+function route() {
+  page?.close();
+  const [, loop] = location.hash.match(/^#\/loops\/([^/?]+)$/) ?? [];
+  page = loop ? loopPage(decodeURIComponent(loop), shell) : overviewPage(shell);
+  fill(main, page.node);
+}
+
+addEventListener("hashchange", route);
+route();

@@ -1,0 +1,63 @@
+// The active policy and its challenger, with both proposals. Engineers change them here.
+
+import { loopPath, may, read } from "./api.js";
+import { confirm } from "./confirm.js";
+import { draw, fill, h, table } from "./dom.js";
+import { setpoints } from "./words.js";
+
+export function policyPanel(first, command) {
+  let [loop, listed] = [first, ""];
+  const [proposals, tools] = [h("div.live"), h("div.policy-tools")];
+  const node = h("section.panel.policy", { "aria-label": "Policy" }, h("header", h("h2", "Policy")), proposals, tools);
+
+  async function activate(name, scorecardOf, method, path, body) {
+    const answer = await confirm({
+      title: `Make ${name} the active policy?`,
+      text: `It takes over at the next decision. The setpoint does not move, and the loop stays in ${loop.mode}.`,
+      action: "Activate",
+      loop,
+      scorecardOf,
+    });
+    if (answer) await command(method, path, body);
+  }
+
+  async function showTools() {
+    const policies = await read(`${loopPath(loop.name)}/policies`);
+    if (!policies) return void (listed = "");
+    const { available, active, challenger, previous } = policies;
+    const others = available.filter((name) => name !== active);
+    const choice = h("select", { "aria-label": "Candidate policy" }, others.map((name) => h("option", { value: name }, name)));
+    const button = (text, onclick) => h("button", { onclick }, text);
+    fill(
+      tools,
+      challenger && [
+        button("Activate challenger", () => activate(challenger, "challenger", "PUT", "/policy", { policy: challenger })),
+        button("Remove challenger", () => command("DELETE", "/challenger")),
+      ],
+      !challenger && others.length > 0 && [choice, button("Try as challenger", () => command("PUT", "/challenger", { policy: choice.value }))],
+      previous && button(`Roll back to ${previous}`, () => activate(previous, null, "POST", "/policy/rollback")),
+      !challenger && !others.length && h("p.quiet.small", "To try another policy, put its folder beside this one’s."),
+    );
+  }
+
+  function update(latest) {
+    loop = latest;
+    const { policy, challenger, decision } = loop;
+    const row = (part, { name, kind, digest }, proposal) =>
+      h("tr", h("td", h("b", name), h("small", { title: digest }, `${part} · ${kind} · ${digest.slice(0, 8)}`)), h("td.number.value", proposal));
+    const proposed = (values) => setpoints(loop.mode === "off" ? null : values, loop);
+    draw(proposals, [policy, challenger, decision?.proposed, loop.mode], () =>
+      table(["Name", "#Last proposal"], [
+        row("Active", policy, proposed(decision?.proposed)),
+        challenger && row("Challenger", challenger, challenger.why_not ?? proposed(challenger.proposed)),
+      ]),
+    );
+    const inUse = JSON.stringify([policy, challenger?.name]);
+    if (may("engineer") && listed !== inUse) {
+      listed = inUse;
+      showTools();
+    }
+  }
+
+  return { node, update };
+}
