@@ -35,9 +35,10 @@ async def test_bundled_policy_is_within_a_tenth_of_each_target_in_ten_decisions(
 async def test_off_and_shadow_make_no_write_at_all(tmp_path):
     async with running_rig(tmp_path) as rig:
         await eventually(lambda: rig.gateway.loops["pump"].tally.verdicts[Verdict.SHADOW] >= 3)
-        await rig.gateway.stop_all("bo")
+        await rig.gateway.stop_all("bo", "half a pair \ud800")
         await rig.gateway.set_mode("pump", Mode.OFF, "bo")
         await rig.scans(10)
+        assert not rig.gateway.journal.failure
     assert rig.sim.write_count == 0
 
 

@@ -148,3 +148,13 @@ async def test_a_fault_in_decide_trips_that_loop_alone(tmp_path, monkeypatch):
         assert (await rig.tripped()).condition == "internal_error"
         await eventually(lambda: not rig.sim.handshake.in_control)
         assert rig.view("pump2").in_control
+
+
+async def test_a_fault_in_the_client_ends_the_link_and_not_the_gateway(tmp_path):
+    async with running_rig(tmp_path) as rig:
+        await rig.engage()
+        plant = rig.gateway.scanners["rig"].link.plant
+        plant.read = lambda: 1 / 0
+        assert "ZeroDivisionError" in (await rig.tripped()).message
+        del plant.read
+        await eventually(lambda: not rig.gateway.unready and not rig.sim.handshake.in_control)

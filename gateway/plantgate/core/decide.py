@@ -3,8 +3,9 @@
 Live running, simulation and replay all call `decide`.
 """
 
-from copy import copy
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from plantgate.core import detect, guard, handshake, modes, moves, recommendations
 from plantgate.core.conditions import Condition, Consequence, Finding
@@ -40,13 +41,14 @@ def is_due(setup: Setup, state: State, now: float) -> bool:
 
 
 def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
-    turn = Turn(setup, copy(state), scan)
+    turn = Turn(setup, replace(state), scan)
     handshake.settle(turn)
     if detect.examine(turn):
         handshake.watch(turn)
     modes.react(turn)
     recommendations.review(turn)
-    modes.obey(turn)
+    if scan.commands:
+        modes.obey(turn)
     if turn.state.mode in WRITING_MODES:
         handshake.advance(turn)
 

@@ -26,13 +26,14 @@ def examine(turn: Turn) -> bool:
     _inputs(turn)
     if turn.setup.freezable:
         _freezing(turn)
-    for permissive, reading in zip(turn.setup.spec.permissives, turn.scan.permissives, strict=True):
+    for place, permissive in enumerate(turn.setup.spec.permissives):
+        reading = turn.scan.permissives[place]
         if (value := number(turn, permissive.node, reading)) is not None and value != permissive.equals:
             turn.find(Condition.PERMISSIVE, f"{permissive.node} is {value:g}, not {permissive.equals:g}")
     if turn.state.travel:
         turn.state.travel = tuple(leg for leg in turn.state.travel if turn.scan.now - leg[1] < TRAVEL_WINDOW_S)
-    for index, (output, feedback) in enumerate(zip(turn.setup.outputs, turn.scan.outputs, strict=True)):
-        _position(turn, index, output, feedback)
+    for index, output in enumerate(turn.setup.outputs):
+        _position(turn, index, output, turn.scan.outputs[index])
     return True
 
 
@@ -73,24 +74,25 @@ def _freezing(turn: Turn) -> None:
 
 
 def _position(turn: Turn, index: int, output: Output, feedback: Feedback) -> None:
-    def optional(label: str, reading: Reading | None, absent: float) -> float:
-        value = None if reading is None else number(turn, f"the {label} of {output.name}", reading)
-        return absent if value is None else value
-
     if (readback := number(turn, output.name, feedback.readback)) is None:
         return
-    travel_left = math.inf
-    if budget := output.spec.max_travel_per_min:
-        travel_left = max(0, budget - sum(far for which, _, far in turn.state.travel if which == index))
-    at = Position(
-        readback,
-        optional("low limit", feedback.low_limit, -math.inf),
-        optional("high limit", feedback.high_limit, math.inf),
-        optional("low windup flag", feedback.windup_low, 0) != 0,
-        optional("high windup flag", feedback.windup_high, 0) != 0,
-        travel_left,
-    )
+    at = Position(readback)
     turn.positions += (at,)
+    if budget := output.spec.max_travel_per_min:
+        at.travel_left = max(0, budget - sum(far for which, _, far in turn.state.travel if which == index))
+    if feedback.windup_low is not None:
+        at.windup_low = bool(number(turn, f"the low windup flag of {output.name}", feedback.windup_low))
+    if feedback.windup_high is not None:
+        at.windup_high = bool(number(turn, f"the high windup flag of {output.name}", feedback.windup_high))
+    if feedback.low_limit is None and feedback.high_limit is None:
+        return
+    at.low_limit = _live_limit(turn, f"the low limit of {output.name}", feedback.low_limit, -math.inf)
+    at.high_limit = _live_limit(turn, f"the high limit of {output.name}", feedback.high_limit, math.inf)
     if not allowed(output, at):
         detail = f"the operator's limits on {output.name} are {at.low_limit:g} to {at.high_limit:g} {output.spec.unit}"
         turn.find(Condition.NO_ALLOWED_VALUE, detail)
+
+
+def _live_limit(turn: Turn, name: str, reading: Reading | None, absent: float) -> float:
+    value = None if reading is None else number(turn, name, reading)
+    return absent if value is None else value

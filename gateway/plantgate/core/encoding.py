@@ -50,21 +50,23 @@ class Encoding:
             value = raw_low + (value - low) * (raw_high - raw_low) / (high - low)
         elif self.data_type == "Double":
             return value
-        if bounds := INTEGERS.get(self.data_type):
-            return float(round(min(max(value, bounds[0]), bounds[1])))
+        if self.data_type in INTEGERS:
+            lowest, highest = INTEGERS[self.data_type]
+            return float(round(min(max(value, lowest), highest)))
         # A scaled Double gets a Float's precision, so that scaling there and back gives the same number.
-        single: float = _FLOAT.unpack(_FLOAT.pack(min(max(value, -_FLOAT_MAX), _FLOAT_MAX)))[0]
+        if not -_FLOAT_MAX <= value <= _FLOAT_MAX:
+            return math.copysign(_FLOAT_MAX, value)
+        single: float = _FLOAT.unpack(_FLOAT.pack(value))[0]
         return single
 
     def nearest(self, value: float) -> float:
-        return self._value(self.raw(value))
+        return unscale(self.scale, self.raw(value)) if self.scale else self.raw(value)
 
     def around(self, value: float) -> tuple[float, float]:
         """The values at or below, and at or above, `value`. Infinite where the type has none."""
-        raw = self.raw(value)
-        near = self._value(raw)
-        if near == value:
+        if (near := self.nearest(value)) == value:
             return near, near
+        raw = self.raw(value)
         return (near, self._next(raw, 1)) if near < value else (self._next(raw, -1), near)
 
     def _next(self, raw: float, direction: int) -> float:

@@ -4,6 +4,7 @@ import math
 
 from plantgate.core.records import WRITING_MODES, Feedback, Phase, Scan, State, Values
 from plantgate.core.setup import Output, Setup
+from plantgate.core.site import Span
 
 _ROUNDING = 1e-9  # sums of travel are not exact
 
@@ -20,7 +21,9 @@ def veto(setup: Setup, state: State, scan: Scan, setpoints: Values) -> str:
         if isinstance(reading, str) or not spec.valid[0] <= reading <= spec.valid[1]:
             return f"{name} is not Good and valid"
     for index, (output, feedback, value) in enumerate(zip(setup.outputs, scan.outputs, setpoints, strict=True)):
-        travelled = sum(far for which, at, far in state.travel if which == index and scan.now - at < 60)
+        travelled = 0.0
+        for which, at, far in state.travel:
+            travelled += far if which == index and scan.now - at < 60 else 0
         if reason := _veto_value(output, feedback, value, travelled, may_move=state.phase is Phase.ENGAGED):
             return f"{output.name} = {value:g} {reason}"
     return ""
@@ -40,21 +43,29 @@ def _veto_value(output: Output, feedback: Feedback, value: float, travelled: flo
         return "is more than max_move away"
 
     low, high = max(low, spec.range[0]), min(high, spec.range[1])
-
-    def inside(x: float) -> bool:
-        return low <= x <= high and not any(start < x < end for start, end in spec.skip_bands)
-
-    if not inside(value):
-        edges = [edge for band in ((low, high), *spec.skip_bands) for edge in band if inside(edge)]
-        if inside(working) or not edges:
-            return "is outside its limits"
-        if min(abs(value - edge) for edge in edges) > min(abs(working - edge) for edge in edges):
-            return "is further outside its limits than the working setpoint"
-        if any(start < value < end and not start < working < end for start, end in spec.skip_bands):
-            return "enters a skip band"
+    if not _inside(value, low, high, spec.skip_bands) and (
+        why := _veto_outside(value, working, low, high, spec.skip_bands)
+    ):
+        return why
 
     wound_up = feedback.windup_high if value > working else feedback.windup_low
     too_far = travelled + abs(value - working) > (spec.max_travel_per_min or math.inf) * (1 + _ROUNDING)
     if (wound_up or too_far or not may_move) and value not in output.encoding.around(working):
         return "pushes into windup" if wound_up else "travels too far" if too_far else "is a bump while engaging"
     return ""
+
+
+def _veto_outside(value: float, working: float, low: float, high: float, bands: tuple[Span, ...]) -> str:
+    """A value outside its limits passes only on the way back from further outside."""
+    edges = [edge for band in ((low, high), *bands) for edge in band if _inside(edge, low, high, bands)]
+    if _inside(working, low, high, bands) or not edges:
+        return "is outside its limits"
+    if min(abs(value - edge) for edge in edges) > min(abs(working - edge) for edge in edges):
+        return "is further outside its limits than the working setpoint"
+    if any(start < value < end and not start < working < end for start, end in bands):
+        return "enters a skip band"
+    return ""
+
+
+def _inside(value: float, low: float, high: float, bands: tuple[Span, ...]) -> bool:
+    return low <= value <= high and not (bands and any(start < value < end for start, end in bands))

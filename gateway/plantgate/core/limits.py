@@ -5,14 +5,15 @@ travel and windup say how far it may go now: its *reach*. A setpoint found outsi
 """
 
 import math
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from plantgate.core.setup import Output
 
 Stretch = tuple[float, float]
 
 
-class Position(NamedTuple):
+class Position(Struct):
     """Where an output stands on this scan. The read-back is finite."""
 
     readback: float
@@ -64,8 +65,9 @@ def choices(output: Output, at: Position) -> list[Stretch]:
 def limit(output: Output, at: Position, wanted: float) -> tuple[float | None, list[str]]:
     """The choice nearest the finite `wanted`, or None if there is none, and the name of each limit that bit."""
     spec = output.spec
-    low = max(spec.range[0], at.low_limit, at.readback - _step(output, at, at.windup_low))
-    high = min(spec.range[1], at.high_limit, at.readback + _step(output, at, at.windup_high))
+    step = min(spec.max_move, at.travel_left)
+    low = max(spec.range[0], at.low_limit, at.readback if at.windup_low else at.readback - step)
+    high = min(spec.range[1], at.high_limit, at.readback if at.windup_high else at.readback + step)
     value = output.encoding.nearest(wanted)
     if not (spec.skip_bands or spec.deadband) and low < wanted < high and low < value < high:
         return value, []  # the usual case: clear of every limit
@@ -93,14 +95,10 @@ def limit(output: Output, at: Position, wanted: float) -> tuple[float | None, li
     return best, [name for name, did in bit.items() if did]
 
 
-def _step(output: Output, at: Position, wound_up: bool) -> float:
-    return 0 if wound_up else min(output.spec.max_move, at.travel_left)
-
-
 def _reach(output: Output, at: Position) -> Stretch:
     ends = []
     for direction, wound_up in ((-1, at.windup_low), (1, at.windup_high)):
-        step = _step(output, at, wound_up)
+        step = 0 if wound_up else min(output.spec.max_move, at.travel_left)
         end = at.readback + direction * step
         # The sum is rounded, and can land a hair too far.
         ends.append(math.nextafter(end, at.readback) if abs(end - at.readback) > step else end)

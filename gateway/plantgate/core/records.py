@@ -84,7 +84,7 @@ class PolicyChanged(Command, frozen=True, tag="policy"):
 AnyCommand = SetMode | Stop | Acknowledge | Approve | Reject | PolicyChanged
 
 
-class Feedback(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Feedback(Struct, frozen=True, array_like=True):
     """What the DCS says of one output. None where the site file names no node."""
 
     readback: Reading
@@ -94,7 +94,7 @@ class Feedback(Struct, frozen=True, array_like=True, omit_defaults=True):
     windup_high: Reading | None = None
 
 
-class Proposal(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Proposal(Struct, frozen=True, array_like=True):
     """What the policy saw and asked for: a move or a setpoint for each output, or why it has none."""
 
     observations: Values
@@ -103,7 +103,7 @@ class Proposal(Struct, frozen=True, array_like=True, omit_defaults=True):
     why_not: Finding | None = None
 
 
-class Scan(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Scan(Struct, frozen=True, array_like=True):
     """All that one scan brings to one loop."""
 
     now: float
@@ -129,13 +129,13 @@ class Recommendation(Struct, frozen=True, array_like=True):
     expires_at: float
 
 
-class Writes(Struct, array_like=True, omit_defaults=True):
+class Writes(Struct, array_like=True):
     heartbeat: int | None = None
     setpoints: Values | None = None
     request: bool | None = None
 
 
-class State(Struct, array_like=True, omit_defaults=True):
+class State(Struct, array_like=True):
     """All that a loop carries from scan to scan. `decide` changes only its own copy."""
 
     mode: Mode = Mode.SHADOW
@@ -207,7 +207,7 @@ class Verdict(StrEnum):
     TRACK = "track"  # the working setpoint, copied while engaging
 
 
-class Decision(Struct, array_like=True, omit_defaults=True):
+class Decision(Struct, array_like=True):
     verdict: Verdict = Verdict.NONE
     writes: Writes | None = None
     proposed: Values | None = None  # the proposal as setpoints
@@ -218,7 +218,7 @@ class Decision(Struct, array_like=True, omit_defaults=True):
     refusals: tuple[str, ...] = ()  # for each command, why not; empty text where it was carried out
 
 
-class Record(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Record(Struct, frozen=True, array_like=True):
     """One journal entry: with its `Setup`, all that it takes to repeat the decision."""
 
     state: State  # before

@@ -1,6 +1,6 @@
 """One call of `decide` in progress: the steps share this, and it ends with the call."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.limits import Position
@@ -8,14 +8,13 @@ from plantgate.core.records import Decision, Event, EventKind, Scan, State, Valu
 from plantgate.core.setup import Setup
 
 
-@dataclass(slots=True)
-class Turn:
+class Turn(Struct):
     setup: Setup
     state: State
     scan: Scan
     decision: Decision = field(default_factory=Decision)
     writes: Writes = field(default_factory=Writes)
-    findings: list[Finding] = field(default_factory=list)  # what is wrong on this scan
+    findings: list[Finding] = []  # what is wrong on this scan
     wait: Finding | None = None  # nothing is wrong, but this is no scan to move on
     inputs: Values = ()  # these two are complete only while there are no findings
     positions: tuple[Position, ...] = ()

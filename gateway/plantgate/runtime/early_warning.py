@@ -1,6 +1,7 @@
 """Feeds one loop's decisions to `core.surprise`."""
 
 from plantgate.core.records import Event, EventKind, Mode, Verdict
+from plantgate.core.setup import Setup
 from plantgate.core.surprise import Surprise, after_decision
 from plantgate.runtime.seat import Sample
 from plantgate.runtime.views import Moment
@@ -10,10 +11,11 @@ from plantgate_policies.policy import Policy
 class EarlyWarning:
     """It learns what is usual for one policy, so a new policy gets a new one."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, setup: Setup) -> None:
         self._policy, self._surprise = policy, Surprise()
         self._targets = list(dict.fromkeys(item.minus for item in policy.manifest.observations if item.minus))
-        self._driven = [action.output for action in policy.manifest.actions]
+        outputs = list(setup.spec.outputs)
+        self._driven = [(action.output, outputs.index(action.output)) for action in policy.manifest.actions]
 
     @property
     def text(self) -> str:
@@ -26,8 +28,7 @@ class EarlyWarning:
             return None
         reward = None
         if before and _steered(before, now) and proposal.value is not None:
-            was = dict(zip(before.setup.spec.outputs, before.scan.outputs, strict=True))
-            moves = [sample[name] - float(was[name].readback) for name in self._driven]
+            moves = [sample[name] - float(before.scan.outputs[place].readback) for name, place in self._driven]
             reward = self._policy.reward(proposal.observations, moves)
         self._surprise = after_decision(
             self._surprise,
@@ -37,7 +38,7 @@ class EarlyWarning:
             value=proposal.value,
             reward=reward,
             discount=discount,
-            targets=tuple([sample[name] for name in self._targets]),
+            targets=tuple(map(sample.__getitem__, self._targets)),
         )
         if bool(warned) == bool(self.text):
             return None

@@ -80,9 +80,14 @@ class Gateway:
 
     async def run(self) -> None:
         """Until `close` has been called and every loop is handed back."""
-        async with asyncio.TaskGroup() as tasks:
-            for scanner in self.scanners.values():
-                tasks.create_task(scanner.run())
+        tasks = [asyncio.create_task(scanner.run()) for scanner in self.scanners.values()]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        finally:
+            self.close()  # should one plant's task fail, the others still hand back
+            await asyncio.wait(tasks)
+        for task in tasks:
+            task.result()
 
     def close(self) -> None:
         if not self._closing:
@@ -113,7 +118,7 @@ class Gateway:
             expected_revision = loop.state.revision if expected_revision is None else expected_revision
             if loop.state.mode is not Mode.AUTO:
                 _refuse_if(await self._evidence(loop, loop.seat.policy))
-        _refuse_if(await self._queue(loop, SetMode(who, mode, reason, expected_revision)))
+        _refuse_if(await self._queue(loop, SetMode(who, mode, _storable(reason), expected_revision)))
 
     async def acknowledge(self, name: str, who: str) -> None:
         _refuse_if(await self._queue(self.loop(name), Acknowledge(who)))
@@ -123,7 +128,7 @@ class Gateway:
         _refuse_if(await self._queue(self.loop_of(recommendation), Approve(who, recommendation)))
 
     async def reject(self, recommendation: str, who: str, reason: str = "") -> None:
-        _refuse_if(await self._queue(self.loop_of(recommendation), Reject(who, recommendation, reason)))
+        _refuse_if(await self._queue(self.loop_of(recommendation), Reject(who, recommendation, _storable(reason))))
 
     def loop_of(self, recommendation: str) -> Loop:
         if not (loop := self.loops.get(recommendation.rpartition(".")[0])):
@@ -133,7 +138,7 @@ class Gateway:
     async def stop_all(self, who: str, reason: str = "") -> None:
         """Inhibits every write at once. Returns when each loop has handed back, or tried to."""
         if not self._closing:
-            await asyncio.gather(*[self._queue(loop, Stop(who, reason)) for loop in self.loops.values()])
+            await asyncio.gather(*[self._queue(loop, Stop(who, _storable(reason))) for loop in self.loops.values()])
 
     async def set_input(self, name: str, input_name: str, value: float, who: str) -> None:
         loop = self.loop(name)
@@ -248,6 +253,11 @@ class Gateway:
             log.error("loop %s: the files of policy %s have changed since it was activated", name, folder)
             return None
         return policy
+
+
+def _storable(text: str) -> str:
+    """JSON can carry half a surrogate pair, which the journal could never write."""
+    return text.encode(errors="replace").decode()
 
 
 def _refuse_if(refusal: str) -> None:

@@ -36,7 +36,7 @@ class Link:
                 while await self._stays_up(RECHECK_S):
                     delay_s = FIRST_RETRY_S
                     await self._recheck()
-            except LinkError as error:
+            except Exception as error:
                 self._fail(error)
             await asyncio.sleep(delay_s)
             delay_s = min(2 * delay_s, LAST_RETRY_S)
@@ -45,7 +45,7 @@ class Link:
         if not self.failure:
             try:
                 return await self.plant.read()
-            except LinkError as error:
+            except Exception as error:
                 self._fail(error)
         return None
 
@@ -53,7 +53,7 @@ class Link:
         """None if nobody can tell what landed."""
         try:
             return await self.plant.write(values)
-        except LinkError as error:
+        except Exception as error:
             self._fail(error)
             return None
 
@@ -70,8 +70,11 @@ class Link:
         if any(self.facts[place] != facts for place, facts in fresh.items()):
             self.facts = [fresh.get(place, facts) for place, facts in enumerate(self.facts)]
 
-    def _fail(self, error: LinkError) -> None:
-        if str(error) != self.failure:
-            log.warning("plant %s: %s", self.name, error)
-        self.failure = str(error)
+    def _fail(self, error: Exception) -> None:
+        """Whatever one server provokes in the client ends that link, and not the other plants."""
+        foreseen = isinstance(error, LinkError)
+        failure = str(error) if foreseen else f"the client failed ({error!r})"
+        if failure != self.failure:
+            log.warning("plant %s: %s", self.name, failure, exc_info=None if foreseen else error)
+        self.failure = failure
         self._lost.set()

@@ -36,6 +36,7 @@ log = logging.getLogger("plantgate")
 
 Reply = asyncio.Future[str]  # why not; empty text if it was done
 _LOUD = (EventKind.TRIP, EventKind.WARNING)
+_PLANT_WIDE = ("", Condition.LINK_DOWN, Condition.PLANT_STALE, Condition.PLANT_PAUSED)
 _NOT_WRITTEN = {
     Written.REFUSED: "The DCS refused the write",
     Written.UNKNOWN: "The write got no answer, and may have landed",
@@ -62,7 +63,7 @@ class Step:
     sensed: Sensed
     faults: tuple[Finding, ...]
     sample: Sample | None = None
-    answers: list[tuple[Seat, Answer | Finding]] = field(default_factory=list)  # the active policy's first
+    answers: list[tuple[Seat, Answer | Finding]] = field(default_factory=list)
     asked: Sequence[tuple[AnyCommand, Reply | None]] = ()
     written: Written | None = None
     write_detail: str = ""
@@ -84,7 +85,7 @@ class Loop:
         self.inbox: list[tuple[AnyCommand, Reply | None]] = []
         self.breaches: Sequence[Breach] = ()  # against the live server
         self.tally = LoopTally()
-        self._warning = EarlyWarning(policy)
+        self._warning = EarlyWarning(policy, setup)
         self._written: tuple[Written | None, str] = (None, "")
         self._decided: Moment | None = None
         self._recommended: Moment | None = None
@@ -101,9 +102,13 @@ class Loop:
 
     def decide(self, step: Step, now: float, at: float, nonce: int) -> None:
         """Changes nothing but `step`, so that it can be done again if the journal fails."""
-        proposals = [seat.proposal(answer) for seat, answer in step.answers]
-        commands = tuple([command for command, _ in step.asked])
-        proposal = proposals[0] if proposals else None
+        commands = tuple([command for command, _ in step.asked]) if step.asked else ()
+        proposal = None
+        for seat, answer in step.answers:
+            if seat is self.seat:
+                proposal = seat.proposal(answer)
+            else:
+                step.challenger = seat.proposal(answer)
         step.scan = Scan(now, nonce, *step.sensed, proposal, *self._written, step.faults, commands)
         try:
             step.outcome = decide(self.setup, self.state, step.scan)
@@ -115,7 +120,6 @@ class Loop:
             self.decide(step, now, at, nonce)
             return
         state, decision, _ = step.outcome
-        step.challenger = proposals[1] if len(proposals) > 1 else None
         step.entry = None
         if decision.verdict is not Verdict.NONE or decision.events or commands:
             kept = self._kept_after(state, at) if state.revision != self.state.revision or commands else None
@@ -144,11 +148,8 @@ class Loop:
         self.view = LoopView(
             moment, findings, self._decided, self._recommended, self.kept, challenger, self._warning.text
         )
-        for (command, reply), refusal in zip(step.asked, decision.refusals, strict=True):
-            if isinstance(command, Approve) and not refusal and step.written is not Written.OK:
-                why = step.write_detail or (state.trip.message if state.trip else "")
-                refusal = f"{_NOT_WRITTEN[step.written or Written.WITHHELD]}: {why.rstrip('.')}."
-            answer_with(reply, refusal)
+        if step.asked:
+            _answer(step)
         return news
 
     def adopt(self, change: Change) -> None:
@@ -164,7 +165,7 @@ class Loop:
                 self.seat.reset_memory()
             else:
                 self.seat = Seat(policy, self.setup)
-            self._warning = EarlyWarning(policy)
+            self._warning = EarlyWarning(policy, self.setup)
             self.inbox.insert(0, (PolicyChanged(change.event.who), None))
         log_event(self.name, change.event)
 
@@ -193,6 +194,15 @@ class Loop:
                 self.seat.reset_memory()
 
 
+def _answer(step: Step) -> None:
+    state, decision, _ = step.outcome
+    for (command, reply), refusal in zip(step.asked, decision.refusals, strict=True):
+        if isinstance(command, Approve) and not refusal and step.written is not Written.OK:
+            why = step.write_detail or (state.trip.message if state.trip else "")
+            refusal = f"{_NOT_WRITTEN[step.written or Written.WITHHELD]}: {why.rstrip('.')}."
+        answer_with(reply, refusal)
+
+
 def answer_with(reply: Reply | None, refusal: str) -> None:
     if reply and not reply.done():
         reply.set_result(refusal)
@@ -200,7 +210,7 @@ def answer_with(reply: Reply | None, refusal: str) -> None:
 
 def log_event(loop: str, event: Event) -> None:
     level = logging.WARNING if event.kind in _LOUD else logging.INFO
-    if event.kind in (EventKind.HOLD, EventKind.RESUME) and event.subject in ("", Condition.LINK_DOWN):
+    if event.kind in (EventKind.HOLD, EventKind.RESUME) and event.subject in _PLANT_WIDE:
         level = logging.DEBUG  # the plant's own line says it once for all its loops
     line = " ".join(filter(None, (event.kind, event.subject, event.who and f"by {event.who}")))
     # A reason is a user's text, and must not start a line of its own or steer the terminal.

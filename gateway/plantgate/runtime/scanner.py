@@ -163,9 +163,7 @@ class Scanner:
             if self._wiring.heartbeat is not None:
                 self._pulse = self._pulse.after(readings[self._wiring.heartbeat], now)
                 plant_fault = self._pulse.finding(now, self.spec.stale_s)
-        self.unready = plant_fault.message if plant_fault and plant_fault.consequence is Consequence.TRIP else ""
-        if not self.unready and self.loops and all(loop.breaches for loop in self.loops):
-            self.unready = Finding(Condition.CHECK_FAILED).message
+        self._judge_readiness(plant_fault)
 
         faults = tuple(filter(None, (plant_fault, self._journal_failure())))
         steps = [Step(loop, loop.wiring.sense(readings, loop.kept.inputs), faults) for loop in self.loops]
@@ -174,6 +172,16 @@ class Scanner:
                 detail = " ".join(f"{breach.key}: {breach.cause}. {breach.remedy}" for breach in breaches)
                 step.faults = (Finding(Condition.CHECK_FAILED, detail), *faults)
         return steps
+
+    def _judge_readiness(self, fault: Finding | None) -> None:
+        if not fault and self.loops and all(loop.breaches for loop in self.loops):
+            fault = Finding(Condition.CHECK_FAILED)
+        if fault and fault.consequence is Consequence.HOLD:
+            return
+        unready = fault.message if fault else ""
+        if unready != self.unready and not self.link.failure:  # the link tells its own troubles
+            log.info("plant %s: %s", self.name, unready or "ready")
+        self.unready = unready
 
     def _check(self, facts: Sequence[NodeFacts]) -> None:
         self._checked = facts

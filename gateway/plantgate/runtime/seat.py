@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.model import Model
@@ -14,6 +15,7 @@ from plantgate_policies.policy import Answer, Policy, Question
 
 Sample = Mapping[str, float]
 
+_READBACK = attrgetter("readback")
 _WHY_NOT = {
     "history": Condition.HISTORY_SHORT,
     "untrained": Condition.POLICY_UNTRAINED,
@@ -59,10 +61,10 @@ def make_setup(name: str, loop: LoopSpec, scan_s: float, policy: Policy, model: 
 def take_sample(setup: Setup, inputs: Sequence[Reading], outputs: Sequence[Feedback]) -> Sample | None:
     """Inputs and read-backs by name, if all are Good and finite: given NaN, a network answers without complaint."""
     sample = {}
-    for name, reading in zip(setup.names, (*inputs, *[feedback.readback for feedback in outputs]), strict=True):
+    for place, reading in enumerate((*inputs, *map(_READBACK, outputs))):
         if isinstance(reading, str) or not math.isfinite(reading):
             return None
-        sample[name] = reading
+        sample[setup.names[place]] = reading
     return sample
 
 

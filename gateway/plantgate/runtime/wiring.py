@@ -26,16 +26,15 @@ class LoopWiring:
         self.places = places  # by the tag's key
         self._inputs = [(name, places.get(f"inputs.{name}"), given.scale) for name, given in spec.inputs.items()]
         self._outputs = [
-            [
-                (places.get(f"outputs.{name}.{key}"), output.readback_scale if scaled else None)
-                for key, scaled in (
-                    ("readback", True),
-                    ("low_limit_node", True),
-                    ("high_limit_node", True),
-                    ("windup_low_node", False),
-                    ("windup_high_node", False),
-                )
-            ]
+            (
+                places[f"outputs.{name}.readback"],
+                output.readback_scale,
+                [
+                    (field, at, output.readback_scale if field.endswith("limit") else None)
+                    for field in ("low_limit", "high_limit", "windup_low", "windup_high")
+                    if (at := places.get(f"outputs.{name}.{field}_node")) is not None
+                ],
+            )
             for name, output in spec.outputs.items()
         ]
         self._setpoints = [places[f"outputs.{name}"] for name in spec.outputs]
@@ -44,18 +43,17 @@ class LoopWiring:
         self.commit = places.get("handshake.commit")
 
     def sense(self, readings: Sequence[Reading], held: Mapping[str, float]) -> Sensed:
-        inputs = [held[name] if at is None else _scaled(readings[at], scale) for name, at, scale in self._inputs]
-        outputs = [
-            Feedback(*[None if at is None else _scaled(readings[at], scale) for at, scale in feedback])  # type: ignore[arg-type]
-            for feedback in self._outputs
-        ]
-        return Sensed(
-            tuple(inputs),
-            tuple(outputs),
-            tuple([readings[at] for at in self._permissives]),
-            None if self._in_control is None else readings[self._in_control],
-            None if self._heartbeat is None else readings[self._heartbeat],
-        )
+        inputs: tuple[Reading, ...] = ()
+        for name, at, scale in self._inputs:
+            inputs += (held[name] if at is None else _scaled(readings[at], scale) if scale else readings[at],)
+        outputs: tuple[Feedback, ...] = ()
+        for at, scale, extras in self._outputs:
+            more = {field: _scaled(readings[place], by) for field, place, by in extras} if extras else {}
+            outputs += (Feedback(_scaled(readings[at], scale), **more),)
+        permissives = tuple(map(readings.__getitem__, self._permissives))
+        if self._in_control is None or self._heartbeat is None:
+            return Sensed(inputs, outputs, permissives, None, None)
+        return Sensed(inputs, outputs, permissives, readings[self._in_control], readings[self._heartbeat])
 
     def raw_writes(self, setup: Setup, writes: Writes) -> list[tuple[int, float]]:
         """Setpoints first and the request last, so that a batch cut short never asks for a stale setpoint."""

@@ -46,13 +46,17 @@ class Writer:
                 for step, _ in cleared:
                     step.written, step.write_detail = Written.UNKNOWN, self._link.failure
                 continue
+            if not any(statuses):
+                for step, _ in cleared:
+                    step.written = Written.OK
+                continue
             remaining = iter(statuses)
             for step, values in cleared:
                 refused = [f"{self._nodes[at]} ({status})" for at, _ in values if (status := next(remaining))]
                 step.written, step.write_detail = Written.REFUSED if refused else Written.OK, ", ".join(refused)
 
     def _last_check(self, step: Step, now: float) -> bool:
-        """Nothing is awaited between this and the request leaving."""
+        """Made as late as can be: the request is handed to the link in the same turn of the event loop."""
         loop, age_s = step.loop, now - step.scan.now
         if self._link.failure or self._link.connects != self._connection or loop.breaches:
             step.written, step.write_detail = Written.WITHHELD, "the link is down or unchecked"

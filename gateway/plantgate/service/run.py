@@ -1,6 +1,7 @@
 """A gateway's life: take the state folder, start, serve, and hand every loop back however it ends."""
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -18,6 +19,7 @@ from plantgate_policies.problems import ProblemError
 
 log = logging.getLogger("plantgate")
 
+_YOUNG_OBJECTS = 100_000
 _ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
@@ -68,6 +70,10 @@ async def run_site(loaded: LoadedSite) -> None:
     async with opened(loaded) as gateway:
         with on_signals(gateway.close):
             async with serving(gateway) as address, scanning(gateway) as scans:
+                # A scan's objects die with the scan. At Python's usual threshold the collector walks them, and all
+                # that start-up made, several times before that: a third of the CPU at 1,000 loops.
+                gc.freeze()
+                gc.set_threshold(_YOUNG_OBJECTS)
                 log.info("serving %d loop(s) at %s", len(gateway.loops), address)
                 await asyncio.wait([scans])
     log.info("stopped")
