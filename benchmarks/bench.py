@@ -1,0 +1,81 @@
+"""plantgate's cost, against node-opcua in a process of its own. docs/performance.md has the method and the figures.
+
+    python benchmarks/bench.py                 beside a hand-written script and the floor, at 1 to 1,000 loops
+    python benchmarks/bench.py hold 1000 30    this many loops for this many minutes: missed scans and memory
+    python benchmarks/bench.py fast            one loop at 20 decisions a second
+    python benchmarks/bench.py crowd           100 loops under consoles, a long trend query and a login flood
+
+The last line of each is JSON.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from fleet.bench_site import fleet
+from fleet.compare import compare
+
+RUNS = [
+    (1, 3, {}),
+    (10, 3, {}),
+    (100, 3, {}),
+    (1000, 1, {"encrypted": True}),
+    (1000, 1, {"onnx": True}),
+    (1000, 3, {}),
+]
+
+
+def everything(folder):
+    print("CPU in ms a second: median (least to most) of the rounds")
+    for number, (loops, rounds, options) in enumerate(RUNS):
+        result = compare(folder / str(number), loops, rounds, **options)
+        costs = "  ".join(f"{name} {cost} ({low} to {high})" for name, (cost, low, high) in result["cpu_ms"].items())
+        figures = ", ".join(f"{key} {value}" for key, value in result.items() if key not in ("loops", "cpu_ms"))
+        print(f"{loops:>5} loops  {costs}\n{'':13}{figures}", flush=True)
+    return result
+
+
+def hold(folder, loops="1000", minutes="30"):
+    memory_mb = []
+    with fleet(folder, int(loops)) as site, site.in_auto() as gateway:
+        for minute in range(1, int(minutes) + 1):
+            cpu, moves, journal_bytes = gateway.watch(60)
+            memory_mb.append(round(gateway.memory_mb(), 1))
+            missed = int(gateway.scrape()["missed"])
+            print(
+                f"minute {minute}: {cpu:.0%} of a core, {memory_mb[-1]} MB, {moves:.3f} moves, {missed} missed",
+                flush=True,
+            )
+    result = {"loops": site.loops, "missed_scans": missed, "ready_s": round(gateway.ready_s, 1)}
+    return result | {"journal_bytes_per_decision": round(journal_bytes), "memory_mb": memory_mb}
+
+
+def fast(folder, period_s=0.05):
+    with fleet(folder, 1, period_s=period_s) as site, site.in_auto() as gateway:
+        cpu, writes, _ = gateway.watch(60)
+        counts = gateway.scrape()
+        delays = gateway.buckets("plantgate_scan_start_delay_seconds")
+    ticks = max(delays.values()) + counts["missed"]
+    return {
+        "scans": int(ticks),
+        "missed_scans": int(counts["missed"]),
+        "started_within_a_tenth": round(delays[period_s / 10] / ticks, 4),
+        "moves_per_s": round(writes, 1),
+        "cpu_ms": round(1000 * cpu),
+    }
+
+
+def one(folder, loops, rounds="1", *options):
+    return compare(folder, int(loops), int(rounds), **dict.fromkeys(options, True))
+
+
+if __name__ == "__main__":
+    name, *arguments = sys.argv[1:] or ["everything"]
+    scenarios = {scenario.__name__: scenario for scenario in (everything, hold, fast, one)}
+    if name not in scenarios:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        print(json.dumps(scenarios[name](Path(scratch), *arguments)))
