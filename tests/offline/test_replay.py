@@ -1,6 +1,8 @@
 """Replay agrees with a true journal, and finds each way in which one can be false."""
 
 import math
+import random
+from contextlib import suppress
 
 import msgspec
 import pytest
@@ -8,10 +10,12 @@ import pytest
 from plantgate.core.records import Event, EventKind, Mode, Verdict
 from plantgate.offline.replay import replay
 from plantgate.offline.timespan import Span
+from plantgate.runtime.gateway import RefusedError
 from plantgate.runtime.ports import JournalError
 from plantgate.storage import schema
 from plantgate.storage.history import History
 from plantgate_policies.problems import ProblemError
+from plantgate_sim.faults import Fault
 from support.journals import World, bench_on, command, copy_format_1, records, sql, timed_site
 from support.policies import SAMPLES, copy_policy
 
@@ -155,6 +159,43 @@ async def test_it_agrees_across_a_commit_that_timed_out_but_landed_and_a_clock_t
         assert replayed(bench.state_dir).first is None  # beside the live gateway
     assert replayed(bench.state_dir).first is None
     assert replayed(bench.state_dir, "pump2", Span(1.8e9)).first is None
+
+
+async def mishap(bench, chance):
+    gateway, world, offered = bench.gateway, bench.world, bench.state.recommendation
+    world.unit.faults = {chance.choice(list(Fault))} if chance.random() < 0.15 else set()
+    if chance.random() < 0.05:
+        world.advance(chance.choice([3, 100]))  # the gateway stood still
+    calls = [
+        lambda: gateway.set_mode("pump", chance.choice([*Mode, Mode.AUTO, Mode.AUTO, Mode.ADVISORY]), "ada"),
+        lambda: gateway.set_input("pump", "target", chance.uniform(3, 40), "ada"),
+        lambda: gateway.activate("pump", chance.choice(["pump", "greedy"]), "ada"),
+        lambda: gateway.stop_all("ada"),
+        lambda: gateway.acknowledge("pump", "ada"),
+        lambda: gateway.approve(offered.id, "ada"),
+    ]
+    (call,) = chance.choices(calls, [6, 3, 0.3, 0.5, 20 * bool(bench.state.trip), 20 * bool(offered)])
+    # An approval waits for the controller, so it cannot be asked of one that is stopped.
+    if call is calls[-1]:
+        world.unit.faults.discard(Fault.CONTROLLER_STOPPED)
+    with suppress(RefusedError):
+        await bench.ask(call())
+    await bench.run(chance.randrange(8))
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_random_faults_commands_and_crashes_raise_no_false_alarm(tmp_path, seed):
+    def rig(site):
+        site["loops"]["pump"] |= {"handshake": "none"} if seed % 3 == 0 else {}
+
+    site, chance = timed_site(tmp_path, rig), random.Random(seed)
+    world = World(1.8e9, handshake=seed % 3 != 0, readback_delay_s=seed % 2 * 1.5, seed=seed)
+    for _ in range(3):
+        async with bench_on(site, world, crash=chance.random() < 0.5) as bench:
+            for _ in range(30):
+                await mishap(bench, chance)
+    result = replayed(bench.state_dir)
+    assert (result.first, result.decisions > 100) == (None, True)
 
 
 async def test_a_candidate_differs_only_where_it_is_another_policy(tmp_path):

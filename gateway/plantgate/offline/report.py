@@ -144,7 +144,7 @@ class Report:
         yield trend.figure()
         if self._counts[name] > BUCKETS:
             slice_s = (self._drawn.until - self._drawn.since) / BUCKETS
-            yield f"Each line shows the lowest and the highest value of every {_duration(slice_s)}: no spike is lost."
+            yield f"Each line shows the lowest and the highest value recorded in every {_duration(slice_s)}."
         if trend.crowded:
             yield "This loop has more signals than fit here. For all of them, run plantgate export."
         yield _scorecard_table(cards[:MAX_POLICIES])

@@ -1,6 +1,7 @@
 """A loop's trend over any length of time, in a fixed number of points, with every spike kept."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import pairwise
@@ -20,6 +21,7 @@ MAX_PANELS = 8
 MAX_LINES = 8  # in one panel
 _ALARM, _MUTED = "#b3261e", "#5c6770"
 _MODES = list(Mode)
+_LABEL_PLACES = {"trip above": "top right", "max": "bottom left", "min": "top left", "trip below": "bottom right"}
 _PANEL_PX, _STRIP_PX = 210, 130
 
 
@@ -107,14 +109,16 @@ class Trend:
                 drawn += line.style in ("line", "held", "step")
                 colour = [colour for colour in COLOURS if colour != _ALARM][(drawn - 1) % (len(COLOURS) - 1)]
                 self._draw(figure, row, label(line.name), list(self.lines[line].points(gap_s)), line.style, colour)
-        for panel, name, value in _bounds(self._setup):
+        for (panel, kind, value), names in _bounds(self._setup).items():
             if panel in panels:
                 figure.add_hline(
                     value,
                     row=panels.index(panel) + 1,
                     col=1,
                     line={"color": _MUTED, "width": 1, "dash": "dash"},
-                    annotation={"text": label(name), "font": {"color": _MUTED, "size": 11}},
+                    annotation_text=label(f"{', '.join(names)}: {kind} {value:g}"),
+                    annotation_font={"color": _MUTED, "size": 11},
+                    annotation_position=_LABEL_PLACES[kind],
                 )
         # A loop that is off leaves no records. In any other mode, a gap is a time of which nothing is known.
         points = pairwise([(0.0, None), *self._mode.points(gap_s)])
@@ -161,15 +165,18 @@ def _lines(setup: Setup) -> Iterator[Line]:
     for output in setup.outputs:
         panel = f"{output.name}, {output.spec.unit}"
         yield Line(panel, f"{output.name}, working", "step")
-        yield Line(panel, "proposed", "dots")
-        yield Line(panel, "proposed, and limited", "limited")
+        yield Line(panel, f"{output.name}, proposed", "dots")
+        yield Line(panel, f"{output.name}, proposed and limited", "limited")
 
 
-def _bounds(setup: Setup) -> Iterator[tuple[str, str, float]]:
-    """As they stood at the end of the range."""
-    constraints = setup.spec.constraints.limits if setup.spec.constraints else {}
+def _bounds(setup: Setup) -> dict[tuple[str, str, float], list[str]]:
+    """The inputs that share each bound, by panel, kind and value, as they stood at the end of the range."""
+    constraints, bounds = setup.spec.constraints.limits if setup.spec.constraints else {}, defaultdict(list)
     for name, spec in setup.inputs:
-        ends = {"trips above": spec.trip_above, "trips below": spec.trip_below}
-        if bounds := constraints.get(name):
-            ends |= {"max": bounds.max, "min": bounds.min}
-        yield from ((spec.unit, f"{name} {what} {at:g}", at) for what, at in ends.items() if at is not None)
+        ends = {"trip above": spec.trip_above, "trip below": spec.trip_below}
+        if limits := constraints.get(name):
+            ends |= {"max": limits.max, "min": limits.min}
+        for kind, value in ends.items():
+            if value is not None:
+                bounds[spec.unit, kind, value].append(name)
+    return bounds
