@@ -1,4 +1,126 @@
+"""`plantgate identify` and `plantgate policy lqr`."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
 import typer
+
+from plantgate_policies.problems import Problem, ProblemError
 
 commands = typer.Typer()
 policy_commands = typer.Typer()
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not (math.isfinite(value) and value > 0):
+        raise typer.BadParameter("must be a number above 0")
+    return value
+
+
+@commands.command()
+def identify(
+    source: Annotated[Path, typer.Argument(help="A historian's CSV export or, with --loop, a site file.")],
+    out: Annotated[Path, typer.Option(help="The model file to write. The fit report goes beside it, as .html.")],
+    inputs: Annotated[
+        list[str] | None, typer.Option(help="The setpoints that the loop writes: NAME or NAME=HEADING, with commas.")
+    ] = None,
+    outputs: Annotated[list[str] | None, typer.Option(help="The measurements to predict, in the same form.")] = None,
+    loop: Annotated[str | None, typer.Option(help="Take the data from this loop's journal.")] = None,
+    hours: Annotated[
+        float | None, typer.Option(callback=_positive, help="With --loop, use only the journal's last hours.")
+    ] = None,
+    degree: Annotated[
+        int | None, typer.Option(min=1, max=3, help="Of the polynomial in each input. Default: 1 or 2, by the fit.")
+    ] = None,
+    period_s: Annotated[
+        float | None, typer.Option(callback=_positive, help="The loop's interval_s. Default: the step of the data.")
+    ] = None,
+    unit: Annotated[list[str] | None, typer.Option(help="NAME=UNIT, where a heading does not give it.")] = None,
+    time: Annotated[str | None, typer.Option(help="The heading of the time column, if it is not found.")] = None,
+    day_first: Annotated[
+        bool | None, typer.Option("--day-first/--month-first", help="How to read a date such as 01/02/2025.")
+    ] = None,
+    decimal: Annotated[Literal[".", ","] | None, typer.Option(help="How to read a number such as 1,234.")] = None,
+    setpoints_stood: Annotated[
+        Literal["before", "after"] | None,
+        typer.Option(help="Whether a row's setpoints stood before its measurements or after. Default: from the data."),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the model file if it exists.")] = False,
+) -> None:
+    """Fit a process model for [loops.NAME.constraints], or say why the data cannot support one."""
+    from plantgate.core.model import MAX_VARIABLES
+    from plantgate.offline.identify import fit
+    from plantgate.offline.identify.historian import Spelling, read_historian
+    from plantgate.offline.identify.model_file import write_model
+    from plantgate.offline.identify.recording import Timing
+    from plantgate.offline.identify.report import summary, write_fit_report
+
+    if out.suffix.lower() != ".toml" or out.resolve() == source.resolve():
+        raise ProblemError(Problem(str(out), "", "cannot be the model file", "Give --out a new name ending in .toml."))
+    if out.exists() and not force:
+        raise ProblemError(Problem(str(out), "", "already exists", "Name another file, or add --force to replace it."))
+    moved, measured, units = _pairs("--inputs", inputs), _pairs("--outputs", outputs), _pairs("--unit", unit, "")
+    if both := moved.keys() & measured.keys() or set(moved.values()) & set(measured.values()):
+        raise typer.BadParameter(f"{', '.join(sorted(both))} cannot be in both --inputs and --outputs")
+    if max(len(moved), len(measured)) > MAX_VARIABLES:
+        raise typer.BadParameter(f"a model has at most {MAX_VARIABLES} inputs and {MAX_VARIABLES} outputs")
+
+    if loop:
+        from plantgate.offline.identify.journal import read_journal
+        from plantgate.service.loading import state_dir_of
+        from plantgate.storage.history import History
+
+        with History(state_dir_of(source)) as past:
+            recording, interval_s = read_journal(past, str(source), loop, list(moved), list(measured), hours)
+        period_s = period_s or interval_s
+    elif moved and measured:
+        spelling = Spelling(time, day_first, decimal, Timing(setpoints_stood) if setpoints_stood else None)
+        recording = read_historian(source, moved, measured, spelling)
+    else:
+        raise typer.BadParameter("give --inputs and --outputs with a CSV file, or --loop with a site file")
+    if unknown := units.keys() - {*recording.inputs, *recording.outputs}:
+        raise typer.BadParameter(f"{', '.join(sorted(unknown))} is not in the model", param_hint="--unit")
+
+    found = fit.identify(replace(recording, units=recording.units | units), period_s, degree)
+    report = out.with_suffix(".html")
+    write_fit_report(report, found)
+    write_model(out, found.model)
+    print(*summary(found), f"Wrote {out}. Judge the fit in {report}.", sep="\n")
+
+
+@policy_commands.command()
+def lqr(
+    model: Annotated[Path, typer.Argument(help="A model file from `plantgate identify`.")],
+    out: Annotated[Path, typer.Option(help="The policy folder to make.")],
+    track: Annotated[
+        list[str] | None,
+        typer.Option(help="The outputs to hold on target: NAME, or NAME=INPUT unless its target is NAME_target."),
+    ] = None,
+    move_weight: Annotated[
+        float, typer.Option(callback=_positive, help="The cost of moves against errors. Higher is gentler.")
+    ] = 1.0,
+) -> None:
+    """Compute an LQR policy from an identified model, by the Riccati equation."""
+    from plantgate.offline.lqr import lqr_policy
+    from plantgate.service.loading import load_model
+    from plantgate_policies.saving import save_policy
+
+    document = lqr_policy(load_model(model), _pairs("--track", track, "{}_target"), move_weight, str(model))
+    manifest = save_policy(out, document).manifest
+    targets = ", ".join(item.minus for item in manifest.observations if item.minus)
+    print(f"Wrote {out}. It takes its targets from the loop's inputs {targets}.")
+    if not all(item.unit for item in manifest.observations) or not all(item.unit for item in manifest.actions):
+        print(f"The model lacks some units. Fill in each empty unit in {out / 'policy.toml'}, as the site file has it.")
+
+
+def _pairs(option: str, given: list[str] | None, default: str = "{}") -> dict[str, str]:
+    """`a,b=c`, from an option that may also be repeated. A bare name is paired with `default`, formatted."""
+    pairs: dict[str, str] = {}
+    for item in filter(str.strip, ",".join(given or ()).split(",")):
+        name, _, other = (part.strip() for part in item.partition("="))
+        if not name or name in pairs or not (other or default):
+            raise typer.BadParameter(f"{item!r} is incomplete or repeated", param_hint=option)
+        pairs[name] = other or default.format(name)
+    return pairs

@@ -60,7 +60,7 @@ class Output(_Table):
     """How far the plant may stand from the model before the model is no longer believed."""
     constant: float
     past: dict[str, Annotated[tuple[float, ...], Field(max_length=MAX_ORDER)]] = {}
-    effects: dict[str, Effect] = Field(min_length=1)
+    effects: dict[str, Effect] = {}
 
     def noise_at(self, level: float) -> float:
         (low, high), (at_low, at_high) = self.range, self.noise
@@ -93,6 +93,8 @@ class Model(_Table):
                     f"outputs.{name} refers to {', '.join(sorted(unknown))}. "
                     "Name only the model's outputs under past, and only its inputs under effects."
                 )
+        if not any(output.effects for output in self.outputs.values()):
+            raise ValueError("no input has an effect on any output. Identify the model again.")
         return self
 
 

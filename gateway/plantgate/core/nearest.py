@@ -21,8 +21,9 @@ ZOOMS = 4
 SWEEPS_WITHOUT_A_SOLUTION = 3
 MAX_BOXES = 8
 LINEARISATIONS = 3
+SAME_CHORD = 0.01  # of a span
 SOLVER_ITERATIONS = 2000
-SOLVER_TOLERANCE = 1e-5
+SOLVER_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Rows:
 
     def excess(self, values: Array) -> Array:
         """By how much each row is broken; negative where it holds."""
-        return self._load(values).sum(axis=0) - self.room
+        return np.asarray(self._load(values).sum(axis=0) - self.room)
 
     def excess_along(self, values: Array, output: int, candidates: Array) -> Array:
         """(candidate, row): `excess` with one output replaced by each candidate."""
@@ -66,7 +67,7 @@ class Rows:
 def nearest(
     rows: Rows, wanted: Array, allowed: Sequence[Sequence[Interval]], snap: Sequence[Snap], spans: Array
 ) -> Array:
-    """The allowed point nearest to `wanted`, in shares of `spans`, where every row holds; else where they break least."""
+    """The allowed point nearest to `wanted`, in shares of `spans`, where all rows hold; else where they break least."""
     start, sweeps = wanted, 1
     if len(wanted) > 1:
         # Skip bands cut the allowed region into boxes. The first ones are those around the wanted point.
@@ -117,14 +118,14 @@ def _solve(rows: Rows, wanted: Array, box: Array, spans: Array) -> Array | None:
     count = len(wanted)
     one, zero = np.eye(count), np.zeros((count, count))
     low, high = (box.T - rows.setpoints) / spans
-    values = np.clip(wanted, *box.T)
+    values, solution = np.clip(wanted, *box.T), None
     for _ in range(1 if rows.degree == 1 else LINEARISATIONS):
-        slopes = rows.slopes(values) * spans
+        tried, slopes = values, rows.slopes(values) * spans
         limits = np.hstack([slopes, rows.gain_error[:, None] * np.abs(slopes)])
         reachable = np.abs(limits) @ np.tile(np.maximum(np.abs(low), np.abs(high)), 2) > rows.room
         scale = np.maximum(np.linalg.norm(limits[reachable], axis=1), 1e-9)
-        room = rows.room[reachable] / scale - 10 * SOLVER_TOLERANCE
-        solver = osqp.OSQP()
+        room = rows.room[reachable] / scale - 5 * SOLVER_TOLERANCE
+        solver = osqp.OSQP(algebra="builtin")
         solver.setup(
             P=csc_matrix(np.diag([1.0] * count + [0.0] * count)),
             q=np.concatenate([(rows.setpoints - wanted) / spans, np.zeros(count)]),
@@ -141,6 +142,10 @@ def _solve(rows: Rows, wanted: Array, box: Array, spans: Array) -> Array | None:
         )
         result = solver.solve(raise_error=False)
         if "infeasible" in result.info.status or not np.isfinite(result.x).all():
-            return None
-        values = np.clip(rows.setpoints + result.x[:count] * spans, *box.T)
-    return values
+            # A curve's chord to a far point can be too steep, where the chord to a near one is not.
+            values = np.clip(rows.setpoints, *box.T)
+        else:
+            values = solution = np.clip(rows.setpoints + result.x[:count] * spans, *box.T)
+        if (np.abs(values - tried) <= SAME_CHORD * spans).all():
+            break
+    return solution

@@ -1,0 +1,1 @@
+"""Identify a process model from recorded data: read, sample, fit, judge, and write it out."""
