@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from plantgate.core.decide import decide
 from plantgate.core.model import Model
-from plantgate.core.records import Decision, Feedback, Mode, Record, Scan, SetMode, State, Written
+from plantgate.core.records import AnyCommand, Decision, Feedback, Mode, Record, Scan, SetMode, State, Verdict, Written
 from plantgate.core.site import LoopSpec
 from plantgate.runtime.inference import answer
 from plantgate.runtime.seat import Seat, make_setup, take_sample
@@ -34,16 +34,28 @@ class ClosedLoop:
     """
 
     def __init__(
-        self, spec: LoopSpec, policy: Policy, process: Process, held: Mapping[str, float], model: Model | None = None
+        self,
+        spec: LoopSpec,
+        policy: Policy,
+        process: Process,
+        held: Mapping[str, float],
+        model: Model | None = None,
+        *,
+        shadow_decisions: int = 0,
     ) -> None:
+        """The loop is in auto at time 0. `shadow_decisions` before that fill the policy's and the model's history."""
         ideal = spec.model_copy(update={"handshake": None, "permissives": ()})
         self.setup = make_setup("simulated", ideal, spec.interval_s, policy, model)
-        self.process, self.held, self.time_s = process, dict(held), 0.0
-        self._seat = Seat(policy, self.setup)
+        self.process, self.held, self.time_s = process, dict(held), -shadow_decisions * spec.interval_s
+        self._seat, self.state = Seat(policy, self.setup), State()
+        for _ in range(shadow_decisions):
+            self.step()
+        self.time_s = 0.0
         engage = Scan(-spec.interval_s, 0, *self._sense(), commands=(SetMode("simulation", Mode.AUTO),))
-        self.state, decision, _ = decide(self.setup, State(), engage)
+        self.state, decision, _ = decide(self.setup, self.state, engage)
         if refusal := decision.refusals[0]:
             raise ValueError(refusal)
+        self._seat.reset_memory()
 
     def __iter__(self) -> Iterator[Beat]:
         while True:
@@ -51,20 +63,29 @@ class ClosedLoop:
 
     def step(self) -> Beat:
         """Decide, then let one interval pass."""
+        beat = self.scan()
+        self.wait(self.setup.spec.interval_s)
+        return beat
+
+    def scan(self, *commands: AnyCommand) -> Beat:
+        """Read, decide and write, in no time."""
         now, before, true = self.time_s, self.state, self.process.true_values()
         inputs, outputs = self._sense()
         sample = take_sample(self.setup, inputs, outputs)
         given = answer(self._seat.policy, [self._seat.question(sample, now)])[0] if sample else None
         proposal = None if given is None else self._seat.proposal(given)
-        scan = Scan(now, 0, inputs, outputs, proposal=proposal, written=Written.OK if before.sent else None)
+        written = Written.OK if before.sent else None
+        scan = Scan(now, 0, inputs, outputs, proposal=proposal, written=written, commands=commands)
         self.state, decision, _ = decide(self.setup, before, scan)
-        if sample and given is not None and self.state.decided_at == now:
+        if sample and given is not None and self.state.decided_at == now and decision.verdict is not Verdict.APPROVED:
             self._seat.advance(sample, given, now)
         if decision.writes and decision.writes.setpoints:
             self.process.set_setpoints(dict(zip(self.setup.spec.outputs, decision.writes.setpoints, strict=True)))
-        self.process.advance(self.setup.spec.interval_s)
-        self.time_s += self.setup.spec.interval_s
         return Beat(now, true, Record(before, scan, decision), self.state)
+
+    def wait(self, duration_s: float) -> None:
+        self.process.advance(duration_s)
+        self.time_s += duration_s
 
     def _sense(self) -> tuple[tuple[float, ...], tuple[Feedback, ...]]:
         values = self.held | self.process.measure()

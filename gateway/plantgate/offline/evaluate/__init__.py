@@ -1,0 +1,1 @@
+"""Compare policies in closed loop on a simulated plant."""
