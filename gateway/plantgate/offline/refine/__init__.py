@@ -1,0 +1,1 @@
+"""Improve a Q-table from what the journal holds of the real plant."""
