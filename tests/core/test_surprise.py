@@ -43,6 +43,12 @@ def test_a_sustained_surprise_warns_until_it_has_passed(learnt):
     assert not after[-1].warning
 
 
+def test_a_warning_fades_once_the_policy_no_longer_steers(learnt):
+    idle = run(run(learnt, [-20.0] * 50)[-1], [None] * 300, steering=False)
+    assert idle[100].warning
+    assert not idle[-1].warning
+
+
 def test_a_few_huge_surprises_do_not_warn(learnt):
     assert not warns(run(learnt, ([-1e6] * 4 + ordinary(30)) * 10))
 

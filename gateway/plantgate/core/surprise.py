@@ -17,6 +17,7 @@ TARGET_JUMP = 4.0  # times the targets' usual movement, since a cascade moves it
 ALLOWANCE = 2.0  # in spreads
 MOST_EVIDENCE_A_STEP = 3.0
 EVIDENCE_TO_WARN = 30.0
+FADING = 0.25  # a decision, while the policy does not steer: a warning outlives a trip, but not for ever
 
 WARNING = (
     "The plant keeps doing worse than the policy expects, and by more than is usual for this loop. "
@@ -60,8 +61,11 @@ def after_decision(
         target_movement=before.target_movement + (moved - before.target_movement) / LEARNING_STEPS,
         settling=SETTLING_STEPS if jumped else max(before.settling - 1, 0),
     )
+    if not steering:
+        evidence = max(after.evidence - FADING, 0.0)
+        return replace(after, evidence=evidence, warning=after.warning if evidence else "")
     on_time = now - before.at < 1.5 * interval_s
-    if not (steering and on_time) or after.settling or before.value is None or value is None or reward is None:
+    if not on_time or after.settling or before.value is None or value is None or reward is None:
         return after
     surprise = reward + discount * value - before.value
     return _weigh(after, surprise, (1 - discount) * abs(value)) if math.isfinite(surprise) else after
