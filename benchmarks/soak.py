@@ -5,6 +5,7 @@ Each lane is a process with its own simulator, proxy and `plantgate run`. Every 
 
 import argparse
 import asyncio
+import logging
 import random
 import shutil
 import statistics
@@ -40,6 +41,7 @@ def run_lane(folder: Path, count: int, seed: int, secure: bool) -> Outcome:
     faults = chance.choices(list(weights), list(weights.values()), k=count)
     faults[chance.randrange(count)] = "many_cuts"  # once a lane: it is 20 faults in one, and takes as long
     folder.mkdir()
+    logging.basicConfig(filename=folder / "simulator.log", format="%(asctime)s %(message)s")
     return asyncio.run(run_campaign(folder, faults, seed, secure=secure, longest_outage_s=LONGEST_OUTAGE_S))
 
 
@@ -50,16 +52,17 @@ def show(outcomes: list[Outcome]) -> None:
 
     faults = sum((outcome.faults for outcome in outcomes), Counter[str]())
     ready = [item for outcome in outcomes for item in outcome.ready_s]
-    worst_s, after = max(ready)
+    worst_s, after = max(ready, default=(0, "nothing"))
     print(f"{faults.total()} faults: {', '.join(f'{count} {fault}' for fault, count in faults.most_common())}")
     print(f"{total('setpoint_writes')} setpoint writes, {total('writes_at_a_limit')} of them at an end of the range")
     print(f"{total('engagements')} engagements\n")
     print(f"writes outside limits:                   {total('outside_limits')}")
     print(f"setpoint writes with no journal record:  {total('unrecorded')}")
     print(f"re-engagements with no command:          {total('uncommanded')}")
-    print(f"decoy, late or refused writes, leaks:    {total('other_failures')}")
+    print(f"other failures, such as a decoy write:   {total('other_failures')}")
     print(f"worst time to ready:                     {worst_s:.1f} s, after {after} (limit {READY_WITHIN_S} s)")
-    print(f"median time to ready:                    {statistics.median(seconds for seconds, _ in ready):.1f} s")
+    if ready:
+        print(f"median time to ready:                    {statistics.median(seconds for seconds, _ in ready):.1f} s")
 
 
 def main() -> None:

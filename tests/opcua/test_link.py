@@ -9,6 +9,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from asyncua.server.internal_session import InternalSession
 
 from plantgate.core.nodes import parse_node
 from plantgate.opcua import link
@@ -28,6 +29,11 @@ BARE = [parse_node("ns=2;s=P101.RemoteSP")]
 def hurry(plant, timeout_s=0.3):
     """A short deadline from here on, so that a busy machine cannot fail the connect that comes first."""
     plant._tags.session.channel.timeout_s = timeout_s
+
+
+async def expire_sessions(sim):
+    for session in list(sim._server._external_sessions.values()):
+        await session.close_session()
 
 
 async def test_a_plant_that_is_down_says_so_and_connects_once_it_is_up(simulate, proxy_to, plant_at):
@@ -174,15 +180,50 @@ async def test_a_server_that_hangs_up_on_an_old_session_still_gets_a_new_one(sim
             proxy.cut()
         return message
 
-    proxy = await proxy_to(await simulate())
+    sim = await simulate()
+    proxy = await proxy_to(sim)
     plant = plant_at(proxy)
     await plant.connect(SETPOINT)
-    proxy.server_port, proxy.rewrite_reply = (await simulate()).port, hang_up_on_a_refusal
+    await expire_sessions(sim)
+    proxy.rewrite_reply = hang_up_on_a_refusal
     for _ in range(link.RESUME_TRIES):
         with pytest.raises(LinkError, match="was lost"):
             await plant.connect(SETPOINT)
     await plant.connect(SETPOINT)
     assert await plant.read() == [40]
+
+
+async def test_another_clients_session_is_left_alone_after_a_restart(simulate, proxy_to, plant_at, monkeypatch):
+    """asyncua's server numbers its tokens, so the first client of each run gets the same one."""
+    before, after = await simulate(), await simulate()
+    proxy = await proxy_to(before)
+    plant, other = plant_at(proxy), plant_at(after)
+    for client in (plant, other):
+        monkeypatch.setattr(InternalSession, "_auth_counter", 500)
+        await client.connect(SETPOINT)
+    proxy.server_port = after.port
+    await plant.connect(SETPOINT)
+    assert await plant.read() == await other.read() == [40]
+
+
+async def test_a_cut_does_not_lock_the_gateway_out_of_a_servers_last_session(simulate, proxy_to, plant_at):
+    proxy = await proxy_to(await simulate(max_sessions=1))
+    plant = plant_at(proxy)
+    await plant.connect(SETPOINT)
+    proxy.cut()
+    await plant.connect(SETPOINT)
+    assert await plant.read() == [40]
+
+
+async def test_an_answer_that_arrives_while_the_gateway_is_frozen_is_a_link_error(logged_in):
+    plant = logged_in()
+    await plant.connect(PEER_SETPOINT)
+    hurry(plant, 0.1)
+    reading = asyncio.create_task(plant.read())
+    await asyncio.sleep(0)
+    time.sleep(0.4)  # noqa: ASYNC251 - the freeze
+    with pytest.raises(LinkError, match="did not answer"):
+        await reading
 
 
 async def test_a_full_server_says_so(simulate, plant_at):
@@ -210,8 +251,7 @@ async def test_an_expired_session_is_a_link_error(simulate, plant_at):
     sim = await simulate()
     plant = plant_at(sim)
     await plant.connect(SETPOINT)
-    for session in list(sim._server._external_sessions.values()):
-        await session.close_session()
+    await expire_sessions(sim)
     with pytest.raises(LinkError):
         await plant.read()
     await plant.connect(SETPOINT)

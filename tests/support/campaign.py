@@ -57,12 +57,15 @@ async def run_campaign(folder, faults, seed, *, secure=False, longest_outage_s=1
     """`faults` names methods of `Faults`. A write can be picked out and held only on a link that is not `secure`."""
     async with Bench(folder, secure) as bench:
         actor = Faults(bench, random.Random(seed), longest_outage_s, cuts)
-        await bench.recover("start", timed=False)
-        for fault in faults:
-            await asyncio.sleep(actor.random.uniform(0, 2 * INTERVAL_S))  # any point of a scan and of a ramp
-            await getattr(actor, fault)()
-            bench.outcome.faults[fault] += 1
-            await bench.recover(fault)
+        try:
+            await bench.recover("start", timed=False)
+            for fault in faults:
+                await asyncio.sleep(actor.random.uniform(0, 2 * INTERVAL_S))  # any point of a scan and of a ramp
+                await getattr(actor, fault)()
+                bench.outcome.faults[fault] += 1
+                await bench.recover(fault)
+        except (AssertionError, httpx.HTTPError) as error:  # what was written until then is still judged
+            bench.outcome.other_failures.append(f"ended early: {type(error).__name__}: {error}")
     return bench.judge()
 
 
@@ -89,7 +92,9 @@ class Faults:
     async def held_write(self):
         bench = self.bench
         bench.proxy.hold_write(b"RemoteSP")
+        deadline = time.monotonic() + 60
         while not bench.proxy.holding:
+            assert time.monotonic() < deadline, "no setpoint was written"
             await bench.command()
             await asyncio.sleep(INTERVAL_S)
         await bench.until_unready()

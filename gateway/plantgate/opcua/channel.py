@@ -100,7 +100,12 @@ class Channel:
                 self.used_at = loop.time()
                 if self.used_at >= deadline:  # the timer cannot fire until the request has left
                     raise TimeoutError
-                return await request()
+                try:
+                    return await request()
+                except asyncio.CancelledError:
+                    # If the answer arrives as the deadline passes, asyncua raises a subclass. Python 3.11's timeout
+                    # does not know that for its own, and the caller's task would end without a word.
+                    raise asyncio.CancelledError from None
         except UaStatusCodeError as error:
             raise RefusedError(ua.StatusCode(error.code).name) from None
         except Exception as error:  # asyncua lets through whatever its decoder or the cryptography raises
@@ -120,11 +125,10 @@ class Channel:
         self.drop()
 
     async def _open_socket(self) -> None:
-        await self.client.connect_socket()
-        protocol = self.client.uaclient.protocol
-        if not (protocol and protocol.transport):
-            raise ConnectionResetError
-        self._transport = protocol.transport
+        # Not with asyncua's connect_socket, which on Python 3.11 can swallow a cancellation.
+        address, loop = self.client.server_url, asyncio.get_running_loop()
+        self._transport, _ = await loop.create_connection(asyncio.Protocol, address.hostname or "", address.port or 0)
+        self.client.uaclient.attach_socket(self._transport)
         # A plain close, even of a killed process, leaves the kernel resending a write long after it was given up.
         self._set_option(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER.pack(1, 0))
         if option := getattr(socket, "TCP_USER_TIMEOUT", None):  # Linux: holds while this process is frozen, too

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asyncua import ua
+from asyncua.ua.object_ids import ObjectIds
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
@@ -21,6 +22,8 @@ from plantgate.runtime.ports import LinkError
 SESSION_TIMEOUT_S = 10  # short, so that the session of a killed gateway is soon free. An idle one is kept alive.
 RESUME_TRIES = 2  # a server may answer an unknown session by hanging up, and must not be asked for ever
 
+Offer = ua.EndpointDescription
+
 
 @dataclass
 class _Ticket:
@@ -29,6 +32,8 @@ class _Ticket:
     token: ua.NodeId
     nonce: bytes | None
     server_certificate: bytes | None
+    offers: list[Offer]  # as listed over the secure channel, unlike those of the discovery
+    server_started: object = None  # its StartTime, where the token alone does not tell one run from the next
     tries: int = 0
 
 
@@ -44,16 +49,20 @@ class Link:
         await self.drop()
         identity = await self._own_certificates(login)
         offer = choose(await discover(self._endpoint, self._timeout_s), self._security)
-        token = choose_token(offer, login)
+        choose_token(offer, login)  # so that a login which cannot work is named before the certificate is
+        if (old := self._ticket) and self._is_a_mere_count(old):
+            await self._forget_if_restarted(await self._channel_to(offer, login, identity), login, offer, old)
         channel = await self._channel_to(offer, login, identity)
         await channel.open()
         try:
-            await self._end_old_session(channel, login, token)
-            await self._log_in(channel, login, offer)
+            await self._end_old_session(channel, login, offer)
+            self._ticket = ticket = await self._create_session(channel)
+            await self._log_in(channel, login, offer, ticket)
             self._session = session = Session(channel)
             await session.start()
         except RefusedError:
-            await self._end_session(channel)
+            if await _end_session(channel):
+                self._ticket = None
             await self.drop()
             raise
         except BaseException:
@@ -64,8 +73,8 @@ class Link:
 
     async def close(self) -> None:
         try:
-            if self._session:
-                await self._end_session(self._session.channel)
+            if self._session and await _end_session(self._session.channel):
+                self._ticket = None
         finally:
             await self.drop()
 
@@ -87,7 +96,7 @@ class Link:
         check_dates(identity.certificate, "this gateway's certificate", remedy)
         return identity
 
-    async def _channel_to(self, offer: ua.EndpointDescription, login: Login, identity: Identity | None) -> Channel:
+    async def _channel_to(self, offer: Offer, login: Login, identity: Identity | None) -> Channel:
         server = security = None
         if identity or login.user or login.certificate:  # a password is encrypted for the server's key, so whose is it?
             server, *issuers = server_chain(offer.ServerCertificate)
@@ -110,7 +119,7 @@ class Link:
         client.security_policy.peer_certificate = server.public_bytes(Encoding.DER) if server else None
         return channel
 
-    async def _end_old_session(self, channel: Channel, login: Login, token: ua.UserTokenPolicy) -> None:
+    async def _end_old_session(self, channel: Channel, login: Login, offer: Offer) -> None:
         """Move it to this channel and close it. That frees its place, and voids any write still on its way."""
         ticket, client = self._ticket, channel.client
         trusted = client.security_policy.peer_certificate
@@ -120,38 +129,62 @@ class Link:
         client.uaclient.session.restore_authentication_token(ticket.token)
         client._server_nonce = ticket.nonce  # type: ignore[assignment]
         with suppress(RefusedError):  # it has expired, or the server has restarted
-            await self._activate(channel, login, token, ticket)
+            await _activate(channel, login, offer, ticket)
             await channel.call(lambda: client.uaclient.close_session(True))
         self._ticket = None
         client.uaclient.session.reset_authentication_token()
 
-    async def _log_in(self, channel: Channel, login: Login, offer: ua.EndpointDescription) -> None:
-        client = channel.client
-        created = await channel.call(client.create_session)
-        certificate = client.security_policy.peer_certificate
-        self._ticket = _Ticket(created.AuthenticationToken, created.ServerNonce, certificate)
-        # This list came over the secure channel, and the first one did not.
-        confirmed = choose(created.ServerEndpoints, self._security)
+    def _is_a_mere_count(self, ticket: _Ticket) -> bool:
+        """Some servers count their tokens from the start. After a restart, ours may then open another's session."""
+        return self._security == "none" and isinstance(ticket.token.Identifier, int)
+
+    async def _forget_if_restarted(self, channel: Channel, login: Login, offer: Offer, old: _Ticket) -> None:
+        """Ask in a session of its own."""
+        await channel.open()
+        try:
+            with suppress(RefusedError):  # as when it has no session free, because it still holds the old one
+                probe = await self._create_session(channel)
+                await self._log_in(channel, login, offer, probe)
+                if probe.server_started != old.server_started or probe.token == old.token:
+                    self._ticket = None
+            await _end_session(channel)
+        finally:
+            channel.drop()
+
+    @staticmethod
+    async def _create_session(channel: Channel) -> _Ticket:
+        created = await channel.call(channel.client.create_session)
+        certificate = channel.client.security_policy.peer_certificate
+        return _Ticket(created.AuthenticationToken, created.ServerNonce, certificate, created.ServerEndpoints)
+
+    async def _log_in(self, channel: Channel, login: Login, offer: Offer, ticket: _Ticket) -> None:
+        confirmed = choose(ticket.offers, self._security)
         if confirmed.SecurityPolicyUri != offer.SecurityPolicyUri:
             best = policy_name(confirmed.SecurityPolicyUri)
             cause = f"the server offers {best}, but that was missing from the list it gave before the link was secured"
             raise LinkError(cause, f'Look for a device in between that alters it, or set security = "{best}".')
-        await self._activate(channel, login, choose_token(confirmed, login), self._ticket)
+        await _activate(channel, login, confirmed, ticket)
+        if self._is_a_mere_count(ticket):
+            start_time = channel.client.get_node(ObjectIds.Server_ServerStatus_StartTime)
+            with suppress(RefusedError):
+                ticket.server_started = await channel.call(start_time.read_value)
 
-    @staticmethod
-    async def _activate(channel: Channel, login: Login, token: ua.UserTokenPolicy, ticket: _Ticket) -> None:
-        client = channel.client
-        client._policy_ids = [token]  # or asyncua takes the first that the server lists, even one in clear
-        result = await channel.call(lambda: client.activate_session(login.user, login.password, login.certificate))
-        ticket.nonce = result.ServerNonce
 
-    async def _end_session(self, channel: Channel) -> None:
-        try:
-            with suppress(LinkError):
-                await channel.call(lambda: channel.client.uaclient.close_session(True))
-                protocol = channel.client.uaclient.protocol
-                if protocol and not protocol.is_closed:  # on a lost connection asyncua only pretends
-                    self._ticket = None
-            await channel.close()
-        finally:
-            channel.drop()
+async def _end_session(channel: Channel) -> bool:
+    """Close the session and its channel. True if the server is known to have let the session go."""
+    services, ended = channel.client.uaclient, False
+    try:
+        with suppress(LinkError):
+            await channel.call(lambda: services.close_session(True))
+            ended = bool(services.protocol and not services.protocol.is_closed)  # or asyncua only pretended
+        await channel.close()
+    finally:
+        channel.drop()
+    return ended
+
+
+async def _activate(channel: Channel, login: Login, offer: Offer, ticket: _Ticket) -> None:
+    client = channel.client
+    client._policy_ids = [choose_token(offer, login)]  # or asyncua takes the first that is listed, even one in clear
+    result = await channel.call(lambda: client.activate_session(login.user, login.password, login.certificate))
+    ticket.nonce = result.ServerNonce
