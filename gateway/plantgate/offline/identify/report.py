@@ -50,7 +50,7 @@ def write_fit_report(path: Path, found: Identified) -> None:
     ]
     about = (
         f"{np.count_nonzero(samples.age):,} samples, {model.period_s:g} s apart. Every error is that of a one-step "
-        f"prediction by a fit that had not seen the sample. Plots show the first {len(minutes):,} samples."
+        f"prediction by a fit that had not seen the sample. Plots end after {MAX_PLOTTED:,} samples."
     )
     moves = _figure("Setpoints", "minutes", ", ".join({covered.unit: None for covered in model.inputs.values()}))
     for name, column in zip(model.inputs, samples.setpoints[shown].T, strict=True):
