@@ -17,6 +17,7 @@ async def test_a_backup_of_a_running_gateway_replays_and_restores(tmp_path):
     async with bench_on(site, world) as bench:
         state = bench.state_dir
         AccountStore(state).add_token("ada", "operator")
+        (state / "sessions.json").write_text("{}")
         (state / "pki/trusted").mkdir(parents=True)
         (state / "pki/client.key").write_text("key")
         await bench.ask(bench.gateway.set_input("pump", "target", 12, "ada"))

@@ -7,9 +7,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from plantgate.storage import accounts_sessions
 from plantgate_policies.problems import Problem, ProblemError
 
-_TRANSIENT = ("*.lock", "*.db-wal", "*.db-shm", "*.db-journal")
+# Restoring the sessions would log people in again who have since logged out.
+_TRANSIENT = ("*.lock", "*.db-wal", "*.db-shm", "*.db-journal", accounts_sessions.FILE)
 
 
 class Backup(NamedTuple):
