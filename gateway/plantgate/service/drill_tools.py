@@ -30,6 +30,9 @@ class SwitchedPlant:
     def max_writes(self) -> int:
         return self.plant.max_writes
 
+    def certificate_expiry(self) -> Mapping[str, float]:
+        return self.plant.certificate_expiry()
+
     async def switch_off(self) -> None:
         """Between two writes, so that the time of the last heartbeat is known."""
         async with self._writing:
