@@ -219,3 +219,9 @@ def test_a_candidate_that_fits_no_loop_fails_with_the_reason(state, tmp_path):
     done = command("replay", state, "--policy", copy_policy(tmp_path / "slow", interval_s=60))
     assert done.exit_code == 1
     assert "was made for 60 s" in done.stdout
+
+
+def test_an_edit_to_an_event_of_no_decision_is_found(state):
+    sql(state, "UPDATE events SET who = 'mallory' WHERE decision IS NULL AND kind = 'policy'")
+    with History(state) as history:
+        assert "changed after it was written" in replay(history, None, Span()).first.cause

@@ -22,7 +22,8 @@ def pump_setup(*, pressure=None, speed=None, data_type="Double", delta=True, mod
         },
         "handshake": {"request": "s=Request", "heartbeat": "s=Beat", "in_control": "s=InControl"},
     } | loop
-    return Setup("pump", LoopSpec.model_validate(spec), 1, "pump", "digest", (delta,), ((data_type,) * 2,), model)
+    types, targets = ((data_type, data_type),), (("pressure", "target"),)
+    return Setup("pump", LoopSpec.model_validate(spec), 1, "pump", "digest", (delta,), types, model, targets)
 
 
 class Desk:

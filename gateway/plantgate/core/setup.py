@@ -32,6 +32,7 @@ class Setup:
     deltas: tuple[bool, ...]
     data_types: tuple[tuple[str, str], ...]  # of each output's node and read-back
     model: Model | None = None
+    targets: tuple[tuple[str, str], ...] = ()  # each input that the policy compares with another, and that other
 
     @cached_property
     def names(self) -> tuple[str, ...]:

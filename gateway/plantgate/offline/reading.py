@@ -22,6 +22,8 @@ class Ledger(Past, Protocol):
 
     def missing_events(self) -> int: ...
 
+    def altered_event(self) -> int | None: ...
+
 
 @dataclass
 class Reader:

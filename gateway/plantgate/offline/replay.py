@@ -79,6 +79,8 @@ class _Replay:
         self._check_gap(previous, last_id + 1)
         if result.whole and not result.first and (missing := self._ledger.missing_events()):
             self._differ(Difference(None, f"{missing:,} event(s) are missing, and retention did not remove them"))
+        if result.whole and (altered := self._ledger.altered_event()):
+            self._differ(Difference(None, f"event {altered} was changed after it was written, as its checksum shows"))
         return result
 
     def _differ(self, difference: Difference) -> None:

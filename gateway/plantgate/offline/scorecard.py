@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice, pairwise, permutations
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from plantgate.core.records import Decision, EventKind, Mode, Proposal, Scan, Ve
 from plantgate.core.setup import Setup
 from plantgate.core.site import EvidenceSpec
 from plantgate.offline.reading import Progress, Reader
+from plantgate.runtime.seat import take_sample
 from plantgate.runtime.stored import Past, StoredDecision, StoredEvent
 
 _UNTRAINED = (Condition.OUTSIDE_TRAINED, Condition.POLICY_UNTRAINED)
@@ -61,49 +62,27 @@ class Error:
 
 
 class Pair(NamedTuple):
-    """An observation that is one input less another."""
-
-    observation: int
     input: str
     target: str
     unit: str
 
 
 class Tracking:
-    """The journal does not say which input is whose target, but the policy's observations do: an error is an
-    observation that equals one input less another, to the last bit, in every decision."""
+    """The error of each input that the policy compares with a target, by mode."""
 
     def __init__(self) -> None:
-        self._pairs: list[Pair] | None = None
-        self._errors: dict[tuple[int, Mode], Error] = defaultdict(Error)
+        self._errors: dict[Pair, dict[Mode, Error]] = defaultdict(lambda: defaultdict(Error))
 
-    def add(self, setup: Setup, scan: Scan, observations: tuple[float, ...], mode: Mode) -> None:
-        read = {name: x for name, x in zip(setup.spec.inputs, scan.inputs, strict=True) if not isinstance(x, str)}
-        if self._pairs is None:
-            self._pairs = [
-                Pair(place, name, target, spec.unit)
-                for (name, spec), (target, _) in permutations(setup.inputs, 2)
-                if (difference := read.get(name, math.nan) - read.get(target, math.nan)) in observations
-                for place, observation in enumerate(observations)
-                if observation == difference
-            ]
-        self._pairs = [
-            pair
-            for pair in self._pairs
-            if observations[pair.observation] == read.get(pair.input, math.nan) - read.get(pair.target, math.nan)
-        ]
-        for place in {pair.observation for pair in self._pairs}:
-            self._errors[place, mode].add(observations[place])
+    def add(self, setup: Setup, scan: Scan, mode: Mode) -> None:
+        if not (read := take_sample(setup, scan.inputs, scan.outputs)):
+            return
+        for name, target in setup.targets:
+            unit = (setup.spec.inputs.get(name) or setup.spec.outputs[name]).unit
+            self._errors[Pair(name, target, unit)][mode].add(read[name] - read[target])
 
     def __iter__(self) -> Iterator[tuple[Pair, Mode, Error]]:
-        """Where two targets were always equal, or a target always zero, several pairs fit. One is enough."""
-        shown: list[Pair] = []
-        for pair in self._pairs or ():
-            if not any(pair.observation == other.observation or {*pair[1:3]} == {*other[1:3]} for other in shown):
-                shown.append(pair)
-                for mode in Mode:
-                    if error := self._errors.get((pair.observation, mode)):
-                        yield pair, mode, error
+        for pair, errors in self._errors.items():
+            yield from ((pair, mode, errors[mode]) for mode in Mode if mode in errors)
 
 
 @dataclass
@@ -202,7 +181,7 @@ def shortfalls(card: Scorecard, asked: EvidenceSpec) -> Iterator[str]:
 def _stints(reader: Reader, loop: str, since: float, until: float) -> Iterator[Stint | None]:
     """Newest first; None for a stretch with no record.
 
-    A start loads the challenger's folder afresh, and its files may have changed, so a start ends what is known of it.
+    A start loads the challenger's folder afresh, so it ends what is known of the challenger, and then names it again.
     """
     swaps: list[StoredEvent] = []  # since the start or challenger that is being looked for
     for stored in reader.past.events(loop, until=until, kinds=_LANDMARKS, newest_first=True, page=_PAGE):
@@ -240,8 +219,7 @@ def _read_decisions(card: Scorecard, reader: Reader, stint: Stint, budget: Budge
             continue
         if active and setup.policy_digest == card.digest:
             _count(card, setup, record.scan.proposal, record.decision)
-            if observations := record.scan.proposal.observations:
-                card.tracking.add(setup, record.scan, observations, record.state.mode)
+            card.tracking.add(setup, record.scan, record.state.mode)
         elif not active and record.challenger and stint.first.id <= stored.id <= stint.last.id:
             trial, before = None, card.decisions
             if card.as_challenger < budget.trials:

@@ -13,7 +13,7 @@ class EarlyWarning:
 
     def __init__(self, policy: Policy, setup: Setup) -> None:
         self._policy, self._surprise = policy, Surprise()
-        self._targets = list(dict.fromkeys(item.minus for item in policy.manifest.observations if item.minus))
+        self._targets = list(dict.fromkeys(target for _, target in setup.targets))
         outputs = list(setup.spec.outputs)
         self._driven = [(action.output, outputs.index(action.output)) for action in policy.manifest.actions]
 

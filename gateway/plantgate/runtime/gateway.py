@@ -69,12 +69,13 @@ class Gateway:
     async def start(self) -> None:
         """Record the start, and give every loop its first view."""
         at, text = self._clock.wall(), f"plantgate {__version__}, site {self.loaded.digest}"
-        self.journal.append(
-            [
-                Entry(loop.setup, at, None, [Event(EventKind.START, loop.state.mode, text)], loop.kept)
-                for loop in self.loops.values()
-            ]
-        )
+        entries = []
+        for loop in self.loops.values():
+            events = [Event(EventKind.START, loop.state.mode, text)]
+            if loop.challenger:
+                events.append(Event(EventKind.CHALLENGER, loop.challenger.policy.digest, loop.kept.challenger or ""))
+            entries.append(Entry(loop.setup, at, None, events, loop.kept))
+        self.journal.append(entries)
         for scanner in self.scanners.values():
             await scanner.scan(in_turn=False)
 

@@ -55,6 +55,7 @@ def make_setup(name: str, loop: LoopSpec, scan_s: float, policy: Policy, model: 
         tuple(deltas[output] for output in loop.outputs),
         (("Double", "Double"),) * len(loop.outputs),
         model,
+        tuple(dict.fromkeys((item.source, item.minus) for item in policy.manifest.observations if item.minus)),
     )
 
 

@@ -4,7 +4,7 @@ import hashlib
 import math
 import struct
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Self
@@ -136,6 +136,13 @@ class History:
                 (first,) = self._db.execute(query, [pruned]).fetchone() or (self._sequence("events") + 1,)
             (found,) = self._db.execute("SELECT count(*) FROM events WHERE id >= ?", [first]).fetchone()
             return int(self._sequence("events") - first + 1 - found)
+
+    def altered_event(self) -> int | None:
+        """The id of the first event of no decision that is not as it was written."""
+        query = "SELECT id, checksum, loop, at, decision, kind, subject, text, who FROM events"
+        rows = self._db.execute(f"{query} WHERE decision IS NULL AND loop IS NOT NULL ORDER BY id")
+        with closing(rows):
+            return next((row for row, checksum, *columns in rows if checksum != schema.event_checksum(*columns)), None)
 
     def _sequence(self, table: str) -> int:
         query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?"

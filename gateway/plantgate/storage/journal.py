@@ -150,7 +150,8 @@ class SqliteJournal:
                 decisions.append((last, block, loop, entry.at, setup, checksum, record))
                 blocks.add((block, entry.at))
             for event in entry.events:
-                events.append((loop, entry.at, entry.id, str(event.kind), str(event.subject), event.text, event.who))
+                row = (loop, float(entry.at), entry.id, str(event.kind), str(event.subject), event.text, event.who)
+                events.append((*row, None if entry.record else schema.event_checksum(*row)))
             if entry.kept:
                 kept.append((msgspec.json.encode(entry.kept).decode(), loop))
         db.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", decisions)
@@ -159,7 +160,7 @@ class SqliteJournal:
             " SET first_at = min(first_at, excluded.first_at), last_at = max(last_at, excluded.last_at)",
             [(block, at, at) for block, at in blocks],
         )
-        db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", events)
+        db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", events)
         db.executemany("UPDATE loops SET kept = ? WHERE id = ?", kept)
 
     def _rows(self, db: sqlite3.Connection, setup: Setup) -> tuple[int, int]:

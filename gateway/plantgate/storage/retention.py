@@ -76,7 +76,7 @@ def _record(db: sqlite3.Connection, now: float, going: list[tuple[int, float]], 
     )
     if not updated.rowcount:
         values = [now, str(EventKind.PRUNE), str(last), text]
-        db.execute("INSERT INTO events VALUES (NULL, NULL, ?, NULL, ?, ?, ?, '')", values)
+        db.execute("INSERT INTO events VALUES (NULL, NULL, ?, NULL, ?, ?, ?, '', NULL)", values)
 
 
 def _pragma(db: sqlite3.Connection, name: str) -> int:

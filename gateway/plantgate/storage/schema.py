@@ -1,5 +1,6 @@
 """The journal's format. Every released version must open in every later release."""
 
+import json
 import sqlite3
 import struct
 import zlib
@@ -47,7 +48,7 @@ CREATE TABLE blocks (block INTEGER PRIMARY KEY, first_at REAL NOT NULL, last_at 
 CREATE TABLE results (decision INTEGER PRIMARY KEY, result TEXT NOT NULL, detail TEXT NOT NULL);
 CREATE TABLE events (
     id INTEGER PRIMARY KEY AUTOINCREMENT, loop INTEGER, at REAL NOT NULL, decision INTEGER,
-    kind TEXT NOT NULL, subject TEXT NOT NULL, text TEXT NOT NULL, who TEXT NOT NULL
+    kind TEXT NOT NULL, subject TEXT NOT NULL, text TEXT NOT NULL, who TEXT NOT NULL, checksum INTEGER
 );
 CREATE INDEX events_by_loop ON events (loop, at);
 CREATE INDEX events_by_time ON events (at);
@@ -87,6 +88,11 @@ def connect(path: Path, *, writable: bool, busy_s: float = 5) -> sqlite3.Connect
 def checksum(decision: int, loop: int, at: float, setup: int, record: bytes) -> int:
     """Shows damage or a careless edit. It is no signature: whoever can write the file can work it out again."""
     return zlib.crc32(record, zlib.crc32(struct.pack("<qqdq", decision, loop, at, setup)))
+
+
+def event_checksum(*columns: object) -> int:
+    """For an event of no decision, such as a new target. A decision's record vouches for the others."""
+    return zlib.crc32(json.dumps(columns, default=repr).encode())
 
 
 def _check_format(path: Path, db: sqlite3.Connection) -> None:
