@@ -23,7 +23,7 @@ demo: .venv/.runtime ## A simulated pump, the gateway and its console
 	@$(RUN)/plantgate demo $(ARGS)
 
 test: .venv/.dev $(if $(HAVE_NPM),$(PEER)) ## Every test but those that need torch
-	$(RUN)/python -m pytest -n auto --dist loadfile --cov $(ARGS)
+	$(RUN)/python -m pytest --cov -n auto --dist loadfile $(ARGS)
 
 test-sb3: .venv-sb3/.sb3 ## The Stable-Baselines3 export, in an environment of its own
 	.venv-sb3/$(BIN)/python -m pytest tests/sb3 $(ARGS)
