@@ -26,7 +26,7 @@ _MEANINGS = [
 def method(evaluation: Evaluation, limits: str) -> str:
     plan, unit = evaluation.plan, _unit(evaluation)
     side = "above" if plan.start_error >= 0 else "below"
-    noise = f"{len(plan.seeds)} seed(s) of sensor noise" if plan.noise else "no noise"
+    noise = f"sensor noise (seeds: {len(plan.seeds)})" if plan.noise else "no noise"
     return (
         f"Simulated {next(iter(evaluation.benches.values())).plant}, within {limits}. "
         f"Targets of {', '.join(f'{target:g}' for target in plan.targets)} {unit}, each for {plan.duration_s:g} s "
@@ -40,7 +40,7 @@ def remarks(evaluation: Evaluation) -> Iterator[str]:
         yield f"Left out, as out of the loop's reach: {listed}."
     for name in evaluation.benches:
         if trips := evaluation.score(name).trips:
-            yield f"{name} tripped in {trips.total()} trial(s). For example: {trips.most_common(1)[0][0]}"
+            yield f"{name} tripped in {trips.total()} of its trials. For example: {trips.most_common(1)[0][0]}"
 
 
 def score_table(evaluation: Evaluation) -> Table:
