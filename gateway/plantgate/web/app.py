@@ -22,16 +22,16 @@ _DESCRIPTION = """\
 Send `Authorization: Bearer TOKEN`, with a token from `plantgate token add`. Viewers read. Operators also set modes \
 and inputs, acknowledge, approve, reject and stop. Engineers also change policies. Every refusal has its reason in \
 `detail`."""
+_MEANINGS: dict[int | str, str] = {
+    401: "No token, or an unknown one.",
+    403: "The caller's role does not allow it.",
+    404: "There is no such loop, input or recommendation.",
+    409: "Not possible now.",
+    422: "The request is malformed.",
+    "4XX": "Too large (413), too slow (408), too many at once (429), or unreadable (400).",
+}
 _REFUSALS: dict[int | str, dict[str, Any]] = {
-    status: {"model": Refusal, "description": meaning}
-    for status, meaning in {
-        401: "No token, or an unknown one.",
-        403: "The caller's role does not allow it.",
-        404: "There is no such loop, input or recommendation.",
-        409: "Not possible now.",
-        422: "The request is malformed.",
-        "4XX": "Too large (413), too slow (408), too many at once (429), or unreadable (400).",
-    }.items()
+    status: {"model": Refusal, "description": meaning} for status, meaning in _MEANINGS.items()
 }
 _STATUSES: dict[type[Exception], int] = {
     UnknownError: 404,

@@ -99,7 +99,7 @@ def _explain(raised: Moment, standing: Recommendation) -> Explanation:
 
 def _meaning(seen: Observation) -> str:
     text = f"{seen.source} minus {seen.minus}" if seen.minus else seen.source
-    text = "change in " * seen.change + text
+    text = "change in " * seen.change + text.replace("_", " ")
     return f"{text}, {seen.lag} decision{'s' * (seen.lag > 1)} ago" if seen.lag else text
 
 

@@ -26,7 +26,8 @@ export async function call(method, path, body) {
     });
     content = response.status === 204 ? null : await response.json();
   } catch {
-    const doubt = method === "GET" || path === "/session" ? "" : " The command may not have reached it: check in the DCS.";
+    const doubt =
+      method === "GET" || path === "/session" ? "" : " The command may not have reached it: check in the DCS.";
     throw new Refusal(0, `The gateway did not answer.${doubt}`);
   }
   if (response.status === 401 && session.name) location.reload();
@@ -59,9 +60,14 @@ export class Feed {
     this.#source?.close();
     clearTimeout(this.#retry);
     const source = (this.#source = new EventSource(`/api/v1/console${this.path}`));
+    let leastDelayMs = Infinity;
     source.onmessage = (event) => {
+      const frame = JSON.parse(event.data);
+      const delayMs = performance.now() - frame.now * 1000;
+      leastDelayMs = Math.min(leastDelayMs, delayMs);
+      if (delayMs - leastDelayMs > STALE_AFTER_MS) return; // frames that trickle out of a backlog are no news
       this.#expect();
-      this.onFrame(JSON.parse(event.data));
+      this.onFrame(frame);
     };
     source.onerror = () => {
       if (source.readyState === EventSource.CLOSED) read("/session"); // refused: the login may have ended

@@ -6,7 +6,7 @@
 import { call, may, read } from "./api.js";
 import { badge, draw, fill, h } from "./dom.js";
 import { explanation } from "./why.js";
-import { amount, capital, clock, duration, fixed, signed } from "./words.js";
+import { amount, clock, duration, fixed, label, signed } from "./words.js";
 
 const WAKE_MS = 700;
 const LINGER_MS = 2500;
@@ -38,7 +38,8 @@ export function recommendationCard() {
 }
 
 function nothingWaiting(loop) {
-  const why = loop.decision?.verdict === "stay" ? "The policy sees no move worth making." : "The next one will appear here.";
+  const why =
+    loop.decision?.verdict === "stay" ? "The policy sees no move worth making." : "The next one will appear here.";
   return [h("header", h("h2", "Recommendation")), h("p.quiet", `None is waiting. ${why}`)];
 }
 
@@ -46,21 +47,34 @@ function makeCard(loop, showNext) {
   const { id, values, readbacks, raised_at, expires_at } = loop.recommendation;
   const path = `/recommendations/${encodeURIComponent(id)}`;
   const [raised, expires] = [Date.parse(raised_at) / 1000, Date.parse(expires_at) / 1000];
-  const [left, bar, why] = [h("span.left"), h("progress", { max: expires - raised, "aria-label": "Time left" }), h("div.why")];
+  const [left, bar, why] = [
+    h("span.left"),
+    h("progress", { max: expires - raised, "aria-label": "Time left" }),
+    h("div.why"),
+  ];
   const next = h("button.link", { hidden: true, onclick: showNext }, "Show the new one");
   const outcome = h("p.outcome", { role: "status" });
-  const reason = h("input", { placeholder: "Reason for rejecting", "aria-label": "Reason for rejecting", maxlength: 500 });
-  const reject = (event) => (event.preventDefault(), answer("reject", "Rejected. Nothing was written.", { reason: reason.value }));
+  const reason = h("input", {
+    placeholder: "Reason for rejecting",
+    "aria-label": "Reason for rejecting",
+    maxlength: 500,
+  });
+  const reject = (event) => {
+    event.preventDefault();
+    answer("reject", "Rejected. Nothing was written.", { reason: reason.value });
+  };
   const answers = h(
     "fieldset.answers",
     { disabled: true },
     h("button.approve", { onclick: () => answer("approve", "Approved and written.") }, "Approve"),
     h("form", { onsubmit: reject }, reason, h("button", "Reject")),
   );
-  let [awake, asking, closedAt] = [false, false, 0];
+  let [awake, asking, closedAt, explained] = [false, false, 0, null];
   const enable = () => (answers.disabled = !(awake && may("operator")) || asking || closedAt > 0);
-  setTimeout(() => ((awake = true), enable()), WAKE_MS);
-  read(path).then((reply) => reply && fill(why, explanation(reply, loop)));
+  setTimeout(() => {
+    awake = true;
+    enable();
+  }, WAKE_MS);
 
   function tell(text, refused) {
     outcome.classList.toggle("refusal", refused);
@@ -97,6 +111,7 @@ function makeCard(loop, showNext) {
       if (!asking) close();
       next.hidden = !current.recommendation;
     } else if (!closedAt) {
+      explained ??= read(path).then((reply) => (reply ? fill(why, explanation(reply, loop)) : (explained = null)));
       bar.value = expires - now;
       fill(left, `${duration(Math.max(0, expires - now))} left`);
     }
@@ -105,12 +120,23 @@ function makeCard(loop, showNext) {
   const moves = Object.entries(loop.outputs).map(([name, output]) =>
     h(
       "div.move",
-      h("small", `${capital(name)} · ${signed(amount(values[name] - readbacks[name], output))}`),
+      h("small", `${label(name)} · ${signed(amount(values[name] - readbacks[name], output))}`),
       h("span.from", fixed(readbacks[name], output)),
       h("span.arrow", { "aria-label": "to" }, "→"),
       h("b.to", amount(values[name], output)),
     ),
   );
-  const title = h("header", { title: `Raised at ${clock(raised_at)}` }, h("h2", badge("recommendation", "Recommendation")), next, left);
-  return { id, content: [title, bar, h("div.moves.live", moves), answers, outcome, why], update, closedAt: () => closedAt };
+  const title = h(
+    "header",
+    { title: `Raised at ${clock(raised_at)}` },
+    h("h2", badge("recommendation", "Recommendation")),
+    next,
+    left,
+  );
+  return {
+    id,
+    content: [title, bar, h("div.moves.live", moves), answers, outcome, why],
+    update,
+    closedAt: () => closedAt,
+  };
 }

@@ -1,7 +1,7 @@
 // One trend chart, drawn by Plotly. The library is large, so it loads with the first chart.
 
 import { h } from "./dom.js";
-import { throughExtremes } from "./sketches.js";
+import { recentSpanS, throughExtremes } from "./sketches.js";
 import { MODES, short } from "./words.js";
 
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
@@ -13,7 +13,11 @@ function plotly() {
   loading ??= new Promise((resolve) => {
     const script = h("script", { src: "/console/plotly.min.js" });
     script.onload = () => resolve(window.Plotly);
-    script.onerror = () => (script.remove(), (loading = null), resolve(null)); // the next redraw tries again
+    script.onerror = () => {
+      script.remove();
+      loading = null; // the next redraw tries again
+      resolve(null);
+    };
     document.head.append(script);
   });
   return loading;
@@ -34,8 +38,7 @@ export async function drawChart(node, chart, trend, now) {
   const lines = chart.lines.filter(([, key]) => trend.series.has(key));
   const traces = lines.map(([kind, key]) => trace(kind, trend, trend.series.get(key), colour)).reverse();
   const range = yRange([...traces.flatMap(({ y }) => y), ...chart.limits.map(([, level]) => level)], chart.least);
-  // Just after a start, the shortest span grows with its data instead of standing empty.
-  const spanS = trend.spanS > 300 ? trend.spanS : Math.min(300, Math.max(60, now + 5 - (trend.times[0] ?? 0)));
+  const spanS = trend.spanS > 300 ? trend.spanS : recentSpanS(trend.times, now);
   const axis = { gridcolor: colour("grid"), zeroline: false, fixedrange: true, ticklabelstandoff: 5 };
   const parts = [limits(chart.limits, range, colour), marks(trend.marks, spanS, chart.kind === "input", colour)];
   const layout = {
@@ -57,7 +60,7 @@ export async function drawChart(node, chart, trend, now) {
       hoverformat: "%a %e %b %H:%M:%S",
       nticks: node.clientWidth > 800 ? 7 : 5,
     },
-    yaxis: { ...axis, range, nticks: 6 },
+    yaxis: { ...axis, range, nticks: node.clientHeight > 120 ? 6 : 3 },
     shapes: parts.flatMap((part) => part.shapes),
     annotations: parts.flatMap((part) => part.annotations),
   };
@@ -94,11 +97,29 @@ function yRange(values, least) {
 function limits(levels, [low, high], colour) {
   const line = (label) => ({ width: 1, color: colour("quiet"), dash: label === "Trip" ? "solid" : "3px,3px" });
   // Two labels that would collide step apart.
-  const shift = (level) => 6 * Math.sign(level - (levels.find(([, other]) => other !== level && Math.abs(other - level) < (high - low) / 9)?.[1] ?? level));
+  const shift = (level) =>
+    6 *
+    Math.sign(
+      level - (levels.find(([, other]) => other !== level && Math.abs(other - level) < (high - low) / 9)?.[1] ?? level),
+    );
   return {
-    shapes: levels.map(([label, y]) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: line(label) })),
+    shapes: levels.map(([label, y]) => ({
+      type: "line",
+      xref: "paper",
+      x0: 0,
+      x1: 1,
+      y0: y,
+      y1: y,
+      line: line(label),
+    })),
     annotations: levels.map(([label, y]) => ({
-      xref: "paper", x: 1, xanchor: "left", y, yshift: shift(y), text: `${label} ${short(y)}`, showarrow: false,
+      xref: "paper",
+      x: 1,
+      xanchor: "left",
+      y,
+      yshift: shift(y),
+      text: `${label} ${short(y)}`,
+      showarrow: false,
     })),
   };
 }
@@ -114,11 +135,24 @@ function marks(events, spanS, labelled, colour) {
   const ink = (mark) => colour(mark.trip ? "trip" : "quiet");
   return {
     shapes: all.reverse().map((mark) => ({
-      type: "line", yref: "paper", y0: 0, y1: 1, x0: mark.x, x1: mark.x, layer: mark.trip ? "above" : "below",
+      type: "line",
+      yref: "paper",
+      y0: 0,
+      y1: 1,
+      x0: mark.x,
+      x1: mark.x,
+      layer: mark.trip ? "above" : "below",
       line: { width: mark.trip ? 1.5 : 1, color: colour(mark.trip ? "trip" : "line") },
     })),
     annotations: named.map((mark) => ({
-      x: mark.x, xanchor: "right", yref: "paper", y: 0, yanchor: "bottom", showarrow: false, text: label(mark), font: { color: ink(mark) },
+      x: mark.x,
+      xanchor: "right",
+      yref: "paper",
+      y: 0,
+      yanchor: "bottom",
+      showarrow: false,
+      text: label(mark),
+      font: { color: ink(mark) },
       hovertext: plain([mark.who, mark.text].filter(Boolean).join(": ").slice(0, 120)) || undefined,
     })),
   };

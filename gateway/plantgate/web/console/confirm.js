@@ -7,7 +7,8 @@ import { MODES, capital, count, duration, percent, short } from "./words.js";
 /** Resolves with `{ reason }`, or with null if the user thinks better of it. */
 export function confirm({ title, text, action, loop, scorecardOf, askReason }) {
   const reason = h("input", { maxlength: 500 });
-  const scorecard = scorecardOf && h("section.scorecard", { "aria-label": "Scorecard" }, h("p.quiet", "Reading the journal…"));
+  const scorecard =
+    scorecardOf && h("section.scorecard", { "aria-label": "Scorecard" }, h("p.quiet", "Reading the journal…"));
   const dialog = h(
     "dialog.panel",
     { "aria-label": title },
@@ -63,10 +64,24 @@ function showScorecard(card) {
       ["Decisions", card.decisions.toLocaleString("en")],
       ["Changed by a limit", percent(card.limited_share)],
       ["Outside its training", percent(card.outside_trained_share)],
-      ...card.tracking.map((row) => [`${capital(row.input)} error in ${row.mode}`, `${short(row.rms_error)} ${row.unit} rms`]),
-      ["Recommendations", answered ? `${card.approved} approved, ${card.rejected} rejected, ${card.expired} expired` : "None answered yet"],
-      card.rejection_reasons.length > 0 && ["Rejected because", listed(card.rejection_reasons.slice(0, 3), (row) => `“${row.reason}” (${row.count})`)],
-      ["Trips", listed(Object.entries(card.trips), ([condition, times]) => `${condition.replaceAll("_", " ")} (${times})`)],
+      ...card.tracking.map((row) => [
+        `${capital(row.input)} error in ${row.mode}`,
+        `${short(row.rms_error)} ${row.unit} rms`,
+      ]),
+      [
+        "Recommendations",
+        answered
+          ? `${card.approved} approved, ${card.rejected} rejected, ${card.expired} expired`
+          : "None answered yet",
+      ],
+      card.rejection_reasons.length > 0 && [
+        "Rejected because",
+        listed(card.rejection_reasons.slice(0, 3), (row) => `“${row.reason}” (${row.count})`),
+      ],
+      [
+        "Trips",
+        listed(Object.entries(card.trips), ([condition, times]) => `${condition.replaceAll("_", " ")} (${times})`),
+      ],
       card.policy_failures > 0 && ["Policy failed", count(card.policy_failures, "time")],
     ]),
     h("p.quiet.small", card.basis),

@@ -3,7 +3,7 @@
 import { may, session } from "./api.js";
 import { confirm } from "./confirm.js";
 import { draw, h, segments } from "./dom.js";
-import { MODES, MODE_MEANINGS, amount, capital, short } from "./words.js";
+import { MODES, MODE_MEANINGS, amount, label, short } from "./words.js";
 
 const rank = (mode) => [...MODES.keys()].indexOf(mode);
 
@@ -11,7 +11,9 @@ export function controlPanel(first, command) {
   let loop = first;
   const modes = segments("Mode", MODES, setMode);
   const meaning = h("p.quiet.small");
-  const entries = Object.keys(first.inputs).filter((name) => first.inputs[name].settable).map(makeEntry);
+  const entries = Object.keys(first.inputs)
+    .filter((name) => first.inputs[name].settable)
+    .map(makeEntry);
   const readOnly = !may("operator") && h("span.quiet.small", `Read only: you are a ${session.role}`);
   const node = h(
     "fieldset.panel.control",
@@ -63,7 +65,14 @@ export function controlPanel(first, command) {
       }
     }
     return {
-      node: h("form.entry", { onsubmit: submit }, h("span.live", h("small", capital(name)), now), field, h("span.quiet", unit), h("button", "Set")),
+      node: h(
+        "form.entry",
+        { onsubmit: submit },
+        h("span.live", h("small", label(name)), now),
+        field,
+        h("span.quiet", unit),
+        h("button", "Set"),
+      ),
       update: (input = loop.inputs[name]) => draw(now, input.value, () => amount(input.value, input)),
     };
   }

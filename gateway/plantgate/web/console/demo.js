@@ -4,10 +4,40 @@ import { call, read } from "./api.js";
 import { fill, h, segments } from "./dom.js";
 
 const SWITCHES = [
-  ["permit", "Operator’s permit", [[true, "On"], [false, "Off"]]],
-  ["sensor", "Sensor", [["good", "Good"], ["bad", "Bad"], ["frozen", "Frozen"]]],
-  ["running", "Pump", [[true, "Running"], [false, "Stopped"]]],
-  ["gain", "Plant gain", [[0.7, "70%"], [1, "100%"], [1.3, "130%"]]],
+  [
+    "permit",
+    "Operator’s permit",
+    [
+      [true, "On"],
+      [false, "Off"],
+    ],
+  ],
+  [
+    "sensor",
+    "Sensor",
+    [
+      ["good", "Good"],
+      ["bad", "Bad"],
+      ["frozen", "Frozen"],
+    ],
+  ],
+  [
+    "running",
+    "Pump",
+    [
+      [true, "Running"],
+      [false, "Stopped"],
+    ],
+  ],
+  [
+    "gain",
+    "Plant gain",
+    [
+      [0.7, "70%"],
+      [1, "100%"],
+      [1.3, "130%"],
+    ],
+  ],
 ];
 
 export function demoPanel() {

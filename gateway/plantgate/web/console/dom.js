@@ -37,7 +37,10 @@ export function table(headings, rows) {
 
 /** A list of [term, description]. */
 export function facts(pairs) {
-  return h("dl.facts", present(pairs, 0).map(([term, description]) => [h("dt", term), h("dd", description)]));
+  return h(
+    "dl.facts",
+    present(pairs, 0).map(([term, description]) => [h("dt", term), h("dd", description)]),
+  );
 }
 
 /** A row of buttons of which one is pressed. `choices` maps each value to its label. */

@@ -2,7 +2,7 @@
 
 import { loopPath, read } from "./api.js";
 import { badge, draw, h, segments, table } from "./dom.js";
-import { amount, capital, clock, measurements, setpoints } from "./words.js";
+import { amount, capital, clock, label, measurements, setpoints } from "./words.js";
 
 const ROWS = 15;
 const MAX_ROWS = 960;
@@ -39,14 +39,32 @@ const VERDICTS = {
   approved: "Moved, as approved",
   track: "Tracked the DCS",
 };
-const WRITES = { refused: "write refused", unknown: "result unknown", withheld: "not written", late: "not written: too late" };
+const WRITES = {
+  refused: "write refused",
+  unknown: "result unknown",
+  withheld: "not written",
+  late: "not written: too late",
+};
 
 export function logPanel(first) {
   let [loop, kind, limit, readAt, seen] = [first, "events", ROWS, 0, ""];
-  const tabs = segments("Log", new Map([["events", "Who did what"], ["decisions", "Decisions"]]), (chosen) => load(chosen, ROWS));
+  const tabs = segments(
+    "Log",
+    new Map([
+      ["events", "Who did what"],
+      ["decisions", "Decisions"],
+    ]),
+    (chosen) => load(chosen, ROWS),
+  );
   const list = h("div.scroll");
   const more = h("button", { hidden: true, onclick: () => load(kind, limit * 4) }, "Show more");
-  const node = h("section.panel.log.live", { "aria-label": "Log" }, h("header", h("h2", "Log"), tabs.node), list, h("footer.pager", more));
+  const node = h(
+    "section.panel.log.live",
+    { "aria-label": "Log" },
+    h("header", h("h2", "Log"), tabs.node),
+    list,
+    h("footer.pager", more),
+  );
 
   async function load(wanted, rows) {
     [kind, limit, readAt] = [wanted, rows, Date.now()];
@@ -90,8 +108,16 @@ function decisions(entries, loop) {
       h("td.number", amount(made.inputs[lead.name], lead)),
       h("td.number", setpoints(made.proposed, loop)),
       h("td.number", setpoints(made.values, loop)),
-      h("td.text", [made.hold?.message, made.limits.join(", "), made.events.find((event) => event.who)?.who].filter(Boolean).join(" · ")),
+      h(
+        "td.text",
+        [made.hold?.message, made.limits.join(", "), made.events.find((event) => event.who)?.who]
+          .filter(Boolean)
+          .join(" · "),
+      ),
     );
   const made = entries.filter((entry) => entry.verdict in VERDICTS);
-  return table(["Time", "Result", `#${lead.name}`, "#Proposed", "#After limits", "Limits and notes"], made.map(row));
+  return table(
+    ["Time", "Result", `#${label(lead.name)}`, "#Proposed", "#After limits", "Limits and notes"],
+    made.map(row),
+  );
 }

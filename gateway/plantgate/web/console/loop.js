@@ -35,7 +35,9 @@ export function loopPage(name, shell) {
 
   function show(loop, now) {
     if (!loop) {
-      draw(node, null, () => h("p.empty", `There is no loop named ${name}. `, h("a", { href: "#/" }, "See all loops.")));
+      draw(node, null, () =>
+        h("p.empty", `There is no loop named ${name}. `, h("a", { href: "#/" }, "See all loops.")),
+      );
       return;
     }
     if (loop.at < shownAt && now > Date.parse(shownAt) / 1000) return; // a reply and a frame crossed on their way
@@ -57,7 +59,12 @@ export function loopPage(name, shell) {
   }
 
   const feed = shell.follow(loopPath(name), name, (frame) => show(frame.loop, frame.now));
-  return { node, close: () => (feed.close(), panels?.forEach((panel) => panel.close?.())) };
+  function close() {
+    feed.close();
+    for (const panel of panels ?? []) panel.close?.();
+  }
+
+  return { node, close };
 }
 
 function tripNotice(trip, acknowledge) {
@@ -80,7 +87,10 @@ function troubles(loop, now) {
   const rest = others.map((other) => other.message).join(" ");
   return [
     overdue(loop, now) && ["warning", `No scan since ${clock(loop.at)}.`, "These values are old: use the DCS."],
-    worst && (same ? ["hold", "The cause is still present.", rest] : ["hold", `Holding. ${worst.message}`, `${rest} ${worst.remedy}`]),
+    worst &&
+      (same
+        ? ["hold", "The cause is still present.", rest]
+        : ["hold", `Holding. ${worst.message}`, `${rest} ${worst.remedy}`]),
     loop.warning && ["warning", "Early warning", loop.warning],
   ].filter(Boolean);
 }

@@ -11,6 +11,10 @@ import { makeShell } from "./shell.js";
 applyTheme();
 Object.assign(session, await call("GET", "/session").catch(logIn));
 
+// A login in another tab replaces this tab's cookie, and would leave it unable to send a command.
+localStorage.setItem("login", session.csrf_token.slice(0, 8));
+addEventListener("storage", (event) => event.key === "login" && location.reload());
+
 const shell = makeShell();
 const main = h("main");
 const demo = session.demo && (await import("./demo.js")).demoPanel();

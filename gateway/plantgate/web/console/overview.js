@@ -3,7 +3,17 @@
 import { read } from "./api.js";
 import { badge, draw, fill, h, icon, segments, table } from "./dom.js";
 import { sparkline } from "./sketches.js";
-import { MODES, amount, controller, count, measurements, overdue, setpoints, short } from "./words.js";
+import {
+  MODES,
+  amount,
+  controller,
+  count,
+  measurements,
+  overdue,
+  setpoints,
+  short,
+  standingDecision,
+} from "./words.js";
 
 const FILTERS = new Map([
   ["all", "All"],
@@ -12,7 +22,17 @@ const FILTERS = new Map([
   ["recommendations", "Waiting"],
   ...[...MODES].reverse(),
 ]);
-const COLUMNS = ["Loop", "State", "Mode", "Control", "#Measured", "#Target", "#Setpoint", "Last 5 min", "#Policy value"];
+const COLUMNS = [
+  "Loop",
+  "State",
+  "Mode",
+  "Control",
+  "#Measured",
+  "#Target",
+  "#Setpoint",
+  "Last 5 min",
+  "#Policy value",
+];
 const SPARKS_EVERY_MS = 5000;
 
 export function overviewPage(shell) {
@@ -53,7 +73,10 @@ export function overviewPage(shell) {
   }
 
   function show({ now, summary, loops, matching, first, page_size }) {
-    fill(totals, `${count(summary.loops, "loop")} · ${summary.engaged} in advisory or auto · ${summary.attention} needing attention`);
+    fill(
+      totals,
+      `${count(summary.loops, "loop")} · ${summary.engaged} in advisory or auto · ${summary.attention} needing attention`,
+    );
     draw(plants, summary.unready, () =>
       Object.entries(summary.unready).map(([plant, why]) =>
         h("div.notice.warning", icon("warning"), h("div", h("b", `Plant ${plant} is not ready`), h("p", why))),
@@ -62,7 +85,10 @@ export function overviewPage(shell) {
     const newcomers = loops.some((loop) => !rows.has(loop.name));
     rows = new Map(loops.map((loop) => [loop.name, rows.get(loop.name) ?? makeRow(loop)]));
     for (const loop of loops) rows.get(loop.name).update(loop, now);
-    arrange([...rows.values()].map((row) => row.node), newcomers);
+    arrange(
+      [...rows.values()].map((row) => row.node),
+      newcomers,
+    );
     nothing.hidden = matching > 0;
     pager.hidden = matching <= page_size;
     query.page = first / page_size;
@@ -84,7 +110,9 @@ export function overviewPage(shell) {
 
   async function showSparks(now) {
     sparksAt = Date.now();
-    const sparks = await read(`/console/sparklines?${new URLSearchParams([...rows.keys()].map((name) => ["loop", name]))}`);
+    const sparks = await read(
+      `/console/sparklines?${new URLSearchParams([...rows.keys()].map((name) => ["loop", name]))}`,
+    );
     for (const [name, trend] of Object.entries(sparks ?? {})) rows.get(name)?.spark(trend, now);
   }
 
@@ -96,7 +124,12 @@ export function overviewPage(shell) {
 
   addEventListener("keydown", onKey);
   follow({ page: 0 });
-  return { node, close: () => (feed.close(), removeEventListener("keydown", onKey)) };
+  function close() {
+    feed.close();
+    removeEventListener("keydown", onKey);
+  }
+
+  return { node, close };
 }
 
 function pointedAt(node) {
@@ -108,11 +141,25 @@ function makeRow(first) {
   const [state, mode, control, trend] = [h("td.state"), h("td"), h("td"), h("td.trend")];
   const [measured, target, setpoint, value] = Array.from({ length: 4 }, () => h("td.number.value"));
   const name = h("th", { scope: "row" }, h("a", { href }, first.name), h("small", first.plant));
-  const node = h("tr", { onclick: () => (location.hash = href) }, name, state, mode, control, measured, target, setpoint, trend, value);
+  const node = h(
+    "tr",
+    { onclick: () => (location.hash = href) },
+    name,
+    state,
+    mode,
+    control,
+    measured,
+    target,
+    setpoint,
+    trend,
+    value,
+  );
   const [lead] = measurements(first);
 
   const reading = (signal, label) => [
-    signal.value == null ? h("span.bad", signal.status.startsWith("Bad") ? "Bad" : signal.status) : amount(signal.value, signal),
+    signal.value == null
+      ? h("span.bad", signal.status.startsWith("Bad") ? "Bad" : signal.status)
+      : amount(signal.value, signal),
     h("small", label),
   ];
 
@@ -120,9 +167,15 @@ function makeRow(first) {
     const [[output, working]] = Object.entries(loop.outputs);
     const [kind, word, detail] = standing(loop, now);
     node.className = `${kind} ${overdue(loop, now) ? "old" : ""}`;
-    draw(state, [word, detail], () => [kind ? badge(kind, word) : h("span.quiet", word), h("small", { title: detail }, detail)]);
+    draw(state, [word, detail], () => [
+      kind ? badge(kind, word) : h("span.quiet", word),
+      h("small", { title: detail }, detail),
+    ]);
     draw(mode, loop.mode, () => h(`span.mode.${loop.mode}`, MODES.get(loop.mode)));
-    draw(control, controller(loop), () => [controller(loop), loop.handshake === "none" && h("small.bad", "No handshake")]);
+    draw(control, controller(loop), () => [
+      controller(loop),
+      loop.handshake === "none" && h("small.bad", "No handshake"),
+    ]);
     for (const [cell, signal, label] of [
       [measured, loop.inputs[lead.name], lead.name],
       [target, loop.inputs[lead.target?.name], lead.target?.name],
@@ -130,7 +183,7 @@ function makeRow(first) {
     ]) {
       draw(cell, signal ?? null, () => (signal ? reading(signal, label) : "–"));
     }
-    draw(value, loop.decision?.value ?? null, () => short(loop.decision?.value));
+    fill(value, short(standingDecision(loop)?.value));
   }
 
   function spark({ times, inputs }, now) {
@@ -145,7 +198,8 @@ function standing(loop, now) {
   const trouble = loop.conditions[0] ?? loop.hold;
   if (loop.trip) return ["trip", "Tripped", loop.trip.message];
   if (overdue(loop, now)) return ["warning", "No scan", "The gateway’s last scan of this loop is old."];
-  if (loop.recommendation) return ["recommendation", "Waiting", `Recommends ${setpoints(loop.recommendation.values, loop)}`];
+  if (loop.recommendation)
+    return ["recommendation", "Waiting", `Recommends ${setpoints(loop.recommendation.values, loop)}`];
   if (loop.warning) return ["warning", "Warning", loop.warning];
   return trouble ? ["hold", "Holding", trouble.message] : ["", "Normal", ""];
 }

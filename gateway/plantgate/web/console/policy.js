@@ -23,18 +23,31 @@ export function policyPanel(first, command) {
 
   async function showTools() {
     const policies = await read(`${loopPath(loop.name)}/policies`);
-    if (!policies) return void (listed = "");
+    if (!policies) {
+      listed = ""; // the next frame tries again
+      return;
+    }
     const { available, active, challenger, previous } = policies;
     const others = available.filter((name) => name !== active);
-    const choice = h("select", { "aria-label": "Candidate policy" }, others.map((name) => h("option", { value: name }, name)));
+    const choice = h(
+      "select",
+      { "aria-label": "Candidate policy" },
+      others.map((name) => h("option", { value: name }, name)),
+    );
     const button = (text, onclick) => h("button", { onclick }, text);
     fill(
       tools,
       challenger && [
-        button("Activate challenger", () => activate(challenger, "challenger", "PUT", "/policy", { policy: challenger })),
+        button("Activate challenger", () =>
+          activate(challenger, "challenger", "PUT", "/policy", { policy: challenger }),
+        ),
         button("Remove challenger", () => command("DELETE", "/challenger")),
       ],
-      !challenger && others.length > 0 && [choice, button("Try as challenger", () => command("PUT", "/challenger", { policy: choice.value }))],
+      !challenger &&
+        others.length > 0 && [
+          choice,
+          button("Try as challenger", () => command("PUT", "/challenger", { policy: choice.value })),
+        ],
       previous && button(`Roll back to ${previous}`, () => activate(previous, null, "POST", "/policy/rollback")),
       !challenger && !others.length && h("p.quiet.small", "To try another policy, put its folder beside this one’s."),
     );
@@ -44,13 +57,20 @@ export function policyPanel(first, command) {
     loop = latest;
     const { policy, challenger, decision } = loop;
     const row = (part, { name, kind, digest }, proposal) =>
-      h("tr", h("td", h("b", name), h("small", { title: digest }, `${part} · ${kind} · ${digest.slice(0, 8)}`)), h("td.number.value", proposal));
+      h(
+        "tr",
+        h("td", h("b", name), h("small", { title: digest }, `${part} · ${kind} · ${digest.slice(0, 8)}`)),
+        h("td.number.value", proposal),
+      );
     const proposed = (values) => setpoints(loop.mode === "off" ? null : values, loop);
     draw(proposals, [policy, challenger, decision?.proposed, loop.mode], () =>
-      table(["Name", "#Last proposal"], [
-        row("Active", policy, proposed(decision?.proposed)),
-        challenger && row("Challenger", challenger, challenger.why_not ?? proposed(challenger.proposed)),
-      ]),
+      table(
+        ["Name", "#Last proposal"],
+        [
+          row("Active", policy, proposed(decision?.proposed)),
+          challenger && row("Challenger", challenger, challenger.why_not ?? proposed(challenger.proposed)),
+        ],
+      ),
     );
     const inUse = JSON.stringify([policy, challenger?.name]);
     if (may("engineer") && listed !== inUse) {

@@ -16,7 +16,11 @@ function type(schema = {}) {
     return h("a", { href: `#${name}` }, name);
   }
   if (schema.anyOf) return between(schema.anyOf.map(type), " or ");
-  if (schema.enum) return between(schema.enum.map((value) => h("code", value)), " ");
+  if (schema.enum)
+    return between(
+      schema.enum.map((value) => h("code", value)),
+      " ",
+    );
   if (schema.prefixItems) return ["[", between(schema.prefixItems.map(type), ", "), "]"];
   if (schema.type === "array") return ["list of ", type(schema.items)];
   if (typeof schema.additionalProperties === "object") return ["names to ", type(schema.additionalProperties)];
@@ -26,7 +30,12 @@ function type(schema = {}) {
 
 function fields(heading, entries) {
   const row = ([name, schema]) =>
-    h("tr", h("td", h("code", name)), h("td", type(schema)), h("td", prose(schema.description), schema.default != null && ` Default: ${schema.default}.`));
+    h(
+      "tr",
+      h("td", h("code", name)),
+      h("td", type(schema)),
+      h("td", prose(schema.description), schema.default != null && ` Default: ${schema.default}.`),
+    );
   return entries.length > 0 && table([heading, "Type", "Meaning"], entries.map(row));
 }
 
@@ -38,7 +47,10 @@ function operation({ method, path, description, parameters = [], requestBody, re
     { id: operationId },
     h("header", h("h3", h("span.method", method.toUpperCase()), path), !security && h("span.quiet.small", "No token")),
     h("p", prose(description)),
-    fields("Query", parameters.filter((item) => item.in === "query").map((item) => [item.name, item.schema])),
+    fields(
+      "Query",
+      parameters.filter((item) => item.in === "query").map((item) => [item.name, item.schema]),
+    ),
     body && (body.properties ? fields("Body", Object.entries(body.properties)) : h("p.quiet", "Body: ", type(body))),
     reply && h("p.quiet", "Reply: ", type(reply)),
   );
@@ -52,12 +64,20 @@ function shape([name, schema]) {
 const operations = Object.entries(api.paths).flatMap(([path, methods]) =>
   Object.entries(methods).map(([method, details]) => ({ method, path, ...details })),
 );
-const groups = [...new Set(operations.map(({ tags }) => tags[0]))].map((tag) => [tag, operations.filter(({ tags }) => tags[0] === tag)]);
-const link = ({ method, path, operationId }) => h("a", { href: `#${operationId}` }, h("span.method", method.toUpperCase()), path.replace("/api/v1", ""));
+const groups = [...new Set(operations.map(({ tags }) => tags[0]))].map((tag) => [
+  tag,
+  operations.filter(({ tags }) => tags[0] === tag),
+]);
+const link = ({ method, path, operationId }) =>
+  h("a", { href: `#${operationId}` }, h("span.method", method.toUpperCase()), path.replace("/api/v1", ""));
 
 fill(
   document.body,
-  h("nav", h("a.brand", { href: "/" }, h("img", { src: "/console/icon.svg", alt: "" }), "plantgate"), groups.map(([tag, members]) => [h("h2", tag), members.map(link)])),
+  h(
+    "nav",
+    h("a.brand", { href: "/" }, h("img", { src: "/console/icon.svg", alt: "" }), "plantgate"),
+    groups.map(([tag, members]) => [h("h2", tag), members.map(link)]),
+  ),
   h(
     "main",
     h("h1", `REST API ${api.info.version}`),

@@ -4,6 +4,7 @@ const dark = matchMedia("(prefers-color-scheme: dark)");
 
 export function applyTheme() {
   document.documentElement.dataset.theme = localStorage.getItem("theme") ?? (dark.matches ? "dark" : "light");
+  dispatchEvent(new Event("themechange"));
 }
 
 export function toggleTheme() {

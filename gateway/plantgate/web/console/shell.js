@@ -11,7 +11,7 @@ export function makeShell() {
   const counts = h("nav.counts", { "aria-label": "Needs attention" });
   const staleBanner = h("div.stale-banner", { role: "alert", hidden: true });
   const notice = h("div.toast", { role: "status", hidden: true });
-  const sound = h("button.plain", { onclick: () => (toggleSound(), showSound()) });
+  const sound = h("button.plain", { onclick: toggleSound });
   const showSound = () => fill(sound, soundIsOn() ? "Sound on" : "Sound off");
   // Never disabled on a stale page: the feed may be all that is broken.
   const stop = h("button.stop", { onclick: stopAll, disabled: !may("operator") }, icon("stop"), "Stop all");
@@ -26,6 +26,7 @@ export function makeShell() {
     h("button.plain", { onclick: logOut }, "Log out"),
     stop,
   );
+  sound.addEventListener("click", showSound);
   showSound();
 
   let heardAt = null;
@@ -42,10 +43,10 @@ export function makeShell() {
     if (!refused) noticeTimer = setTimeout(dismiss, NOTICE_MS);
   }
 
-  /** Resolves with the reply, or with null once the refusal has been shown. */
+  /** Resolves with the reply, or with nothing once the refusal has been shown. */
   async function command(method, path, body) {
     notice.hidden = true;
-    return call(method, path, body).catch((error) => (say(error.message, true), null));
+    return call(method, path, body).catch((error) => say(error.message, true));
   }
 
   async function stopAll() {
@@ -53,7 +54,10 @@ export function makeShell() {
   }
 
   async function logOut() {
-    await call("DELETE", "/session").then(() => location.reload(), (error) => say(error.message, true));
+    await call("DELETE", "/session").then(
+      () => location.reload(),
+      (error) => say(error.message, true),
+    );
   }
 
   function showSummary({ trips, recommendations, waiting }, title) {

@@ -3,30 +3,47 @@
 import { loopPath, read } from "./api.js";
 import { drawChart, dropChart } from "./chart.js";
 import { draw, h, segments } from "./dom.js";
-import { amount, capital, fixed, measurements, short } from "./words.js";
+import { amount, fixed, label, measurements, short, standingDecision } from "./words.js";
 
-const SPANS = new Map([[300, "5 min"], [900, "15 min"], [3600, "1 h"], [28800, "8 h"], [86400, "24 h"], [604800, "7 days"]]);
+const SPANS = new Map([
+  [300, "5 min"],
+  [900, "15 min"],
+  [3600, "1 h"],
+  [28800, "8 h"],
+  [86400, "24 h"],
+  [604800, "7 days"],
+]);
 const RELOAD_MS = 30000;
 const LEGEND = { target: "Target", proposal: "Proposal", challenger: "Challenger", move: "Move" };
 
 export function trendsPanel(first) {
   let [loop, now, spanS, trend] = [first, 0, 300, null];
   let [loadedAt, loadedFor, drawnAt] = [0, "", 0];
-  const spans = segments("Span", SPANS, (chosen) => ((spanS = chosen), load()));
+  const spans = segments("Span", SPANS, load);
   const charts = describe(first).map(() => ({ head: h("div.reading"), plot: h("div.plot") }));
   const figures = charts.map(({ head, plot }) => h("figure", head, plot));
   const grid = h(charts.length > 4 ? "div.charts.many" : "div.charts", figures);
-  const node = h("section.panel.trends.live", { "aria-label": "Trends" }, h("header", h("h2", "Trends"), spans.node), grid);
+  const node = h(
+    "section.panel.trends.live",
+    { "aria-label": "Trends" },
+    h("header", h("h2", "Trends"), spans.node),
+    grid,
+  );
   const watcher = new ResizeObserver(() => redraw());
   watcher.observe(grid);
+  addEventListener("themechange", redraw);
 
-  async function load() {
-    const asked = spanS;
+  async function load(asked = spanS) {
+    spanS = asked;
     spans.press(asked);
     loadedAt = Date.now();
     const reply = await read(`${loopPath(loop.name)}/trend?span_s=${asked}`);
     if (!reply || asked !== spanS) return;
-    trend = { ...reply, spanS, series: new Map(reply.series.map((series) => [`${series.kind} ${series.name}`, series])) };
+    trend = {
+      ...reply,
+      spanS,
+      series: new Map(reply.series.map((series) => [`${series.kind} ${series.name}`, series])),
+    };
     redraw();
   }
 
@@ -66,16 +83,21 @@ export function trendsPanel(first) {
     if (!document.hidden && Date.now() - drawnAt > Math.max(900, trend.step_s * 100)) redraw();
   }
 
-  return { node, update, close: () => (watcher.disconnect(), charts.forEach(({ plot }) => dropChart(plot))) };
+  function close() {
+    watcher.disconnect();
+    removeEventListener("themechange", redraw);
+    for (const { plot } of charts) dropChart(plot);
+  }
+
+  return { node, update, close };
 }
 
 function liveValue(loop, { kind, name }) {
   if (kind === "input") return loop.inputs[name]?.value;
   if (kind === "readback") return loop.outputs[name]?.value;
-  const { decision } = loop;
-  const ageS = decision && (Date.parse(loop.at) - Date.parse(decision.at)) / 1000;
-  if (!decision || loop.mode === "off" || ageS > 2 * loop.interval_s) return null;
-  if (kind === "move") return ageS === 0 && decision.verdict === "move" ? decision.values[name] : null;
+  const decision = standingDecision(loop);
+  if (!decision) return null;
+  if (kind === "move") return decision.at === loop.at && decision.verdict === "move" ? decision.values[name] : null;
   return kind === "value" ? decision.value : (kind === "proposal" ? decision : loop.challenger)?.proposed?.[name];
 }
 
@@ -84,21 +106,33 @@ function describe(loop) {
   const levels = (pairs) => pairs.filter(([, level]) => level != null);
   const inputs = measurements(loop).map((input) => ({
     kind: "input",
-    title: capital(input.name),
+    title: label(input.name),
     signal: input,
     lines: [["measured", `input ${input.name}`], ...(input.target ? [["target", `input ${input.target.name}`]] : [])],
     legend: input.target ? { target: amount(input.target.value, input.target) } : {},
-    limits: levels([["Trip", input.trip_above], ["Trip", input.trip_below], ["Max", input.max], ["Min", input.min]]),
+    limits: levels([
+      ["Trip", input.trip_above],
+      ["Trip", input.trip_below],
+      ["Max", input.max],
+      ["Min", input.min],
+    ]),
     least: (input.valid[1] - input.valid[0]) / 10,
   }));
   const outputs = Object.entries(loop.outputs).map(([name, output]) => {
     const proposal = (kind) => amount(liveValue(loop, { kind, name }), output);
     return {
       kind: "output",
-      title: `${capital(name)} setpoint`,
+      title: `${label(name)} setpoint`,
       signal: output,
-      lines: [["measured", `readback ${name}`], ...["proposal", "challenger", "move"].map((kind) => [kind, `${kind} ${name}`])],
-      legend: { proposal: proposal("proposal"), ...(loop.challenger && { challenger: proposal("challenger") }), move: "" },
+      lines: [
+        ["measured", `readback ${name}`],
+        ...["proposal", "challenger", "move"].map((kind) => [kind, `${kind} ${name}`]),
+      ],
+      legend: {
+        proposal: proposal("proposal"),
+        ...(loop.challenger && { challenger: proposal("challenger") }),
+        move: "",
+      },
       limits: [
         ["Min", Math.max(output.range[0], output.low_limit ?? -Infinity)],
         ["Max", Math.min(output.range[1], output.high_limit ?? Infinity)],
@@ -120,7 +154,11 @@ function describe(loop) {
 }
 
 function reading({ title, signal, text, legend }) {
-  const shown = !signal ? text : signal.value == null ? h("span.bad", signal.status) : [fixed(signal.value, signal), h("small", signal.unit)];
+  const shown = !signal
+    ? text
+    : signal.value == null
+      ? h("span.bad", signal.status)
+      : [fixed(signal.value, signal), h("small", signal.unit)];
   return [
     h("h3", title),
     h("b.value", shown),

@@ -4,12 +4,15 @@ import { facts, h, table } from "./dom.js";
 import { forecastSketch } from "./sketches.js";
 import { capital, percent, setpoints, short, signed } from "./words.js";
 
+const AT_A_GLANCE = 4;
+
+const lines = (texts) => texts.map((text) => h("div", text));
+
 export function explanation({ observations, proposed, limits, actions, rows, forecasts }, loop) {
-  const lines = (texts) => texts.map((text) => h("div", text));
   return [
     h("h3", "Why"),
     facts([
-      ["The policy saw", lines(observations.map((seen) => `${seen.meaning}: ${short(seen.value)}\u00a0${seen.unit}`))],
+      ["The policy saw", seen(observations)],
       ["It asked for", setpoints(proposed, loop)],
       ["Limits", limits.length ? lines(limits.map((limit) => capital(limit.message))) : "None changed it."],
     ]),
@@ -18,15 +21,32 @@ export function explanation({ observations, proposed, limits, actions, rows, for
   ];
 }
 
+/** Of many observations, the errors from target say the most. The rest are a click away. */
+function seen(observations) {
+  const all = observations.map(({ meaning, value, unit }) => `${meaning}: ${short(value)}\u00a0${unit}`);
+  if (all.length <= AT_A_GLANCE) return lines(all);
+  const errors = all.filter((text) => text.includes(" minus "));
+  const first = (errors.length ? errors : all).slice(0, AT_A_GLANCE);
+  const rest = all.filter((text) => !first.includes(text));
+  return [lines(first), h("details", h("summary", `and ${rest.length} more`), lines(rest))];
+}
+
 function neighbours(observations, actions, rows) {
   const headings = [
-    ...observations.map((seen) => `${seen.name} (${seen.unit})`),
+    ...observations.map(({ name, unit }) => `${name} (${unit})`),
     ...actions.map((action) => `#${action.output} (${action.unit})`),
     "#Weight",
   ];
   const asked = (value, column) => h("td.number", actions[column].delta ? signed(short(value)) : short(value));
   return table(
     headings,
-    rows.map((row) => h("tr", row.point.map((label) => h("td", label)), row.actions.map(asked), h("td.number", percent(row.weight)))),
+    rows.map((row) =>
+      h(
+        "tr",
+        row.point.map((label) => h("td", label)),
+        row.actions.map(asked),
+        h("td.number", percent(row.weight)),
+      ),
+    ),
   );
 }

@@ -15,6 +15,7 @@ export const MODE_MEANINGS = {
 };
 
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const label = (name) => capital(name.replaceAll("_", " "));
 export const count = (n, thing) => `${n.toLocaleString("en")} ${thing}${n === 1 ? "" : "s"}`;
 export const percent = (share) => (share == null ? "–" : `${Number((100 * share).toFixed(1))}%`);
 
@@ -33,7 +34,9 @@ export const signed = (text) => (text.startsWith("−") ? text : `+${text}`);
 export function setpoints(values, loop) {
   const known = Object.entries(values ?? {}).filter(([name]) => name in loop.outputs);
   const named = known.length > 1;
-  return known.map(([name, value]) => `${named ? `${name} ` : ""}${amount(value, loop.outputs[name])}`).join(", ") || "–";
+  return (
+    known.map(([name, value]) => `${named ? `${name} ` : ""}${amount(value, loop.outputs[name])}`).join(", ") || "–"
+  );
 }
 
 /** Local time, with the date unless it is today's. */
@@ -55,6 +58,12 @@ export function controller(loop) {
   if (loop.phase === "engaging") return "Engaging…";
   if (loop.phase === "releasing" && loop.in_control) return "Handing back…";
   return loop.in_control ? "Gateway" : "DCS";
+}
+
+/** The last decision, unless the loop has stopped deciding. */
+export function standingDecision(loop) {
+  const ageS = loop.decision && (Date.parse(loop.at) - Date.parse(loop.decision.at)) / 1000;
+  return loop.mode !== "off" && ageS <= 2 * loop.interval_s ? loop.decision : null;
 }
 
 /** The gateway answers, but this loop's last scan is too old to pass for the present. */

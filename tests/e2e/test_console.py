@@ -1,0 +1,263 @@
+"""The console in Chromium, against a real gateway and simulator. Any console error or outside request fails a test."""
+
+import asyncio
+import re
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import expect
+
+from plantgate.core.records import EventKind, Mode
+from plantgate.service.starter import EXAMPLES
+from support.browser import button, chromium, log_in, new_page
+from support.policies import copy_policy
+from support.sites import INTERVAL_S
+from support.waiting import eventually
+from support.web import served
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+MARKUP = "<img src=//elsewhere.invalid/x><b>bold</b>"
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def web(tmp_path_factory):
+    """pump2's recommendations soon expire, and pump3 may not pass 22 kPa."""
+    folder = tmp_path_factory.mktemp("site")
+    copy_policy(folder / "policies/greedy", interval_s=INTERVAL_S, selection="greedy")
+    model = (EXAMPLES / "pump-model.toml").read_text(encoding="utf-8")
+    (folder / "model.toml").write_text(re.sub(r"period_s = .*", f"period_s = {INTERVAL_S}", model), encoding="utf-8")
+
+    def edit(site):
+        site["plants"]["rig"]["scan_s"] = INTERVAL_S / 2
+        site["loops"]["pump"]["outputs"]["speed"]["max_move"] = 4
+        site["loops"]["pump2"]["recommendation_ttl_s"] = 3
+        site["loops"]["pump3"]["constraints"] = {"model": "model.toml", "limits": {"pressure": {"max": 22}}}
+
+    async with served(folder, edit, pumps=3) as web:
+        yield web
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    async with chromium() as browser:
+        yield browser
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def omars_page(web, browser):
+    page = await new_page(browser, web.address)
+    await log_in(page, "omar", "/")
+    return page
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(web, omars_page):
+    """An operator at the pump's page, with the plant calm."""
+    await web.calm()
+    await omars_page.mouse.move(0, 0)
+    await omars_page.goto("/#/loops/pump")
+    await expect(button(omars_page, "Shadow")).to_have_attribute("aria-pressed", "true")
+    yield omars_page
+    await omars_page.goto("/#/")
+    complaints, omars_page.complaints = omars_page.complaints, []
+    assert not complaints
+
+
+@asynccontextmanager
+async def visitor(browser, address, name):
+    async with await new_page(browser, address) as page:
+        await page.route("**/plotly.min.js", lambda route: route.abort())  # a second of CPU for each new page
+        await log_in(page, name)
+        yield page
+        assert not page.complaints
+
+
+@asynccontextmanager
+async def cable(address):
+    """Another address for the gateway, and an event. While that is clear, nothing passes and no error tells of it."""
+    plugged, ends = asyncio.Event(), []
+    plugged.set()
+
+    async def carry(reader, writer):
+        with suppress(OSError):
+            while data := await reader.read(65536):
+                await plugged.wait()
+                writer.write(data)
+        writer.close()
+
+    async def connect(near_reader, near):
+        far_reader, far = await asyncio.open_connection("127.0.0.1", address.rpartition(":")[2])
+        ends.extend((near, far))
+        await asyncio.gather(carry(near_reader, far), carry(far_reader, near))
+
+    async with await asyncio.start_server(connect, "127.0.0.1", 0) as server:
+        try:
+            yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", plugged
+        finally:
+            plugged.set()
+            for end in ends:
+                end.close()
+
+
+def card(page):
+    return page.get_by_role("region", name="Recommendation")
+
+
+async def test_an_operator_goes_to_advisory_approves_and_sees_the_pump_move(web, page):
+    await page.get_by_label("New target").fill("35,5")
+    await page.keyboard.press("Enter")
+    await expect(page.locator(".entry")).to_contain_text("35.50 kPa")
+    await button(page, "Advisory").click()
+    await expect(page.get_by_role("region", name="Scorecard")).to_contain_text("Changed by a limit")
+    assert web.rig.state().mode is Mode.SHADOW
+    await button(page, "Switch to advisory").click()
+
+    await expect(card(page)).to_contain_text("Speed may move by at most 4 Hz")
+    await expect(card(page)).to_contain_text("Q-table rows")
+    await expect(page).to_have_title("(1 recommendation) pump · plantgate")
+    shown = (await card(page).locator(".to").inner_text()).split()[0]
+    await button(page, "Approve").click()
+    await expect(card(page)).to_contain_text("Approved and written.")
+    await expect(page.locator(".output .reading > .value")).to_have_text(f"{shown}Hz")
+    assert web.rig.sim.read("P101.WorkingSP") == pytest.approx(float(shown), abs=0.005)
+    await expect(page.get_by_role("row", name=re.compile("Approved omar"))).to_be_visible()
+    await expect(page.locator(".output .plot .point").first).to_be_attached()
+
+    await button(page, "Shadow").click()  # lowering asks nothing
+    await eventually(lambda: web.rig.state().mode is Mode.SHADOW)
+
+
+async def test_a_rejection_writes_nothing_and_markup_in_a_reason_stays_text(web, page):
+    await web.recommendation()
+    writes = len(web.rig.setpoint_writes())
+    await page.get_by_label("Reason for rejecting").fill(MARKUP)
+    await button(page, "Reject").click()
+    await expect(page.get_by_role("cell", name=MARKUP)).to_be_visible()
+    await button(page, "Auto").click()
+    await expect(page.get_by_role("dialog")).to_contain_text(MARKUP)
+    await page.keyboard.press("Escape")
+    assert (len(web.rig.setpoint_writes()), web.rig.state().mode) == (writes, Mode.ADVISORY)
+
+    await web.rig.gateway.set_mode("pump", Mode.OFF, "omar", MARKUP)
+    mark = page.locator(".input .annotation", has_text="Off")
+    tip = page.locator(".hoverlayer", has_text=f"omar: {MARKUP}")
+
+    async def tip_shows():
+        await page.mouse.move(0, 0)
+        await mark.hover(force=True)
+        return await tip.count()
+
+    await eventually(tip_shows, "the mark's label")
+    await web.rig.gateway.set_mode("pump", Mode.SHADOW, "omar")
+
+
+async def test_an_expired_card_stays_under_the_pointer_and_cannot_approve_the_next(web, page):
+    await page.goto("/#/loops/pump2")
+    await web.rig.engage(Mode.ADVISORY, "pump2")
+    await card(page).locator(".moves").hover()
+    await expect(card(page)).to_contain_text("Expired. Nothing was written.")
+    await web.rig.gateway.set_input("pump2", "target", 5, "erin")
+    await web.rig.scans(28)  # longer than a card lingers once the pointer has left
+    await expect(card(page).locator(".to")).to_have_text("50.00 Hz")
+    await expect(button(page, "Approve")).to_be_disabled()
+    await button(page, "Show the new one").click()
+    await expect(card(page).locator(".to")).to_have_text(re.compile(r"3\d\.\d\d"))
+
+
+async def test_of_two_operators_racing_one_writes_and_the_other_is_told(web, browser, page):
+    async with visitor(browser, web.address, "erin") as rival:
+        await web.recommendation()
+        writes, both_clicked = len(web.rig.setpoint_writes()), asyncio.Barrier(2)
+
+        async def at_the_same_time(route):
+            await both_clicked.wait()
+            await route.continue_()
+
+        for each in (page, rival):
+            await each.route("**/approve", at_the_same_time, times=1)
+            await button(each, "Approve").click()
+        for each in (page, rival):
+            await expect(card(each).get_by_role("status")).not_to_be_empty()
+        won, lost = sorted([await card(each).get_by_role("status").inner_text() for each in (page, rival)])
+        assert (won, "no longer open" in lost) == ("Approved and written.", True)
+        assert len(web.rig.setpoint_writes()) == writes + 1
+
+
+async def test_the_card_shows_the_forecast_and_names_the_constraint(web, page):
+    await page.goto("/#/loops/pump3")
+    await web.rig.engage(Mode.ADVISORY, "pump3")
+    await expect(card(page)).to_contain_text("Pressure must stay below 22 kPa")
+    await expect(card(page).get_by_role("img", name="Pressure is predicted")).to_contain_text("max 22 kPa")
+
+
+async def test_a_trip_leads_the_overview_says_what_to_do_and_is_acknowledged(web, page):
+    await page.goto("/#/")
+    await web.rig.engage(loop="pump2")
+    web.rig.sim.set_fault("bad-sensor", "P102")
+    await expect(page.locator("tbody tr").first).to_contain_text(re.compile("pump2.*Tripped.*Bad"))
+    await page.keyboard.press("/")
+    await page.keyboard.type("p2")
+    await expect(page.locator("tbody tr")).to_have_count(1)
+    await page.get_by_role("link", name="pump2").click()
+    await expect(page.locator(".notice.trip")).to_contain_text(re.compile(r"Tripped at \d\d:.*Check the instrument"))
+    await button(page, "Acknowledge").click()
+    await expect(page.locator(".notice.trip")).to_have_count(0)
+    assert web.rig.state("pump2").mode is Mode.SHADOW
+
+
+async def test_stop_all_takes_one_click_even_over_an_open_question(web, page):
+    await web.recommendation()
+    await expect(button(page, "Advisory")).to_have_attribute("aria-pressed", "true")
+    await button(page, "Auto").click()
+    await button(page, "Stop all").click()
+    await expect(page.get_by_text("Stopped.")).to_be_visible()
+    await button(page, "Switch to auto").click()
+    await expect(page.locator(".toast")).to_contain_text("The loop has changed")
+    assert web.rig.state().mode is Mode.SHADOW
+    assert any((event.kind, event.who) == (EventKind.STOP, "omar") for event in web.rig.events("pump"))
+
+
+async def test_a_viewer_sees_the_recommendation_and_can_do_nothing(web, browser):
+    await web.calm()
+    async with visitor(browser, web.address, "vera") as page:
+        await web.recommendation()
+        await expect(card(page)).to_contain_text("The policy saw")
+        await web.rig.scans(8)  # longer than a new card's buttons take to wake
+        for name in ("Approve", "Reject", "Auto", "Shadow", "Set", "Stop all"):
+            await expect(button(page, name)).to_be_disabled()
+        await button(page, "Log out").click()
+        await expect(button(page, "Log in")).to_be_visible()
+        await page.goto("/docs")
+        await expect(page.get_by_role("heading", name="/api/v1/stop")).to_be_visible()
+
+
+async def test_an_engineer_sees_both_proposals_activates_and_rolls_back(web, browser):
+    await web.calm()
+    async with visitor(browser, web.address, "erin") as page:
+        await button(page, "Try as challenger").click()
+        await expect(page.get_by_role("region", name="Policy")).to_contain_text(re.compile("Hzgreedy.*Challenger.*Hz"))
+        for step, active in (("Activate challenger", "greedy"), ("Roll back to pump", "pump")):
+            await button(page, step).click()
+            await button(page, "Activate").click()
+            await expect(page.get_by_role("region", name="Policy")).to_contain_text(f"{active}Active")
+
+
+async def test_a_page_that_loses_the_gateway_is_stale_within_3_s_and_recovers(web, browser):
+    await web.calm()
+    async with cable(web.address) as (address, plugged), visitor(browser, address, "omar") as page:
+        await page.clock.install(time=0)  # so that the three seconds are the page's own, however busy the machine
+        await page.clock.pause_at(3600)
+        await page.reload()
+        await expect(button(page, "Auto")).to_be_enabled()
+        plugged.clear()
+        await web.rig.scans(4)
+        await page.clock.run_for(3000)
+        await expect(page.get_by_text("No contact with the gateway")).to_be_visible()
+        await expect(button(page, "Auto")).to_be_disabled()
+        await expect(page.locator(".reading > .value").first).to_have_css("text-decoration-line", "line-through")
+        plugged.set()
+        await page.clock.resume()
+        await expect(button(page, "Auto")).to_be_enabled()
+        await expect(page.get_by_text("No contact with the gateway")).to_be_hidden()

@@ -1,0 +1,132 @@
+import os
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from typer.testing import CliRunner
+
+from plantgate.cli.main import app
+from plantgate.service.starter import write_starter
+from plantgate.storage.accounts import AccountStore, LiveAccounts
+from plantgate.storage.accounts_sessions import IDLE_S, LIFE_S, MAX_PER_USER, Sessions
+from plantgate_policies.problems import ProblemError
+
+PASSWORD = "café au lait"
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = AccountStore(tmp_path)
+    store.add_user("Ada", "operator", PASSWORD)
+    return store
+
+
+class Desk:
+    """Sessions on a clock that the test moves."""
+
+    def __init__(self, folder):
+        self.now, self.accounts = 0, LiveAccounts(folder)
+        self.sessions = Sessions(folder, self.accounts, lambda: self.now)
+
+    async def log_in(self):
+        return await self.sessions.log_in("Ada", self.accounts.user("ada").hash)
+
+
+def test_only_hashes_are_kept_and_only_the_owner_reads_them(store):
+    token = store.add_token("script", "viewer")
+    text = store.path.read_text(encoding="utf-8")
+    assert token not in text
+    assert PASSWORD not in text
+    assert "$argon2id$" in text
+    assert os.name == "nt" or stat.S_IMODE(store.path.stat().st_mode) == 0o600
+
+
+def test_a_password_matches_however_its_accents_were_typed(store, tmp_path):
+    accounts = LiveAccounts(tmp_path)
+    assert accounts.verify("ADA", "cafe\u0301 au lait").name == "Ada"
+    assert accounts.verify("ada", "cafe au lait") is None
+    assert accounts.verify("nobody", PASSWORD) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "password", "cause"),
+    [
+        ("ada", PASSWORD, "already a user named Ada"),
+        ("", PASSWORD, "not a usable name"),
+        ("=cmd()", PASSWORD, "not a usable name"),
+        ("two\nlines", PASSWORD, "not a usable name"),
+        ("bob", "short", "8 to 256"),
+    ],
+)
+def test_a_bad_user_is_refused_and_nothing_changes(store, name, password, cause):
+    before = store.path.read_bytes()
+    with pytest.raises(ProblemError, match=cause):
+        store.add_user(name, "engineer", password)
+    assert store.path.read_bytes() == before
+
+
+@pytest.mark.parametrize(("text", "cause"), [('{"format": 2}', "newer plantgate"), ('{"format": 1, "us', "damaged")])
+def test_a_newer_or_damaged_file_is_refused_and_left_alone(store, text, cause):
+    store.path.write_text(text)
+    with pytest.raises(ProblemError, match=cause):
+        store.add_token("script", "viewer")
+    assert store.path.read_text() == text
+
+
+def test_commands_run_at_once_lose_nothing(store):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda number: store.add_token(f"t{number}", "viewer"), range(8)))
+    assert len(store.read().tokens) == 8
+
+
+@pytest.mark.parametrize("change", ["password", "removal"])
+async def test_a_new_password_or_a_removal_ends_the_session(store, tmp_path, change):
+    desk = Desk(tmp_path)
+    secret = await desk.log_in()
+    assert desk.sessions.user(secret).name == "Ada"
+    assert secret not in (tmp_path / "sessions.json").read_text()
+    store.set_password("ada", PASSWORD) if change == "password" else store.remove_user("ada")
+    await desk.accounts.refresh()
+    assert desk.sessions.user(secret) is None
+
+
+async def test_a_session_ends_when_idle_and_at_last_even_when_used(store, tmp_path):
+    desk = Desk(tmp_path)
+    idle, used = await desk.log_in(), await desk.log_in()
+    for desk.now in range(0, LIFE_S, IDLE_S // 2):
+        assert desk.sessions.user(used)
+        assert desk.now < IDLE_S or not desk.sessions.user(idle)
+    desk.now = LIFE_S
+    assert not desk.sessions.user(used)
+    await desk.log_in()  # which waits for the saves before it
+
+
+async def test_the_oldest_of_too_many_sessions_ends(store, tmp_path):
+    desk, secrets = Desk(tmp_path), []
+    for desk.now in range(MAX_PER_USER + 1):
+        secrets.append(await desk.log_in())
+    assert [bool(desk.sessions.user(secret)) for secret in secrets] == [False] + [True] * MAX_PER_USER
+
+
+async def test_a_login_works_though_it_cannot_be_saved(store, tmp_path):
+    desk = Desk(tmp_path)
+    (tmp_path / "sessions.json").mkdir()
+    assert desk.sessions.user(await desk.log_in())
+
+
+def test_the_commands_add_list_change_and_remove(tmp_path):
+    site = str(write_starter(tmp_path))
+
+    def run(kind, verb, *rest, typed=None):
+        return CliRunner().invoke(app, [kind, verb, site, *rest], input=typed, catch_exceptions=False).stdout
+
+    token = run("token", "add", "script", "--role", "Viewer").removesuffix("\n")
+    run("user", "add", "ada", "--role", "engineer", typed="first password\n")
+    run("user", "passwd", "ada", typed="\ufeffsecond password\r\n")
+    accounts = LiveAccounts(tmp_path / "state")
+    assert (accounts.token(token).role, accounts.verify("ada", "second password").role) == ("viewer", "engineer")
+    assert run("token", "list").split()[:2] == ["script", "viewer"]
+    assert run("user", "list").split()[:2] == ["ada", "engineer"]
+    run("token", "revoke", "script")
+    run("user", "remove", "ada")
+    assert run("token", "list") == run("user", "list") == ""

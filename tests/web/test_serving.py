@@ -1,0 +1,111 @@
+import asyncio
+import socket
+import ssl
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from plantgate.service.http import serving
+from plantgate.service.loading import load_site
+from plantgate.service.run import opened
+from plantgate.storage.accounts import AccountStore
+from plantgate_policies.problems import ProblemError
+from support.machine import free_port
+from support.sites import pump_site, write_site
+from support.waiting import eventually
+from support.web import PASSWORD, client, served
+
+LOGIN = {"name": "ada", "password": PASSWORD}
+
+
+def unscanned(folder, **service):
+    """A gateway that reaches no plant, with one user."""
+    site = pump_site()
+    site["service"] |= service
+    loaded = load_site(write_site(folder, site))
+    AccountStore(loaded.state_dir).add_user("ada", "operator", PASSWORD)
+    return opened(loaded)
+
+
+def write_certificate(folder):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=gateway")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+    pem = serialization.Encoding.PEM
+    (folder / "web.crt").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
+    (folder / "web.key").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+
+
+async def test_a_port_in_use_gets_one_clear_line(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        listen = f"127.0.0.1:{taken.getsockname()[1]}"
+        async with unscanned(tmp_path, listen=listen) as gateway:
+            with pytest.raises(ProblemError, match=rf"^[^\n]*service.listen: cannot listen on {listen} [^\n]*$"):
+                await serving(gateway).__aenter__()
+
+
+async def test_a_restart_ends_open_streams_rebinds_at_once_and_keeps_logins(tmp_path):
+    async with unscanned(tmp_path, listen=f"127.0.0.1:{free_port()}") as gateway:
+        async with serving(gateway) as address:
+            browser = client(address)
+            await browser.post("/api/v1/session", json=LOGIN)
+            stream = await browser.send(browser.build_request("GET", "/api/v1/console/overview"), stream=True)
+        assert (await stream.aread()).startswith(b"data: ")
+        async with serving(gateway):
+            assert (await browser.get("/api/v1/session")).json()["name"] == "ada"
+        await browser.aclose()
+
+
+async def test_a_client_that_stops_reading_or_sending_does_not_hold_up_the_end(tmp_path, caplog):
+    async with unscanned(tmp_path) as gateway, asyncio.timeout(60):
+        token = AccountStore(gateway.loaded.state_dir).add_token("ada", "viewer")
+        async with serving(gateway) as address, client(address) as other:
+            writers = []
+            for request in (
+                f"GET /console/plotly.min.js HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token}\r\n\r\n" * 4,
+                "POST /api/v1/session HTTP/1.1\r\nHost: x\r\nContent-Length: 10\r\n\r\n{",
+            ):
+                writers.append((await asyncio.open_connection("127.0.0.1", address.rpartition(":")[2]))[1])
+                writers[-1].write(request.encode())
+            assert (await other.get("/healthz")).status_code == 200
+        for writer in writers:
+            writer.transport.abort()
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+async def test_tls_serves_https_and_marks_the_cookie_secure(tmp_path):
+    write_certificate(tmp_path)
+    trust = ssl.create_default_context(cafile=tmp_path / "web.crt")
+    async with (
+        unscanned(tmp_path, tls_certificate="web.crt", tls_key="web.key") as gateway,
+        serving(gateway) as address,
+        client(address, verify=trust) as browser,
+    ):
+        assert address.startswith("https://127.0.0.1:")
+        assert "; Secure" in (await browser.post("/api/v1/session", json=LOGIN)).headers["set-cookie"]
+
+
+@pytest.mark.parametrize(("key", "cause"), [("missing.key", "no such file"), ("web.crt", "not a matching pair")])
+async def test_an_unusable_key_is_named(tmp_path, key, cause):
+    write_certificate(tmp_path)
+    async with unscanned(tmp_path, tls_certificate="web.crt", tls_key=key) as gateway:
+        with pytest.raises(ProblemError, match=f"web.crt with {key} .*{cause}"):
+            await serving(gateway).__aenter__()
+
+
+async def test_readiness_lists_a_loop_that_fails_its_checks(tmp_path):
+    def edit(site):
+        site["loops"]["pump2"]["inputs"]["pressure"]["node"] = "s=Nowhere"
+
+    async with served(tmp_path, edit, pumps=2) as web:
+        await eventually(lambda: web.rig.gateway.loops["pump2"].breaches)
+        readiness = (await web.anonymous.get("/readyz")).json()
+        assert (readiness["ready"], list(readiness["loops"])) == (True, ["pump2"])
+        assert "s=Nowhere" in readiness["loops"]["pump2"]
