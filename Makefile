@@ -1,5 +1,5 @@
 # Each target sets up what it needs, from the pinned versions in requirements/. ARGS goes to its command:
-#   make demo ARGS="--port 9000"        make test ARGS="-k handshake --no-cov"
+#   make demo ARGS="--port 9000"        make test ARGS="-k handshake"
 
 UV ?= uv
 ifeq ($(OS),Windows_NT)
@@ -13,6 +13,9 @@ endif
 RUN := .venv/$(BIN)
 PEER := tests/peer/node_modules/.package-lock.json
 HAVE_NPM := $(shell command -v npm)
+PYTEST := $(RUN)/python -m pytest -n auto --dist loadfile
+# These alone must cover every branch of plantgate.core. Measuring slows a test by a third, so the rest run without.
+COVERING := tests/core tests/service/test_loading.py tests/runtime/test_control.py
 
 .PHONY: help demo test test-sb3 lint soak bench lock clean
 
@@ -23,7 +26,12 @@ demo: .venv/.runtime ## A simulated pump, the gateway and its console
 	@$(RUN)/plantgate demo $(ARGS)
 
 test: .venv/.dev $(if $(HAVE_NPM),$(PEER)) ## Every test but those that need torch
-	$(RUN)/python -m pytest --cov -n auto --dist loadfile $(ARGS)
+ifdef ARGS
+	$(PYTEST) $(ARGS)
+else
+	$(PYTEST) $(COVERING) --cov
+	$(PYTEST) $(addprefix --ignore=,$(COVERING))
+endif
 
 test-sb3: .venv-sb3/.sb3 ## The Stable-Baselines3 export, in an environment of its own
 	.venv-sb3/$(BIN)/python -m pytest tests/sb3 $(ARGS)
