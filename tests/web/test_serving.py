@@ -1,6 +1,9 @@
 import asyncio
+import json
 import socket
 import ssl
+import time
+from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
@@ -78,6 +81,21 @@ async def test_a_client_that_stops_reading_or_sending_does_not_hold_up_the_end(t
         for writer in writers:
             writer.transport.abort()
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+async def test_past_the_limit_idle_connections_go_and_a_known_callers_stay(tmp_path, monkeypatch):
+    monkeypatch.setattr("plantgate.service.http.MAX_CONNECTIONS", 2)
+    async with unscanned(tmp_path) as gateway, serving(gateway) as address, client(address) as browser:
+        await browser.post("/api/v1/session", json=LOGIN)
+        async with browser.stream("GET", "/api/v1/console/loops/pump") as stream:
+            idlers = [await asyncio.open_connection("127.0.0.1", address.rpartition(":")[2]) for _ in range(4)]
+            await eventually(lambda: sum(reader.at_eof() for reader, _ in idlers) == 3, "three idlers to be dropped")
+            dropped_at = time.time()
+            async with aclosing(stream.aiter_lines()) as lines:
+                while not ((line := await anext(lines)) and json.loads(line[6:])["now"] > dropped_at):
+                    pass
+        for _, writer in idlers:
+            writer.close()
 
 
 async def test_tls_serves_https_and_marks_the_cookie_secure(tmp_path):

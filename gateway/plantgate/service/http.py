@@ -4,9 +4,12 @@ import asyncio
 import os
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
+from itertools import islice
+from typing import Any
 
 import uvicorn
 
@@ -17,10 +20,13 @@ from plantgate.storage.accounts_sessions import Sessions
 from plantgate.storage.history import History
 from plantgate.storage.trends import Trends
 from plantgate.web.app import create_app
+from plantgate.web.auth import KNOWN_CALLER
 from plantgate.web.context import Context
 from plantgate.web.demo import Demo
 from plantgate_policies.problems import Problem, ProblemError
 
+MAX_CONNECTIONS = 500  # the journal and the plants' links need file handles too
+_GRACE_S = 2  # for a new connection to show who it is
 _PARTING_S = 1  # for replies that are under way
 
 
@@ -30,6 +36,7 @@ class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config) -> None:
         super().__init__(config)
         self.listening = asyncio.Event()
+        self._first_seen: dict[Any, float] = {}  # by connection, oldest first
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -40,6 +47,16 @@ class _Server(uvicorn.Server):
             await super().startup(sockets)
         finally:
             self.listening.set()
+
+    async def on_tick(self, counter: int) -> bool:
+        """uvicorn's own limit refuses the newcomer, who may bring a stop. This one drops idlers and strangers."""
+        now, connections = time.monotonic(), self.server_state.connections
+        known = {connection: at for connection, at in self._first_seen.items() if connection in connections}
+        self._first_seen = known | dict.fromkeys(connections - known.keys(), now)
+        spare = (old for old, at in known.items() if now - at > _GRACE_S and not _serves_a_known_caller(old))
+        for connection in islice(spare, max(0, len(connections) - MAX_CONNECTIONS)):
+            connection.transport.abort()
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """A browser that has stopped reading would otherwise hold its connection open for ever."""
@@ -52,6 +69,11 @@ class _Server(uvicorn.Server):
     def _drop_connections(self) -> None:
         for connection in list(self.server_state.connections):
             connection.transport.abort()
+
+
+def _serves_a_known_caller(connection: Any) -> bool:
+    cycle = connection.cycle
+    return bool(cycle and not cycle.response_complete and KNOWN_CALLER in cycle.scope)
 
 
 @asynccontextmanager

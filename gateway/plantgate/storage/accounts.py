@@ -7,6 +7,7 @@ of a stop: a running gateway keeps the last version that it could read.
 import asyncio
 import hashlib
 import logging
+import math
 import re
 import secrets
 import time
@@ -30,6 +31,7 @@ log = logging.getLogger("plantgate")
 FILE = "accounts.json"
 FORMAT = 1
 MIN_PASSWORD, MAX_PASSWORD = 8, 256
+_RETRY_S = 2
 
 Role = Literal["viewer", "operator", "engineer"]
 
@@ -107,21 +109,17 @@ class LiveAccounts:
 
     def __init__(self, state_dir: Path) -> None:
         self._store = AccountStore(state_dir)
-        self._reading = asyncio.Lock()
-        self._version = self._stat()
+        self._reading: asyncio.Task[None] | None = None
+        self._version, self._retry_at = self._stat(), math.inf
         self._adopt(self._store.read())
         self._decoy = _HASHER.hash(secrets.token_urlsafe())
 
     async def refresh(self) -> None:
-        if self._stat() == self._version:
-            return
-        async with self._reading:
-            if (version := self._stat()) != self._version:
-                try:
-                    self._adopt(await asyncio.wait_for(asyncio.to_thread(self._store.read), 1))
-                except (ProblemError, TimeoutError) as error:
-                    log.error("the accounts stay as they were last read. %s", str(error) or "The disk is too slow.")
-                self._version = version
+        """Waits a second at most: a slow disk delays a change of the accounts, and never a command."""
+        if not self._reading and (self._stat() != self._version or time.monotonic() >= self._retry_at):
+            self._reading = asyncio.create_task(self._read_again())
+        if self._reading:
+            await asyncio.wait([self._reading], timeout=1)
 
     def token(self, secret: str) -> Account | None:
         return self._tokens.get(digest(secret))
@@ -137,6 +135,18 @@ class LiveAccounts:
         except (VerificationError, InvalidHashError):
             return None
         return user
+
+    async def _read_again(self) -> None:
+        self._version = self._stat()
+        try:
+            self._adopt(await asyncio.to_thread(self._store.read))
+            self._retry_at = math.inf
+        except ProblemError as error:
+            if self._retry_at == math.inf:
+                log.error("the accounts stay as they were last read. %s", error)
+            self._retry_at = time.monotonic() + _RETRY_S
+        finally:
+            self._reading = None
 
     def _adopt(self, roster: Roster) -> None:
         self._tokens = {token.hash: token for token in roster.tokens}

@@ -12,6 +12,7 @@ from plantgate.web.context import Context, Here
 
 ROLES = ("viewer", "operator", "engineer")
 CSRF_HEADER = "X-CSRF-Token"
+KNOWN_CALLER = "plantgate.known_caller"  # set in the scope of a request with a good token or cookie
 
 _bearer = HTTPBearer(auto_error=False, scheme_name="token", description="From `plantgate token add`.")
 
@@ -41,6 +42,7 @@ async def _caller(
     if not (caller := await identify(here, secret, by_cookie=not bearer)):
         why = "That token is unknown or revoked." if bearer else "Log in, or send `Authorization: Bearer TOKEN`."
         raise HTTPException(401, why, {"WWW-Authenticate": "Bearer"})
+    request.scope[KNOWN_CALLER] = True
     if caller.by_cookie and request.method != "GET":
         given = request.headers.get(CSRF_HEADER, "")
         if not secrets.compare_digest(given.encode(), caller.csrf_token.encode()):

@@ -23,20 +23,20 @@ def state_of(loop: Loop) -> Json:
 
 
 async def _all_states(here: Context) -> Response:
-    """One caller at a time and a few loops a turn, so that a scan never waits long for the event loop."""
+    """A few loops a turn, so that a scan never waits long for the event loop."""
     states = []
-    async with here.listing:
-        for count, loop in enumerate(here.gateway.loops.values(), 1):
-            states.append(msgspec.json.encode(present.loop_state(loop.view)))
-            if not count % _LOOPS_PER_TURN:
-                await asyncio.sleep(0)
+    for count, loop in enumerate(here.gateway.loops.values(), 1):
+        states.append(msgspec.json.encode(present.loop_state(loop.view)))
+        if not count % _LOOPS_PER_TURN:
+            await asyncio.sleep(0)
     return Response(b"[" + b",".join(states) + b"]", media_type=Json.media_type)
 
 
 @router.get("/loops", response_model=list[LoopState])
 async def list_loops(here: Here, _: Viewer) -> Response:
     """Every loop, in the site file's order."""
-    return await _all_states(here)
+    async with here.listing:  # however many ask, a scan has only one of them in its way
+        return await _all_states(here)
 
 
 @router.get("/loops/{loop}", response_model=LoopState)

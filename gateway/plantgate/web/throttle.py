@@ -1,4 +1,4 @@
-"""Limits on callers who have not shown who they are. Nobody who is logged in ever waits on them."""
+"""Limits on callers who have not shown who they are. No command of a known caller waits on them."""
 
 import asyncio
 import time
