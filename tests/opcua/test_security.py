@@ -206,7 +206,7 @@ def test_an_authority_vouches_for_the_hosts_it_named_until_it_revokes(state, key
         parse_authorities(chain[0].public_bytes(Encoding.DER))
 
 
-@pytest.mark.parametrize("saved", ["{}", "{}\n", "\ufeff{}\r\n\r\n"])
+@pytest.mark.parametrize("saved", ["{}", "{}\n", "\ufeff{}\r\n \r\n"])
 def test_a_password_file_as_editors_save_it(saved, tmp_path):
     (tmp_path / "secret").write_bytes(saved.format(PASSWORD).encode())
     spec = PlantSpec(endpoint=PLC, heartbeat="none", user=USER, password_file="secret")

@@ -32,7 +32,7 @@ _DISTRUST = (
     "the server does not accept this gateway's certificate",
     "Trust it on the server, and check the server's clock. `plantgate cert show` says where the certificate is.",
 )
-_LOGIN = ("the server refused the login", "Check the user and the password or user certificate, and their rights.")
+_LOGIN = ("the server refused the login", "Check the user's rights, and the password (spaces count) or certificate.")
 _SESSION = ("the server ended the session", "")
 _MEANINGS = {
     "BadCertificate": _DISTRUST,

@@ -82,12 +82,12 @@ def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
 
 def parse_password(content: bytes) -> str:
     try:
-        password = content.decode("utf-8-sig").strip("\r\n")
+        lines = [line for line in content.decode("utf-8-sig").splitlines() if line.strip()]
     except UnicodeDecodeError:
         raise ValueError("is not UTF-8 text. Save it as UTF-8.") from None
-    if not password or "\n" in password:
+    if len(lines) != 1:
         raise ValueError("does not hold one line. Put the password in it, and nothing else.")
-    return password
+    return lines[0]
 
 
 def parse_certificates(content: bytes) -> list[x509.Certificate]:
