@@ -90,7 +90,7 @@ function trace(kind, { times }, series, colour) {
 function yRange(values, least) {
   const known = values.filter((value) => value != null);
   const [low, high] = known.length ? [Math.min(...known), Math.max(...known)] : [0, 1];
-  const reach = 0.62 * (Math.max(high - low, least) || Math.abs(high) || 1);
+  const reach = 0.62 * (Math.max(high - low, least || Math.abs(high) / 10) || 1);
   return [(low + high) / 2 - reach, (low + high) / 2 + reach];
 }
 
