@@ -109,8 +109,8 @@ class Fleet:
     def journal_size(self):
         """Bytes and decisions, as of the last commit."""
         with closing(sqlite3.connect(f"{(self.state_dir / 'journal.db').as_uri()}?mode=ro", uri=True)) as db:
-            query = "SELECT page_count * page_size, (SELECT max(id) FROM decisions) FROM pragma_page_count, pragma_page_size"
-            return db.execute(query).fetchone()
+            size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            return db.execute(f"SELECT ({size}), max(id) FROM decisions").fetchone()
 
 
 class Running:

@@ -1,6 +1,7 @@
 """Small private JSON files that carry a format number and are replaced whole."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 from typing import TypeVar
@@ -42,7 +43,7 @@ def replace_file(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(handle)
-        if hasattr(os, "geteuid") and os.geteuid() == 0:  # under sudo, or the gateway could no longer read it
+        if sys.platform != "win32" and os.geteuid() == 0:  # under sudo, or the gateway could no longer read it
             folder = path.parent.stat()
             os.chown(draft, folder.st_uid, folder.st_gid)
         draft.replace(path)
