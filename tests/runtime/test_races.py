@@ -8,7 +8,8 @@ import pytest
 
 from plantgate.core.records import EventKind, Mode, Verdict, Written
 from plantgate.runtime.gateway import RefusedError
-from support.rigs import running_rig
+from support.rigs import gateway_on, running_rig
+from support.sites import pump_site, write_site
 from support.waiting import eventually
 
 
@@ -158,3 +159,23 @@ async def test_a_fault_in_the_client_ends_the_link_and_not_the_gateway(tmp_path)
         assert "ZeroDivisionError" in (await rig.tripped()).message
         del plant.read
         await eventually(lambda: not rig.gateway.unready and not rig.sim.handshake.in_control)
+
+
+@pytest.mark.parametrize("together", [True, False])
+async def test_of_two_gateways_on_one_loop_at_most_one_ends_up_in_control(tmp_path, together):
+    async with running_rig(tmp_path / "first") as first:
+        site_file = write_site(tmp_path / "second", pump_site(first.sim.endpoint))
+        async with gateway_on(site_file, first.sim) as second:
+            if not together:
+                await first.engage()
+                await second.scans(2)
+            asked = [rig.gateway.set_mode("pump", Mode.AUTO, "ada") for rig in (first, second)]
+            refusals = await asyncio.gather(*asked, return_exceptions=True)
+            await eventually(lambda: Mode.SHADOW in (first.state().mode, second.state().mode))
+            await asyncio.gather(first.scans(10), second.scans(10))
+            moved = [rig.gateway.loops["pump"].tally.verdicts[Verdict.MOVE] > 0 for rig in (first, second)]
+            assert first.view().in_control + second.view().in_control <= 1
+            assert sum(moved) <= 1
+            if not together:
+                assert first.view().in_control
+                assert "Something else is writing" in str(refusals[1])

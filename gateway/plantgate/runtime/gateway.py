@@ -83,7 +83,7 @@ class Gateway:
         """Until `close` has been called and every loop is handed back."""
         tasks = [asyncio.create_task(scanner.run()) for scanner in self.scanners.values()]
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             self.close()  # should one plant's task fail, the others still hand back
             await asyncio.wait(tasks)

@@ -29,7 +29,7 @@ class Link:
         delay_s = FIRST_RETRY_S
         while True:
             try:
-                self.facts = await self.plant.connect(self._wiring.nodes)
+                self.facts = await self.plant.connect(self._wiring.nodes, self._wiring.polled)
                 self._lost.clear()
                 self.failure, self.connects = "", self.connects + 1
                 log.info("plant %s: connected", self.name)

@@ -45,14 +45,17 @@ class Plant(Protocol):
     def certificate_expiry(self) -> Mapping[str, float]:
         """The Unix time at which each certificate in use expires: "client", "server", "user"."""
 
-    async def connect(self, nodes: Sequence[Node]) -> Sequence[NodeFacts]:
-        """Open a link, in place of any earlier one, and resolve every namespace and type afresh."""
+    async def connect(self, nodes: Sequence[Node], polled: int | None = None) -> Sequence[NodeFacts]:
+        """Open a link, in place of any earlier one, and resolve every namespace and type afresh.
+
+        `read` takes in only the first `polled` nodes, or all of them.
+        """
 
     async def describe(self, places: Sequence[int]) -> Sequence[NodeFacts]:
         """Look at some of the nodes again. May be called while a read or write is under way."""
 
     async def read(self) -> Sequence[Reading]:
-        """Every node, in one batch: a float (true is 1.0) if it is Good and a number, or else a status name."""
+        """The polled nodes, in one batch: a float (true is 1.0) if it is Good and a number, or else a status name."""
 
     async def write(self, values: Sequence[tuple[int, float]]) -> Sequence[str]:
         """Raw values that the nodes' types can hold, in order. For each, empty text or the status that refused it."""

@@ -56,13 +56,13 @@ class Scanner:
 
     async def run(self) -> None:
         """Scan until `close`, then hand every loop back."""
+        keeper = asyncio.create_task(self.link.keep_up())
         try:
-            async with asyncio.TaskGroup() as tasks:
-                keeper = tasks.create_task(self.link.keep_up())
-                await self._keep_time()
-                await self._part()
-                keeper.cancel()
+            await self._keep_time(keeper)
+            await self._part()
         finally:
+            keeper.cancel()
+            await asyncio.wait([keeper])
             await self.link.plant.close()
 
     def hurry(self) -> None:
@@ -101,9 +101,11 @@ class Scanner:
             answer_with(change.reply, "")
         self._publish()
 
-    async def _keep_time(self) -> None:
+    async def _keep_time(self, keeper: asyncio.Task[None]) -> None:
         tick, period = self._clock.now(), self.spec.scan_s
         while not self._closing:
+            if keeper.done():  # better to end, and be restarted, than to look alive and never reconnect
+                raise RuntimeError(f"the task that keeps the link to plant {self.name} has ended")
             self._wake.clear()
             started = self._clock.now()
             # A tick more than half a period past is skipped and counted, never made up.

@@ -32,7 +32,7 @@ async def _plant_problems(loaded: LoadedSite, name: str, spec: PlantSpec) -> lis
     wiring, plant = Wiring(spec, loops), OpcUaPlant(name, spec, loaded.path, loaded.state_dir)
     breaches: list[Breach] = []
     try:
-        facts = await plant.connect(wiring.nodes)
+        facts = await plant.connect(wiring.nodes, wiring.polled)
         breaches += checks.heartbeat_breaches(name, spec, facts)
         if wiring.heartbeat is not None and not breaches:
             breaches += await _pulse_breaches(plant, name, spec, wiring.heartbeat)
