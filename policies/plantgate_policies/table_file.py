@@ -13,6 +13,7 @@ from plantgate_policies.manifest import Manifest, Observation
 from plantgate_policies.observations import Floats
 from plantgate_policies.problems import Problem, ProblemError
 from plantgate_policies.sheets import Row, Sheet, number
+from plantgate_policies.table_labels import check_header, check_row_labels
 
 # A shorter run of numbers, such as 0 1 2, may well be Q-values. A longer one is taken for labels.
 _UNMISTAKABLE_RUN = 5
@@ -71,14 +72,20 @@ def _from_npy(path: Path, content: bytes) -> Floats:
 def _from_text(sheet: Sheet, manifest: Manifest) -> Floats:
     separator = sheet.likely_separator()
     rows, width = _body(sheet, sheet.rows(separator))
-    if _is_header(sheet, rows, width, manifest):
+    if _is_header(rows, width, manifest):
         rows = rows[1:]
         if rows and all(number(cell) is None for cell in rows[0].cells):  # pandas' line of index names
             rows = rows[1:]
     for row in rows:
         if len(row.cells) != width:
             raise sheet.refusal(row.line, f"has {len(row.cells)} cells, and most rows have {width}", "Mend that row.")
-    return sheet.numbers(rows, range(_state_columns(sheet, rows, width, manifest), width), separator)
+    height, columns = shape_of(manifest)
+    if rows and width >= columns:
+        check_header(sheet, separator, rows[0], columns, manifest)
+    labels = _state_columns(sheet, rows, width, manifest)
+    if len(rows) == height:
+        check_row_labels(sheet, rows, labels, axes_of(manifest)[0])
+    return sheet.numbers(rows, range(labels, width), separator)
 
 
 def _body(sheet: Sheet, rows: list[Row]) -> tuple[list[Row], int]:
@@ -108,8 +115,8 @@ def _same(labels: Sequence[float | None], points: Sequence[float]) -> bool:
     return len(labels) == len(points) and bool(np.allclose(np.array(labels, float), points, rtol=1e-5, atol=1e-9))
 
 
-def _is_header(sheet: Sheet, rows: list[Row], width: int, manifest: Manifest) -> bool:
-    """Whether the first row of numbers labels the columns. Labels that contradict the manifest are refused."""
+def _is_header(rows: list[Row], width: int, manifest: Manifest) -> bool:
+    """Whether the first row of numbers labels the columns."""
     height, columns = shape_of(manifest)
     cells = [number(cell) for cell in rows[0].cells]
     values = (manifest.actions[0].values or ()) if len(manifest.actions) == 1 else ()
@@ -119,9 +126,6 @@ def _is_header(sheet: Sheet, rows: list[Row], width: int, manifest: Manifest) ->
     below = rows[len(rows) // 2].cells
     unlike_below = len(cells) < width or not rows[0].cells[0] or (cells[0] is None and number(below[0]) is not None)
     has_corner = unlike_below and (labelled or width > columns)
-    if has_corner and not labelled and values and len(cells) > columns == sum(cell is not None for cell in cells):
-        cause = f"the header lists the actions {', '.join(rows[0].cells[-columns:]):.80}, unlike the manifest's values"
-        raise sheet.refusal(rows[0].line, cause, "Make actions.0.values list the table's columns, in order.")
     return has_corner or (labelled and (len(rows) == height + 1 or columns >= _UNMISTAKABLE_RUN))
 
 

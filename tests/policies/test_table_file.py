@@ -21,6 +21,14 @@ def frame(regions=(1, 2, 3, 4), errors=ERRORS, moves=MOVES):
     return pd.DataFrame(Q, pd.MultiIndex.from_product([errors, regions], names=["error", "region"]), moves)
 
 
+def named(pattern, moves=MOVES):
+    return pd.DataFrame(Q, columns=[pattern.format(move) for move in moves])
+
+
+def by_tuples(table):
+    return table.set_axis(table.index.to_flat_index())
+
+
 def savetxt(**options):
     text = io.StringIO()
     np.savetxt(text, Q, **options)
@@ -51,7 +59,11 @@ AS_SAVED = {
     "two state columns": frame().to_csv(),
     "named regions": frame(["(0, 10]", "(10, 20]", "(20, 30]", "(30, 60]"]).to_csv(sep=";", decimal=","),
     "regions by their tops": frame([10, 20, 30, 60]).to_csv(),
-    "states as tuples": frame().set_axis(frame().index.to_flat_index()).to_csv(),
+    "states as tuples": by_tuples(frame()).to_csv(),
+    "states with decimal commas": frame(["-1,5 kPa", "-1,2 kPa", "0,5 kPa", "1,0 kPa"]).to_csv(sep=";"),
+    "numbered names": named("action-{}", range(21)).rename(index="state-{}".format).to_csv(),
+    "names in words": named("{}", [f"{'down' if move < 0 else 'up'} {abs(move)}" for move in MOVES]).to_csv(),
+    "numpy with the actions as a comment": savetxt(delimiter=",", header=",".join(map(str, MOVES))),
     "index and state columns": frame().reset_index().to_csv(),
 }
 
@@ -77,6 +89,15 @@ WRONG = {
     "falling states": (frame(errors=ERRORS[::-1]).to_csv(), "lists error in another order"),
     "other states": (frame(errors=range(-40, 41, 4)).to_csv(), "84 x 23, .* 84 x 21"),
     "falling actions": (frame(moves=MOVES[::-1]).to_csv(), "the header lists the actions 10, 9"),
+    "falling actions with a unit": (named("{} Hz", MOVES[::-1]).to_csv(), "the actions 10 Hz, 9 Hz"),
+    "other actions with a unit": (named("{} Hz", range(-20, 21, 2)).to_csv(index=False), "the actions -20 Hz"),
+    "falling actions as a comment": (savetxt(header=" ".join(map(str, MOVES[::-1]))), "the actions 10, 9"),
+    "falling states with a unit": (frame(errors=[f"{e} kPa" for e in ERRORS[::-1]]).to_csv(), "column 1 .* order"),
+    "falling regions": (frame([60, 30, 20, 10]).to_csv(), "column 2 .* another order"),
+    "states in the order of first visit": (by_tuples(frame()).sample(frac=1, random_state=0).to_csv(), "order"),
+    "states swapped in their tuples": (by_tuples(frame().swaplevel().sort_index()).to_csv(), "another order"),
+    "state columns swapped": (frame().rename_axis(["pressure", "error"]).to_csv(), "lists pressure, error"),
+    "falling actions with decimal commas": (named("{},0", MOVES[::-1]).to_csv(sep=";"), "the actions 10,0, 9,0"),
     "a short row": (savetxt() + "1 " * 20, "line 85: has 20 cells"),
     "a spreadsheet's error": (
         savetxt(delimiter=",").replace(f"{Q[9, 3]:.18e}", "#REF!"),
