@@ -10,6 +10,7 @@ import numpy as np
 import stable_baselines3
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from plantgate_policies.known_answers import KNOWN_ANSWERS_NAME, write_known_answers
 from plantgate_policies.manifest import FORMAT, MANIFEST_NAME, Action, Manifest, parse_manifest
@@ -24,7 +25,7 @@ _UNBOUNDED = 1e30  # environments often write "no bound" as the largest float32
 
 def export_sb3(
     model: Any,
-    vec_normalize: Any = None,
+    vec_normalize: Any = ...,
     *,
     folder: Path | str,
     interval_s: float,
@@ -34,15 +35,15 @@ def export_sb3(
     """Writes `folder` for a PPO, A2C, SAC, TD3, DDPG or DQN model, once it gives the model's own `predict()` answers.
 
     `observations` and `actions` hold the manifest's keys, in the environment's order. The normaliser, the bounds and
-    the scaling come from the model. `vec_normalize` defaults to the one that the model was trained with.
+    the scaling come from the model. `vec_normalize` defaults to the one that the model was trained with. A saved
+    model does not hold it, so a loaded one needs it given, or None if it had none.
 
     A discrete action needs `values`. A continuous one may have `range = [low, high]`: what the ends of the action
     space mean in plant units, where the environment scales its actions itself.
     """
     folder = Path(folder)
     require_vacant(folder)
-    vec_normalize = vec_normalize or model.get_vec_normalize_env()
-    normaliser = vec_normalize if vec_normalize is not None and vec_normalize.norm_obs else None
+    normaliser = _normaliser_of(model, vec_normalize)
     if not isinstance(model.observation_space, spaces.Box) or hasattr(model.policy, "lstm_actor"):
         _refuse("model", "only models with a Box of observations and no recurrent state are exported", "Use ONNX.")
     network = _Deterministic(model.policy).eval()
@@ -67,6 +68,21 @@ def export_sb3(
         KNOWN_ANSWERS_NAME: write_known_answers(manifest, points, answers.tolist()),
     }
     return save_policy(folder, document, files)
+
+
+def _normaliser_of(model: Any, given: Any) -> Any:
+    """Known answers cannot catch a normaliser that is lost here: `predict()` would go without it too."""
+    wrapper = model.get_vec_normalize_env() if given in (None, ...) else given
+    if wrapper is not None:
+        return wrapper if wrapper.norm_obs else None
+    remedy = "Pass it: VecNormalize.load(path, env)."
+    # Off-policy algorithms set this attribute with or without a VecNormalize.
+    if isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None:
+        _refuse("vec_normalize", "the model was trained with a VecNormalize, which a saved model lacks", remedy)
+    if given is ... and model.get_env() is None:
+        cause = "a loaded model does not say whether it was trained with a VecNormalize"
+        _refuse("vec_normalize", cause, f"{remedy} If there was none, pass None.")
+    return None
 
 
 class _Deterministic(torch.nn.Module):  # type: ignore[misc, unused-ignore]

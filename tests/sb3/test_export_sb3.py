@@ -89,6 +89,17 @@ def test_a_forgotten_normaliser_is_taken_from_the_model_and_cannot_be_lost_later
         load_policy(tmp_path)
 
 
+@pytest.mark.parametrize("algorithm", [PPO, DDPG])
+def test_a_model_loaded_without_its_normaliser_is_refused(tmp_path, algorithm):
+    model, normaliser = trained(algorithm, PumpEnv(), steps=1)
+    model.save(tmp_path / "saved.zip")
+    loaded = algorithm.load(tmp_path / "saved.zip")
+    with pytest.raises(ProblemError, match="trained with a VecNormalize"):
+        export_sb3(loaded, folder=tmp_path / "new", interval_s=5, observations=[ERROR, PRESSURE], actions=[SPEED])
+    policy = export(tmp_path / "new", loaded, normaliser, SPEED)
+    np.testing.assert_allclose(proposed(policy), predicted(model, normaliser), atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize(
     ("action", "message"), [(SPEED, "with its values"), ({**SPEED, "values": [-1, 0, 1]}, "the model has 21")]
 )
