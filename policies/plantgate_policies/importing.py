@@ -16,6 +16,7 @@ from plantgate_policies.saving import name_for_known_answers, require_vacant, sa
 _KIND_BY_SUFFIX = {".onnx": "onnx", ".npy": "qtable", ".txt": "qtable", ".csv": "qtable", ".tsv": "qtable"}
 _TEXT_KEYS = {"input", "minus", "readback", "unit", "type"}
 _LIST_KEYS = {"grid", "edges", "values"}
+_SELF_RECORDED = "Imported without the trainer's answers. Its known answers are its own, and catch only later changes."
 
 
 def import_policy(
@@ -42,6 +43,7 @@ def import_policy(
         "kind": kind,
         "file": data.name,
         "interval_s": interval_s,
+        **({} if known_answers else {"origin": _SELF_RECORDED}),
         **({"selection": selection} if selection else {}),
         **({"known_answers": answers_name} if known_answers else {}),
         "observations": [_observation(text) for text in observations],

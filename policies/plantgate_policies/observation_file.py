@@ -54,6 +54,8 @@ class ObservationFile:
                 with np.errstate(all="ignore"):
                     column = look_back(observation, partial(_delayed, self._signal(observation)))
                 warm_up = max(warm_up, observation.history - 1)
+            elif observation.minus and observation.history == 1:
+                self._check_sign(observation, observation.minus, column)
             columns.append(column)
         return np.stack(columns, axis=1), warm_up
 
@@ -88,6 +90,17 @@ class ObservationFile:
         if source is None or minus is None:
             raise self._missing(observation.name)
         return source - minus
+
+    def _check_sign(self, observation: Observation, minus: str, given: Floats) -> None:
+        """A file with a difference and both of its inputs shows which way round the trainer took it."""
+        first, second = self._column(observation.source), self._column(minus)
+        if first is None or second is None or first is given or second is given:
+            return
+        with np.errstate(all="ignore"):
+            as_stated, as_swapped = (np.nansum(np.abs(given - sign * (first - second))) for sign in (1, -1))
+        if as_swapped < as_stated / 10:
+            cause = f"{observation.name} is {minus} - {observation.source} here, and the reverse in the manifest"
+            raise self._sheet.refusal(0, cause, "Swap the observation's input and minus, if this file is right.")
 
     def _missing(self, name: str) -> ProblemError:
         cause = f"has no column {name} (found: {', '.join(self._header.cells):.200})"

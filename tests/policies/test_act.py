@@ -82,3 +82,9 @@ def test_an_observation_may_share_its_name_with_the_output_that_it_reads_back(ac
     observation = {"name": "speed", "readback": "speed", "unit": "Hz"}
     save_policy(Path("ease"), document("linear", [observation], [SPEED], gain=[[0.5]]))
     assert act("speed,speed\n40,999\n", "ease").stdout == "speed\n-20\n"
+
+
+def test_a_difference_taken_the_other_way_round_is_refused(act):
+    assert act("error,pressure,target\n1.5,25,23.5\n").stdout == "speed\n-0.75\n"
+    with pytest.raises(ProblemError, match="error is target - pressure here"):
+        act("error,pressure,target\n-1.5,25,23.5\n")

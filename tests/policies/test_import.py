@@ -42,6 +42,11 @@ def test_a_network_brings_its_external_data_and_is_refused_without_its_normalise
     assert set(load_policy(Path("new")).file_names) == {"policy.toml", "model.onnx", "model.onnx.data", "expected.csv"}
 
 
+def test_a_policy_says_when_its_known_answers_are_only_its_own(import_):
+    import_(PUMP / "q.txt", TABLE, MOVES)
+    assert "without the trainer's answers" in load_policy(Path("new")).manifest.origin
+
+
 def test_a_table_named_like_the_known_answers_is_not_replaced_by_them(import_):
     import_(shutil.copyfile(PUMP / "q.txt", "expected.csv"), TABLE, MOVES)
     assert Path("new/expected.csv").read_bytes() == (PUMP / "q.txt").read_bytes()
