@@ -5,16 +5,18 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cryptography import x509
 from fastapi import APIRouter, Response
 from prometheus_client import CollectorRegistry, PlatformCollector, ProcessCollector, generate_latest
 
 from plantgate import __version__
 from plantgate.core.conditions import Condition
 from plantgate.core.records import Written
-from plantgate.runtime.gateway import Gateway
+from plantgate.runtime.gateway import Gateway, LoadedSite
 from plantgate.runtime.scanner import Scanner
 from plantgate.runtime.views import Histogram, LoopTally, PlantTally
 from plantgate.web.metrics_loops import Seen, loop_families
@@ -29,6 +31,8 @@ def metrics_router(gateway: Gateway) -> APIRouter:
     PlatformCollector(registry=registry)
     # The route needs no token. Taking turns bounds what any number of scrapers can put in a scan's way.
     turn = asyncio.Lock()
+    # Read once, as the server reads it: a renewed file is not in use until a restart.
+    https_expires_at = _https_expiry(gateway.loaded)
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}, tags=["health"])
     async def metrics() -> Response:
@@ -36,7 +40,7 @@ def metrics_router(gateway: Gateway) -> APIRouter:
         async with turn:
             free_bytes = await asyncio.to_thread(_free_bytes, gateway.loaded.state_dir)
             pieces = [generate_latest(registry)]
-            for piece in _families(gateway, free_bytes):
+            for piece in _families(gateway, free_bytes, https_expires_at):
                 pieces.append(piece.encode())
                 await asyncio.sleep(0)  # a scan that is due goes first
         return Response(b"".join(pieces), media_type=CONTENT_TYPE)
@@ -44,7 +48,7 @@ def metrics_router(gateway: Gateway) -> APIRouter:
     return router
 
 
-def _families(gateway: Gateway, free_bytes: float) -> Iterator[str]:
+def _families(gateway: Gateway, free_bytes: float, https_expires_at: float) -> Iterator[str]:
     plants = [(label("plant", name), scanner) for name, scanner in gateway.scanners.items()]
     loops = [
         Seen(f"{labels},{label('loop', loop.name)}", loop.view, loop.tally)
@@ -58,6 +62,7 @@ def _families(gateway: Gateway, free_bytes: float) -> Iterator[str]:
     )
     yield from bare_gauge("plantgate_state_free_bytes", "Free space on the state folder's disk.", free_bytes)
     yield from _links(plants)
+    yield from _certificates(plants, https_expires_at)
     yield from _scans(plants)
     yield from _breakdowns(plants)
     yield from loop_families(loops)
@@ -79,14 +84,18 @@ def _links(plants: Plants) -> Iterator[str]:
         "Times that the link came up.",
         ((labels, scanner.link.connects) for labels, scanner in plants),
     )
+
+
+def _certificates(plants: Plants, https_expires_at: float) -> Iterator[str]:
+    of_links = (
+        (f"{labels},{label('certificate', whose)}", expires_at)
+        for labels, scanner in plants
+        for whose, expires_at in scanner.link.plant.certificate_expiry().items()
+    )
     yield from gauge(
         "plantgate_certificate_expiry_timestamp_seconds",
-        "When a certificate of the link expires: the client's, the server's or the user's.",
-        (
-            (f"{labels},{label('certificate', whose)}", expires_at)
-            for labels, scanner in plants
-            for whose, expires_at in scanner.link.plant.certificate_expiry().items()
-        ),
+        "When a certificate expires: a link's client, server or user, or the gateway's for HTTPS.",
+        [*of_links, (label("certificate", "https"), https_expires_at)],
     )
 
 
@@ -156,6 +165,14 @@ def _breakdowns(plants: Plants) -> Iterator[str]:
         "From a recommendation to its approval or rejection.",
         ((labels, [loop.tally.answer_s for loop in scanner.loops]) for labels, scanner in plants),
     )
+
+
+def _https_expiry(loaded: LoadedSite) -> float:
+    if name := loaded.site.service.tls_certificate:
+        with suppress(OSError, ValueError):  # OpenSSL reads more than this parser, and a metric must not stop a start
+            certificate = x509.load_pem_x509_certificate((loaded.path.parent / name).read_bytes())
+            return certificate.not_valid_after_utc.timestamp()
+    return math.nan
 
 
 def _free_bytes(folder: Path) -> float:
