@@ -28,13 +28,15 @@ tests:
         exp_alerts:
           - { exp_labels: { severity: critical, job: plantgate }, exp_annotations: *down }
 
-  - name: a link that is down raises one alert, and a stale plant the other
-    interval: 30s
+  - name: a link that is down raises one alert, and a stale plant or a link that keeps dropping the other
+    interval: 10s
     input_series:
-      - { series: 'plantgate_link_up{plant="cut"}', values: 0x6 }
-      - { series: 'plantgate_plant_ready{plant="cut"}', values: 0x6 }
-      - { series: 'plantgate_link_up{plant="stale"}', values: 1x6 }
-      - { series: 'plantgate_plant_ready{plant="stale"}', values: 0x6 }
+      - { series: 'plantgate_link_up{plant="cut"}', values: 1x2 0x9 }
+      - { series: 'plantgate_plant_ready{plant="cut"}', values: 1x2 0x9 }
+      - { series: 'plantgate_link_up{plant="stale"}', values: 1x12 }
+      - { series: 'plantgate_plant_ready{plant="stale"}', values: 0x12 }
+      - { series: 'plantgate_link_up{plant="drops"}', values: 1 0 1 0 1 0 1 0 1 0 1 0 1 }
+      - { series: 'plantgate_plant_ready{plant="drops"}', values: 0x12 }
     alert_rule_test:
       - { alertname: PlantgateLinkDown, eval_time: 0s }
       - alertname: PlantgateLinkDown
@@ -49,7 +51,11 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, plant: stale }
             exp_annotations:
-              summary: stale answers, but its heartbeat or its tags are wrong
+              summary: stale answers, but its link, heartbeat or tags are not sound
+              runbook: docs/runbook.md#plantgateplantnotready
+          - exp_labels: { severity: warning, plant: drops }
+            exp_annotations:
+              summary: drops answers, but its link, heartbeat or tags are not sound
               runbook: docs/runbook.md#plantgateplantnotready
 
   - name: scans that are often missed or have stopped, but not one miss
@@ -114,6 +120,7 @@ tests:
     input_series:
       - { series: 'plantgate_certificate_expiry_timestamp_seconds{plant="rig", certificate="server"}', values: 2505600x2 }
       - { series: 'plantgate_certificate_expiry_timestamp_seconds{plant="rig", certificate="client"}', values: 2678400x2 }
+      - { series: 'plantgate_certificate_expiry_timestamp_seconds{instance="a", certificate="https"}', values: 2505600x2 }
     alert_rule_test:
       - alertname: PlantgateCertificateExpiring
         eval_time: 1m
@@ -121,6 +128,10 @@ tests:
           - exp_labels: { severity: warning, plant: rig, certificate: server }
             exp_annotations:
               summary: The server certificate for rig expires within 30 days
+              runbook: docs/runbook.md#plantgatecertificateexpiring
+          - exp_labels: { severity: warning, instance: a, certificate: https }
+            exp_annotations:
+              summary: The https certificate for a expires within 30 days
               runbook: docs/runbook.md#plantgatecertificateexpiring
 
   - name: a trip, until it is acknowledged
@@ -136,6 +147,30 @@ tests:
               summary: "pump has tripped: permissive"
               runbook: docs/runbook.md#plantgatelooptripped
       - { alertname: PlantgateLoopTripped, eval_time: 3m }
+
+  - name: a loop that a restart left in shadow, until its mode is raised, but not one that a person lowered
+    interval: 1m
+    input_series:
+      - { series: 'plantgate_scans_total{instance="restarted", plant="rig"}', values: 600 660 stale 20+60x3 }
+      - { series: 'plantgate_in_control{instance="restarted", plant="rig", loop="pump"}', values: 1 1 stale 0 0 1 }
+      - { series: 'plantgate_mode{instance="restarted", plant="rig", loop="pump", mode="shadow"}', values: 0 0 stale 1 1 0 }
+      - { series: 'plantgate_tripped{instance="restarted", plant="rig", loop="pump"}', values: 0x5 }
+      - { series: 'plantgate_in_control{instance="restarted", plant="rig", loop="idle"}', values: 0x5 }
+      - { series: 'plantgate_mode{instance="restarted", plant="rig", loop="idle", mode="shadow"}', values: 1x5 }
+      - { series: 'plantgate_tripped{instance="restarted", plant="rig", loop="idle"}', values: 0x5 }
+      - { series: 'plantgate_scans_total{instance="steady", plant="rig"}', values: 600+60x5 }
+      - { series: 'plantgate_in_control{instance="steady", plant="rig", loop="pump"}', values: 1 1 0x3 }
+      - { series: 'plantgate_mode{instance="steady", plant="rig", loop="pump", mode="shadow"}', values: 0 0 1x3 }
+      - { series: 'plantgate_tripped{instance="steady", plant="rig", loop="pump"}', values: 0x5 }
+    alert_rule_test:
+      - alertname: PlantgateLoopLeftInShadow
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: restarted, plant: rig, loop: pump }
+            exp_annotations:
+              summary: The gateway has restarted, and no longer controls pump
+              runbook: docs/runbook.md#plantgateloopleftinshadow
+      - { alertname: PlantgateLoopLeftInShadow, eval_time: 5m }
 
   - name: a loop that is mostly limited, but not by its deadband and not in shadow
     interval: 1m
@@ -180,6 +215,25 @@ tests:
               summary: Nobody answers the recommendations for pump
               runbook: docs/runbook.md#plantgaterecommendationsunanswered
       - { alertname: PlantgateRecommendationsUnanswered, eval_time: 10m }
+
+  - name: recommendations that wait and never expire, but not those that are answered late
+    interval: 1m
+    input_series:
+      - { series: 'plantgate_mode{loop="pump", mode="advisory"}', values: 1x16 }
+      - { series: 'plantgate_recommendation_open{loop="pump"}', values: 1x16 }
+      - { series: 'plantgate_recommendations_total{loop="pump", outcome="approved"}', values: 0x16 }
+      - { series: 'plantgate_mode{loop="attended", mode="advisory"}', values: 1x16 }
+      - { series: 'plantgate_recommendation_open{loop="attended"}', values: 1x16 }
+      - { series: 'plantgate_recommendations_total{loop="attended", outcome="approved"}', values: 0x7 1x8 }
+    alert_rule_test:
+      - { alertname: PlantgateRecommendationsUnanswered, eval_time: 6m }
+      - alertname: PlantgateRecommendationsUnanswered
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, loop: pump }
+            exp_annotations:
+              summary: Nobody answers the recommendations for pump
+              runbook: docs/runbook.md#plantgaterecommendationsunanswered
 
   - name: an early warning
     interval: 1m

@@ -19,12 +19,13 @@ groups:
           summary: The link to {{ $labels.plant }} is down
           runbook: docs/runbook.md#plantgatelinkdown
 
+      # Includes a link that keeps dropping, and so is never down for long enough to raise the alert above.
       - alert: PlantgatePlantNotReady
-        expr: plantgate_plant_ready == 0 and plantgate_link_up == 1
+        expr: plantgate_plant_ready == 0 and (plantgate_link_up == 1 or max_over_time(plantgate_link_up[30s]) == 1)
         for: 1m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.plant }} answers, but its heartbeat or its tags are wrong"
+          summary: "{{ $labels.plant }} answers, but its link, heartbeat or tags are not sound"
           runbook: docs/runbook.md#plantgateplantnotready
 
       # Misses are counted when the next scan starts, so a scan that never ends needs the second clause.
@@ -61,7 +62,7 @@ groups:
         expr: plantgate_certificate_expiry_timestamp_seconds - time() < 30 * 86400
         labels: { severity: warning }
         annotations:
-          summary: The {{ $labels.certificate }} certificate for {{ $labels.plant }} expires within 30 days
+          summary: The {{ $labels.certificate }} certificate for {{ or $labels.plant $labels.instance }} expires within 30 days
           runbook: docs/runbook.md#plantgatecertificateexpiring
 
   - name: plantgate-loops
@@ -72,6 +73,18 @@ groups:
         annotations:
           summary: "{{ $labels.loop }} has tripped: {{ $labels.condition }}"
           runbook: docs/runbook.md#plantgatelooptripped
+
+      # A restart is no trip, and is usually over before PlantgateDown fires. Its loops stay in shadow all the same.
+      - alert: PlantgateLoopLeftInShadow
+        expr: |
+          max_over_time(plantgate_in_control[15m]) == 1
+          and ignoring (mode) plantgate_mode{mode="shadow"} == 1
+          and plantgate_tripped == 0
+          and ignoring (loop) resets(plantgate_scans_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: The gateway has restarted, and no longer controls {{ $labels.loop }}
+          runbook: docs/runbook.md#plantgateloopleftinshadow
 
       # A deadband bites on every decision of a settled loop, and is no sign of trouble.
       - alert: PlantgateLoopMostlyLimited
@@ -87,10 +100,18 @@ groups:
           summary: Limits change most of the proposals for {{ $labels.loop }}
           runbook: docs/runbook.md#plantgateloopmostlylimited
 
+      # The second case is for recommendations that last too long for three to expire, or are withdrawn first.
       - alert: PlantgateRecommendationsUnanswered
         expr: |
-          sum without (outcome) (increase(plantgate_recommendations_total{outcome="expired"}[15m])) >= 3
-          unless sum without (outcome) (increase(plantgate_recommendations_total{outcome=~"approved|rejected"}[5m])) > 0
+          (
+            sum without (outcome) (increase(plantgate_recommendations_total{outcome="expired"}[15m])) >= 3
+            unless
+            sum without (outcome) (increase(plantgate_recommendations_total{outcome=~"approved|rejected"}[5m])) > 0
+          or
+            avg_over_time(plantgate_recommendation_open[15m]) > 0.8 and plantgate_recommendation_open offset 15m
+            unless
+            sum without (outcome) (increase(plantgate_recommendations_total{outcome=~"approved|rejected"}[15m])) > 0
+          )
           and sum without (mode) (plantgate_mode{mode="advisory"}) == 1
         labels: { severity: warning }
         annotations:
