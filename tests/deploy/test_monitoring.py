@@ -118,6 +118,11 @@ def as_grafana_sends(query, instance):
     return query
 
 
+async def shown_in(title, ask, instance):
+    (panel,) = (panel for board in DASHBOARDS for panel in board["panels"] if panel["title"] == title)
+    return [found["condition"] for found in await ask(as_grafana_sends(panel["targets"][0]["expr"], instance))]
+
+
 async def test_a_real_trip_fires_its_alert_and_every_dashboard_query_has_data(tmp_path):
     async with secured_pump_with_a_model(tmp_path) as rig, serving(rig.gateway) as address:
         instance = address.removeprefix("http://")
@@ -125,6 +130,8 @@ async def test_a_real_trip_fires_its_alert_and_every_dashboard_query_has_data(tm
             began = time.time()
             await eventually(lambda: ask("up == 1"), "the first scrape")
             assert not await ask('ALERTS{alertname="PlantgateLoopTripped"}')
+            assert await shown_in("Trip", ask, instance) == ["None"]
+            assert await shown_in("Trip", ask, "a gateway that is down") == []
 
             await rig.engage(Mode.ADVISORY)
             recommendation = await eventually(lambda: rig.state().recommendation, "a recommendation")
@@ -136,6 +143,7 @@ async def test_a_real_trip_fires_its_alert_and_every_dashboard_query_has_data(tm
             firing = 'ALERTS{alertname="PlantgateLoopTripped", alertstate="firing"}'
             (alert,) = await eventually(lambda: ask(firing), "the alert")
             assert (alert["loop"], alert["condition"]) == ("pump", "permissive")
+            assert await shown_in("Trip", ask, instance) == await shown_in("Hold", ask, instance) == ["permissive"]
 
             for board in DASHBOARDS:
                 for target in (target for panel in board["panels"] for target in panel["targets"]):
