@@ -6,6 +6,7 @@ import httpx
 from fastapi import FastAPI
 from prometheus_client.parser import text_string_to_metric_families
 
+from plantgate.core.conditions import Condition
 from plantgate.core.records import Mode
 from plantgate.runtime.views import Histogram
 from plantgate.service.loading import load_site
@@ -98,7 +99,11 @@ async def test_values_that_have_stopped_coming_are_absent(tmp_path):
 
         await eventually(proposal_has_gone)
         rig.sim.set_fault("controller-stopped")
-        await eventually(lambda: rig.gateway.unready, "the plant to be stale")
+        # Not on `unready`, which changes in mid-scan, before the loop's view does.
+        await eventually(
+            lambda: any(fault.condition is Condition.PLANT_STALE for fault in rig.view().latest.scan.faults),
+            "the plant to be stale",
+        )
         stale = await scrape(rig.gateway)
         assert stale.values("input") == stale.values("working_setpoint") == stale.values("policy_value") == []
         assert (stale.values("link_up"), stale.values("plant_ready")) == ([1], [0])
