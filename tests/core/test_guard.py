@@ -43,6 +43,8 @@ def down(value):
         (70, up, {"working": 70.0}, "further outside"),
         (5, lambda x: x - 1e-9, {"working": 5.0}, "further outside"),
         (44.5, up, {"working": 44.5, "speed": BAND}, "further outside"),
+        (45.5, down, {"working": 45.5, "speed": BAND}, "further outside"),
+        (45, down, {"working": 45.0, "low_limit": 44.9, "speed": BAND}, "further outside"),
         (46, down, {"working": 50.0, "high_limit": 30.0, "speed": BAND}, "enters a skip band"),
         (46, down, {"working": 46.0, "high_limit": 30.0, "speed": BAND}, "enters a skip band"),
         (44, up, {"working": 44.0, "low_limit": 55.0, "speed": BAND}, "enters a skip band"),

@@ -106,9 +106,10 @@ def test_a_write_that_failed_trips_and_is_never_sent_again(result):
     assert (desk.trip, desk.setpoints) == (f"write_{result}", [])
 
 
-def test_a_withheld_write_is_not_expected_back():
+@pytest.mark.parametrize("result", [Written.WITHHELD, Written.UNCOMMITTED])
+def test_a_withheld_write_is_not_expected_back(result):
     desk = Desk().engage()
-    desk.result = Written.WITHHELD
+    desk.result = result
     desk.scan(move=5)
     desk.result = Written.OK
     desk.scans(4)
@@ -215,3 +216,12 @@ def test_a_rig_with_no_handshake_writes_only_moves():
     assert desk.scan(move=5).writes == Writes(setpoints=(45,))
     assert desk.scan(Stop("bo")).writes is None
     assert desk.state.phase == "idle"
+
+
+def test_a_request_that_landed_without_its_commit_is_still_handed_back():
+    desk = Desk()
+    desk.result = Written.UNCOMMITTED
+    desk.scan(AUTO)
+    desk.result = Written.OK
+    assert desk.scan(Stop("bo")).writes == Writes(request=False)
+    assert desk.trip is None

@@ -69,6 +69,8 @@ def test_a_proposal_becomes_the_nearest_allowed_value_and_names_what_bit(speed, 
         (BAND, Position(55, high_limit=30), 55, 46),
         (BAND, Position(35, low_limit=55), 35, 44),
         (BAND, Position(44.5), 44.5, 44),
+        (BAND, Position(45.5, travel_left=0.25), 45.5, 45.75),
+        (BAND, Position(80), 50, 70),
         (BAND, Position(44.5, travel_left=0.25), 44.5, 44.25),
     ],
 )
@@ -76,6 +78,12 @@ def test_a_setpoint_found_outside_its_limits_ramps_back_and_never_jumps(speed, a
     found, bit = limit(output(**speed), at, wanted)
     assert found == value
     assert "ramp_back" in bit
+
+
+def test_a_single_allowed_value_is_still_a_choice():
+    assert limit(output(), Position(40, low_limit=42, high_limit=42), 35)[0] == 42
+    assert limit(output(**BAND), Position(44, high_limit=46), 47)[0] == 46
+    assert limit(output(**BAND), Position(36), 55)[0] == 46
 
 
 def test_a_proposal_that_itself_comes_back_inside_is_left_alone():

@@ -1,6 +1,7 @@
 import pytest
 
 from plantgate.core.conditions import Condition, Finding
+from plantgate.core.modes import lowers
 from plantgate.core.records import Acknowledge, Event, EventKind, Mode, PolicyChanged, Proposal, SetMode, Stop
 from support.desk import Desk
 
@@ -146,3 +147,20 @@ def test_a_proposal_from_the_old_policy_is_not_used_and_its_failures_are_forgott
     desk.scans(6, move=Proposal((), why_not=Finding(Condition.POLICY_ERROR)))
     assert desk.scan(PolicyChanged("ada"), move=5, after_s=5).refusals == ("",)
     assert (desk.setpoints, desk.hold, desk.state.bad_decisions, desk.state.mode) == ([], None, 0, Mode.AUTO)
+
+
+def test_every_change_gives_a_revision_that_was_never_used():
+    desk, revisions = Desk(), [0]
+    for command in (OFF, SHADOW, Stop("bo"), PolicyChanged("bo"), ADVISORY, AUTO, Stop("bo"), Stop("bo")):
+        desk.scan(command)
+        revisions.append(desk.state.revision)
+    assert revisions == list(range(9))
+
+
+def test_only_a_command_for_a_lower_mode_is_a_lowering():
+    assert [lowers([command], Mode.ADVISORY) for command in (AUTO, ADVISORY, SHADOW)] == [False, False, True]
+    assert [lowers([command], Mode.SHADOW) for command in (Stop("bo"), OFF)] == [False, True]
+
+
+def test_a_trip_can_be_acknowledged_after_another_command_in_the_same_scan():
+    assert tripped_desk().scan(Stop("bo"), Acknowledge("ada")).refusals == ("", "")

@@ -106,7 +106,8 @@ def test_coming_back_inside_the_limits_is_never_trivial():
 def test_a_lowering_in_the_same_scan_voids_an_approval(command, approval_first):
     desk, offered = advised()
     commands = [Approve("ada", offered.id), command]
-    desk.scan(*(commands if approval_first else reversed(commands)))
+    decision = desk.scan(*(commands if approval_first else reversed(commands)))
+    assert decision.refusals[0 if approval_first else 1] != ""
     assert (desk.setpoints, desk.state.recommendation) == ([], None)
 
 

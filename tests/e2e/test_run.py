@@ -78,3 +78,5 @@ def test_init_writes_a_site_that_checks_and_a_wrong_one_gets_no_traceback(tmp_pa
     site_file.write_text(site_file.read_text().replace("[15, 60]", "[60, 15]").replace('"Hz"', '"rpm"'))
     done = plantgate("check", site_file, "--offline")
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 2)
+    done = plantgate("run", site_file, "--json-logs")
+    assert (done.returncode, [json.loads(line)["level"] for line in done.stderr.splitlines()]) == (1, ["error"] * 2)

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from plantgate.core.records import Feedback, Writes
@@ -75,3 +77,9 @@ def test_raw_counts_are_scaled_on_the_way_in_and_out(keys, readback):
     setup = Setup("pump", loop, 1, "pump", "", (True,), (("Int16", "Int16"),))
     written = [(wiring.nodes[at].name, raw) for at, raw in pump.raw_writes(setup, Writes(7, (45,), True))]
     assert written == [("P101.RemoteSP", 20736), ("P101.Heartbeat", 7), ("P101.Request", 1)]
+
+
+@pytest.mark.parametrize(("reading", "sensed"), [(-1.0, 1), (0.0, 0), ("BadNoData", "BadNoData"), (math.inf, math.inf)])
+def test_any_number_but_zero_is_in_control(reading, sensed):
+    *_, wiring = wired()
+    assert wiring.loops["pump"].sense([reading] * wiring.polled, {"target": 30}).in_control == sensed

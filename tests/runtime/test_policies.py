@@ -135,3 +135,27 @@ async def test_naming_another_policy_in_the_site_file_overrides_the_kept_choice(
     site_file.write_text(site_file.read_text().replace("policies/pump", "policies/third"))
     async with gateway_on(site_file, sim) as rig:
         assert (rig.view().latest.setup.policy, rig.state().trip) == ("third", None)
+
+
+async def test_rolling_back_refuses_a_folder_that_is_no_longer_what_ran(shelved, tmp_path):
+    async with gateway_on(*shelved) as rig:
+        await rig.gateway.activate("pump", "greedy", "eve")
+        edit_manifest(tmp_path / "policies/pump", "^format = 1", "format = 1  # edited")
+        with pytest.raises(RefusedError, match="changed since it last ran"):
+            await rig.gateway.roll_back("pump", "eve")
+        assert rig.view().latest.setup.policy == "greedy"
+
+
+async def test_history_goes_on_while_the_dcs_is_slow_to_grant(tmp_path):
+    async with simulator() as sim:
+        site_file = write_site(tmp_path, pump_site(sim.endpoint, interval_s=0.5))
+        edit_manifest(tmp_path / "policies/pump", '^name = "pressure"', 'name = "pressure"\nlag = 1')
+        edit_manifest(tmp_path / "policies/pump", "^known_answers = .*", "")
+        async with gateway_on(site_file, sim) as rig:
+            await eventually(lambda: rig.view().decided and rig.view().decided.decision.verdict is Verdict.SHADOW)
+            sim.set_permit(False)
+            await rig.gateway.set_mode("pump", Mode.AUTO, "ada")
+            await rig.scans(30)
+            sim.set_permit(True)
+            await eventually(lambda: rig.view().decided.state.mode is Mode.AUTO)
+            assert rig.view().decided.decision.verdict is Verdict.MOVE

@@ -179,3 +179,41 @@ async def test_of_two_gateways_on_one_loop_at_most_one_ends_up_in_control(tmp_pa
             if not together:
                 assert first.view().in_control
                 assert "Something else is writing" in str(refusals[1])
+
+
+async def test_lowering_one_loop_gives_the_others_no_extra_scan(tmp_path):
+    async with running_rig(tmp_path, pumps=2) as rig:
+        await rig.engage()
+        scanner, seen = rig.gateway.scanners["rig"], []
+        rig.gateway.listen(
+            lambda views: seen.append((sum(scanner.tally.start_delay_s.counts), views[0].latest.state.beats))
+        )
+        for mode in [Mode.OFF, Mode.SHADOW] * 5:
+            await rig.gateway.set_mode("pump2", mode, "bo")
+    ticks = [tick for tick, _ in seen]
+    assert len(ticks) > len(set(ticks))
+    assert len({tick - beats for tick, beats in seen}) == 1
+
+
+async def test_a_scan_too_old_to_move_still_hands_back(tmp_path):
+    async with running_rig(tmp_path, lambda site: site["loops"]["pump"]["handshake"].update(watchdog_s=60)) as rig:
+        await rig.engage()
+        scanner, late_s = rig.gateway.scanners["rig"], []
+        read, now = scanner.link.plant.read, scanner._clock.now
+        scanner._clock.now = lambda: now() + sum(late_s)
+        scanner.link.plant.read = lambda: late_s.append(31) or read()
+        await rig.gateway.stop_all("bo")
+        del scanner.link.plant.read
+        assert (len(late_s), rig.sim.handshake.request) == (1, False)
+
+
+async def test_a_scan_task_that_fails_hands_its_loops_back_and_ends_the_gateway(tmp_path):
+    async def fail_in_control(rig):
+        await rig.engage()
+        rig.gateway.loops["pump"].finish = lambda step, at: 1 / 0
+        await eventually(lambda: not rig.sim.handshake.in_control)
+
+    with pytest.raises(ZeroDivisionError):
+        async with running_rig(tmp_path) as rig:
+            await fail_in_control(rig)
+    assert not rig.sim.handshake.shed_alarm

@@ -1,5 +1,6 @@
 """A loop with two outputs, over OPC UA."""
 
+import asyncio
 import tomllib
 from contextlib import asynccontextmanager
 
@@ -64,3 +65,20 @@ async def test_a_partial_write_trips_and_with_a_commit_tag_moves_nothing(tmp_pat
         trip = await rig.tripped("tanks")
         assert (trip.condition, "P202.RemoteSP" in trip.detail) == ("write_refused", True)
         assert (working(rig) == before) is commit
+
+
+async def test_a_stop_between_the_request_and_its_commit_still_hands_back(tmp_path):
+    async with tanks(tmp_path, commit=True) as rig:
+        plant, stops = rig.gateway.scanners["rig"].link.plant, []
+        write = plant.write
+
+        def write_then_stop(values):
+            stops.append(stops[0] if stops else asyncio.create_task(rig.gateway.stop_all("bo")))
+            return write(values)
+
+        plant.write = write_then_stop
+        await rig.gateway.set_mode("tanks", Mode.AUTO, "ada")
+        await stops[0]
+        assert (rig.sim.handshake.request, rig.state("tanks").trip) == (False, None)
+    assert "TK201.Commit" not in [write.tag for write in rig.sim.writes]
+    assert [d.written for d in rig.decisions() if d.record.decision.verdict == "track"] == ["uncommitted"]

@@ -4,6 +4,7 @@ from functools import reduce
 
 import pytest
 
+from plantgate.core.site_rules import notes
 from plantgate.service.loading import load_site, state_dir_of
 from plantgate.service.starter import EXAMPLES, write_starter
 from plantgate_policies.problems import ProblemError
@@ -84,6 +85,10 @@ def problems(path):
         ({f"{SPEED}.node": "P101.RemoteSP"}, "is not a node id"),
         ({f"{SPEED}.readback": "s=P101.RemoteSP"}, "is the node that the gateway writes"),
         ({f"{SPEED}.readback_scale": {"raw": [0, 1], "value": [1, 0]}}, "readback_scale.value"),
+        ({f"{TARGET}.trip_above": 29}, "initial: 30 is past its trip limit"),
+        ({f"{PRESSURE}.node": "PT101.PV"}, "is not a node id"),
+        ({f"{SPEED}.readback_tolerance": 10}, "never landed"),
+        ({f"{SPEED}.high_limit_node": "s=P101.LowLimit"}, "same node as low_limit_node"),
         ({f"{SPEED}.deadband": 10}, "leaves no move"),
         ({f"{SPEED}.skip_bands": [[30, 41]]}, "too wide to cross"),
         ({f"{SPEED}.skip_bands": [[30, 35], [34, 36]]}, "overlaps"),
@@ -113,6 +118,26 @@ def test_all_problems_come_at_once(folder):
     keys = {*changes} - {"loops.pump2.outputs.speed.node"} | {"loops.pump2.outputs.speed"}
     assert {problem.split(": ")[1] for problem in told} == keys
     assert all(problem.startswith(str(folder / "site.toml")) for problem in told)
+
+
+def test_a_copied_loop_that_still_reads_back_the_first_is_refused(folder):
+    changes = {
+        "loops.pump2.outputs.speed.readback": "s=P101.WorkingSP",
+        "loops.pump2.handshake.in_control": "s=P101.InControl",
+    }
+    assert ["relies on s=P101" in problem for problem in problems(changed(folder, changes, pumps=2))] == [True, True]
+
+
+def test_what_is_allowed_but_doubtful_is_noted(folder):
+    assert list(notes(load_site(changed(folder, {f"{RIG}.scan_s": 0.1})).site)) == []
+    changes = {
+        f"{RIG}.scan_s": 2,
+        f"{RIG}.stale_after_s": 6,
+        f"{PUMP}.handshake": "none",
+        f"{PRESSURE}.trip_above": 440,
+    }
+    handshake, interval, limit = notes(load_site(changed(folder, changes)).site)
+    assert ("no handshake" in handshake, "every 6 s" in interval, "no valid reading" in limit) == (True, True, True)
 
 
 def test_a_node_needs_a_namespace(folder):
@@ -182,7 +207,7 @@ def test_no_wrong_value_anywhere_gives_a_traceback(folder):
 def template(folder, each, name="pump{n}"):
     path = write_starter(folder)
     text = path.read_text().replace("P101.", "P{n}.").replace("[loops.pump", f'[loops."{name}"')
-    path.write_text(text.replace('plant = "rig"', f'plant = "rig"\neach = {each}').replace("44 }", '"{limit}" }'))
+    path.write_text(text.replace('plant = "rig"', f'plant = "rig"\neach = {each}').replace("= 44,", '= "{limit}",'))
     return path
 
 

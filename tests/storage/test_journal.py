@@ -108,3 +108,12 @@ def test_one_process_at_a_time_has_the_state_folder(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(ProblemError, match="cannot serve as the state folder"), exclusive(tmp_path / "file"):
         pass
+
+
+@pytest.mark.parametrize("name", ["journal.db", "journal.db-wal"])
+async def test_a_journal_removed_from_under_the_gateway_fails_every_commit(journal, tmp_path, name):
+    await journal.commit([entry()], 30)
+    (tmp_path / name).unlink()
+    for _ in range(2):
+        with pytest.raises(JournalError, match="removed or replaced"):
+            await journal.commit([entry()], 30)

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from plantgate_policies.problems import ProblemError
+
 commands = typer.Typer()
 
 SiteFile = Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")]
@@ -37,12 +39,12 @@ def check(
     offline: Annotated[bool, typer.Option("--offline", help="Check the files only.")] = False,
 ) -> None:
     """Check a site's files, then its live servers. Writes nothing to a plant; exits 1 on any problem."""
+    from plantgate.core.site_rules import notes
     from plantgate.service.loading import load_site
 
     loaded = load_site(site)
-    for name, loop in loaded.site.loops.items():
-        if not loop.handshake:
-            print(f"Note: loop {name} has no handshake, so nothing takes it back if the gateway dies.")
+    for note in notes(loaded.site):
+        print(f"Note: {note}.")
     if not offline:
         import asyncio
 
@@ -65,14 +67,20 @@ def run(
 ) -> None:
     """Run a site's loops, starting in shadow. Ctrl-C or SIGTERM hands them back."""
     import asyncio
+    import logging
 
     from plantgate.service.loading import load_site
     from plantgate.service.logs import start_logging
     from plantgate.service.run import run_site
 
-    loaded = load_site(site)
     logs = start_logging(as_json=json_logs)
     try:
-        asyncio.run(run_site(loaded))
+        asyncio.run(run_site(load_site(site)))
+    except ProblemError as error:
+        if not json_logs:
+            raise
+        for problem in error.problems:
+            logging.getLogger("plantgate").error("%s", problem)
+        raise typer.Exit(1) from None
     finally:
         logs.stop()

@@ -135,7 +135,9 @@ MEANINGS = {
     ),
     Condition.GUARD_VETO: Meaning(_TRIP, "The guard stopped a write", _REPORT),
     Condition.JOURNAL_FAILED: Meaning(
-        _TRIP, "The journal cannot be written", "Free space on the state folder's disk, and check its permissions."
+        _TRIP,
+        "The journal cannot be written",
+        "Ask the engineer to check the state folder: its free space, files and permissions.",
     ),
     Condition.INTERNAL_ERROR: Meaning(_TRIP, "The gateway failed while deciding", _REPORT),
 }

@@ -20,7 +20,7 @@ def settle(turn: Turn) -> None:
     """Take in what became of the last scan's writes."""
     state, scan = turn.state, turn.scan
     sent, state.sent = state.sent, None
-    if sent is None:
+    if sent is None or scan.written is Written.UNCOMMITTED:
         return
     if scan.written is Written.OK:
         state.expected = sent.setpoints or state.expected

@@ -48,6 +48,7 @@ class Written(StrEnum):
     UNKNOWN = "unknown"
     WITHHELD = "withheld"  # never sent: the mode was lowered, or the link or the journal had failed
     LATE = "late"  # never sent: the scan was too old
+    UNCOMMITTED = "uncommitted"  # sent, but the commit tag was withheld, so the DCS did not take the setpoints
 
 
 class Command(Struct, frozen=True, array_like=True):

@@ -1,11 +1,12 @@
 """Rules that span the keys of a site file."""
 
+import math
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import NamedTuple
 
 from plantgate.core.nodes import Node, parse_node
-from plantgate.core.site import InputSpec, LoopSpec, OutputSpec, PlantSpec, Scale, ServiceSpec, Span
+from plantgate.core.site import InputSpec, LoopSpec, OutputSpec, PlantSpec, Scale, ServiceSpec, Site, Span
 
 
 class Breach(NamedTuple):
@@ -117,8 +118,9 @@ def loop_breaches(name: str, loop: LoopSpec, plant: PlantSpec | None) -> Iterato
 
 
 def shared_writes(loops: Mapping[str, LoopSpec], plants: Mapping[str, PlantSpec]) -> Iterator[Breach]:
-    """No node has two writers, and the gateway never writes what it takes as the DCS's word."""
+    """No node has two writers or confirms two, and the gateway never writes what it takes as the DCS's word."""
     writers: dict[tuple[str, Node], str] = {}
+    confirmers: dict[tuple[str, Node], str] = {}
     witnesses = [(plant, f"plants.{name}.heartbeat", plant.heartbeat) for name, plant in plants.items()]
     for name, loop in loops.items():
         if not (plant := plants.get(loop.plant)):
@@ -126,14 +128,34 @@ def shared_writes(loops: Mapping[str, LoopSpec], plants: Mapping[str, PlantSpec]
         if loop.handshake:
             witnesses.append((plant, f"loops.{name}.handshake.in_control", loop.handshake.in_control))
         for tag in tags(loop):
-            if tag.use.writes:
-                key = f"loops.{name}.{tag.key}"
-                first = writers.setdefault((plant.endpoint.rstrip("/"), parse_node(tag.node, plant.namespace)), key)
-                if first != key:
-                    yield Breach(key, f"writes {tag.node}, as {first} does", "Give each its own node.")
+            if tag.use.writes or tag.key.endswith((".readback", "handshake.in_control")):
+                key, place = (
+                    f"loops.{name}.{tag.key}",
+                    (plant.endpoint.rstrip("/"), parse_node(tag.node, plant.namespace)),
+                )
+                verb, users = ("writes", writers) if tag.use.writes else ("relies on", confirmers)
+                if (first := users.setdefault(place, key)) != key:
+                    yield Breach(key, f"{verb} {tag.node}, as {first} does", "Give each its own node.")
     for plant, key, node in witnesses:
         if node and (writer := writers.get((plant.endpoint.rstrip("/"), parse_node(node, plant.namespace)))):
             yield Breach(key, f"reads {node}, which {writer} writes", "Name a node that only the DCS writes.")
+
+
+def notes(site: Site) -> Iterator[str]:
+    """What is allowed, but may not be what was meant."""
+    for name, loop in site.loops.items():
+        if not loop.handshake:
+            yield f"loop {name} has no handshake, so nothing takes it back if the gateway dies"
+        scan_s = site.plants[loop.plant].scan_s
+        if not math.isclose(every_s := math.ceil(round(loop.interval_s / scan_s, 9)) * scan_s, loop.interval_s):
+            yield f"loop {name} decides every {every_s:g} s, as its interval_s is not a whole number of scans"
+        for key, spec in loop.inputs.items():
+            if _or(spec.trip_above, -math.inf) > spec.valid[1] or _or(spec.trip_below, math.inf) < spec.valid[0]:
+                yield f"loop {name} has a trip limit on {key} that no valid reading can pass"
+
+
+def _or(limit: float | None, absent: float) -> float:
+    return absent if limit is None else limit
 
 
 def _server_unit(spec: InputSpec | OutputSpec, scale: Scale | None) -> str | None:
@@ -165,6 +187,8 @@ def _input_breaches(key: str, spec: InputSpec) -> Iterator[Breach]:
     elif spec.initial is not None:
         if not crossed and not spec.valid[0] <= spec.initial <= spec.valid[1]:
             yield Breach(f"{key}.initial", f"{spec.initial:g} is outside valid", "Start from a valid value.")
+        if spec.initial > _or(spec.trip_above, math.inf) or spec.initial < _or(spec.trip_below, -math.inf):
+            yield Breach(f"{key}.initial", f"{spec.initial:g} is past its trip limit", "Start from a safe value.")
         if spec.frozen_after_s or spec.scale:
             yield Breach(key, "is held by the gateway, yet has frozen_after_s or scale", "Remove them.")
     if spec.trip_below is not None and spec.trip_above is not None and spec.trip_below >= spec.trip_above:
@@ -180,7 +204,11 @@ def _output_breaches(key: str, spec: OutputSpec) -> Iterator[Breach]:
     for name, size in (("deadband", spec.deadband), ("min_recommended_move", spec.min_recommended_move or 0)):
         if size >= step:
             yield Breach(f"{key}.{name}", f"{size:g} leaves no move within the limit of {step:g}", "Make it smaller.")
-    below = -float("inf")
+    if (spec.readback_tolerance or 0) >= spec.max_move:
+        yield Breach(f"{key}.readback_tolerance", "would pass a move that never landed", "Keep it under max_move.")
+    if spec.low_limit_node and spec.low_limit_node == spec.high_limit_node:
+        yield Breach(f"{key}.high_limit_node", "is the same node as low_limit_node", "Name the high limit's node.")
+    below = -math.inf
     for low, high in sorted(spec.skip_bands):
         place, band = f"{key}.skip_bands", f"[{low:g}, {high:g}]"
         yield from _crossed(place, (low, high))

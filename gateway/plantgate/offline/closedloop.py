@@ -27,7 +27,7 @@ class Beat(NamedTuple):
 
 
 class ClosedLoop:
-    """Scans once a decision. The DCS is ideal: it needs no handshake and follows every write.
+    """Scans once a decision. The DCS is ideal: it needs no handshake, follows every write, and no sensor sticks.
 
     A loop input is the process's input of that name, or else comes from `held`, which the caller may change between
     decisions, as it may the process's gain. After a trip the setpoints stay where they are.
@@ -44,7 +44,8 @@ class ClosedLoop:
         shadow_decisions: int = 0,
     ) -> None:
         """The loop is in auto at time 0. `shadow_decisions` before that fill the policy's and the model's history."""
-        ideal = spec.model_copy(update={"handshake": None, "permissives": ()})
+        inputs = {name: given.model_copy(update={"frozen_after_s": None}) for name, given in spec.inputs.items()}
+        ideal = spec.model_copy(update={"handshake": None, "permissives": (), "inputs": inputs})
         self.setup = make_setup("simulated", ideal, spec.interval_s, policy, model)
         self.process, self.held, self.time_s = process, dict(held), -shadow_decisions * spec.interval_s
         self._seat, self.state = Seat(policy, self.setup), State()

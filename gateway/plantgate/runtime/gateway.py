@@ -162,31 +162,36 @@ class Gateway:
         site_policy = loop.setup.spec.policy
         await self._change(loop, event, lambda kept: replace(kept, site_policy=site_policy, challenger=folder), policy)
 
-    async def activate(self, name: str, folder: str, who: str) -> None:
+    async def activate(self, name: str, folder: str, who: str, *, digest: str | None = None) -> None:
         """Swap the policy between two decisions. The mode, the handshake and the setpoint stay as they are."""
         loop = self.loop(name)
         policy = await self._from_shelf(loop, folder)
+        if digest not in (None, policy.digest):
+            raise RefusedError(f"The files of {folder} have changed since it last ran. Try it as a challenger first.")
         if loop.challenger and loop.kept.challenger == folder and loop.challenger.policy.digest != policy.digest:
             raise RefusedError(f"The files of {folder} changed after it became the challenger. Try it again first.")
         lacking = await self._evidence(loop, policy) if loop.setup.spec.require_for_auto else ""
 
         def keep(kept: Kept) -> Kept:
             active = kept.policy or self.shelf.own_name(loop.setup.spec)
+            if active != folder:
+                active_digest = kept.policy_digest or self.loaded.policies[name].digest
+                kept = replace(kept, previous_policy=active, previous_digest=active_digest)
             return replace(
                 kept,
                 site_policy=loop.setup.spec.policy,
                 policy=folder,
                 policy_digest=policy.digest,
-                previous_policy=kept.previous_policy if active == folder else active,
                 challenger=None if kept.challenger == folder else kept.challenger,
             )
 
         await self._change(loop, Event(EventKind.POLICY, policy.digest, folder, who), keep, policy, lacking)
 
     async def roll_back(self, name: str, who: str) -> None:
-        if not (previous := self.loop(name).kept.previous_policy):
+        kept = self.loop(name).kept
+        if not kept.previous_policy:
             raise RefusedError("This loop has had no other policy to go back to.")
-        await self.activate(name, previous, who)
+        await self.activate(name, kept.previous_policy, who, digest=kept.previous_digest)
 
     def _queue(self, loop: Loop, command: AnyCommand) -> Reply:
         lowering = isinstance(command, Stop) or lowers([command], loop.state.mode)

@@ -15,11 +15,13 @@ from plantgate.core.records import (
     Event,
     EventKind,
     Mode,
+    Phase,
     PolicyChanged,
     Proposal,
     Record,
     Scan,
     State,
+    Stop,
     Verdict,
     Written,
 )
@@ -41,6 +43,7 @@ _NOT_WRITTEN = {
     Written.REFUSED: "The DCS refused the write",
     Written.UNKNOWN: "The write got no answer, and may have landed",
     Written.WITHHELD: "Nothing was written",
+    Written.UNCOMMITTED: "The setpoints were sent, but not committed",
     Written.LATE: "Nothing was written, as the scan had grown too old",
 }
 
@@ -93,6 +96,13 @@ class Loop:
     def inhibited(self, mode: Mode) -> bool:
         """A lowering counts from the moment it is queued: the scan may be waiting on the journal."""
         return bool(self.inbox) and lowers((command for command, _ in self.inbox), mode)
+
+    @property
+    def urgent(self) -> bool:
+        """Whether it cannot wait for the next tick. Other loops sit out a scan that comes early: they count scans."""
+        owes_hand_back = self.state.phase is Phase.RELEASING and not self.state.released
+        stopped = any(isinstance(command, Stop) for command, _ in self.inbox)
+        return owes_hand_back or stopped or self.inhibited(self.state.mode) or not hasattr(self, "view")
 
     def take_commands(self, step: Step) -> None:
         """An approval waits out an overdue plant heartbeat, which is no fault of the operator's."""

@@ -77,10 +77,11 @@ class Kept:
     trip: Finding | None = None
     tripped_at: float | None = None
     inputs: dict[str, float] = field(default_factory=dict)
-    site_policy: str = ""  # the site file's policy when the three below were chosen
+    site_policy: str = ""  # the site file's policy when those below were chosen
     policy: str | None = None  # an engineer's choice in its place
     policy_digest: str | None = None
     previous_policy: str | None = None
+    previous_digest: str | None = None
     challenger: str | None = None
 
 

@@ -60,7 +60,13 @@ class Scanner:
         try:
             await self._keep_time(keeper)
             await self._part()
+        except Exception:
+            await Writer(self.link, self._clock, self._wiring.nodes).abandon(self.loops)
+            raise
         finally:
+            waiting = [reply for loop in self.loops for _, reply in loop.inbox]
+            for reply in waiting + [change.reply for _, change in self.changes]:
+                answer_with(reply, "The gateway is shutting down.")
             keeper.cancel()
             await asyncio.wait([keeper])
             await self.link.plant.close()
@@ -76,10 +82,10 @@ class Scanner:
         self.hurry()
 
     async def scan(self, *, in_turn: bool = True) -> None:
-        changed = await self._apply_changes()
+        changed = await self._apply_changes() if in_turn else []
         now, at, nonce = self._clock.now(), self._clock.wall(), secrets.randbits(48)
         writer = Writer(self.link, self._clock, self._wiring.nodes)
-        steps = await self._read(now)
+        steps = await self._read(now, in_turn)
         if in_turn:
             await self._propose(steps, now)
         for step in steps:
@@ -115,20 +121,17 @@ class Scanner:
             if in_turn := started >= tick - period / 20:
                 self.tally.start_delay_s.add(max(0, started - tick))
                 tick += period
-            await self.scan(in_turn=in_turn)
-            self.tally.scans += 1
-            self.tally.scan_s.add(self._clock.now() - started)
+            if in_turn or any(loop.urgent for loop in self.loops):
+                await self.scan(in_turn=in_turn)
+                self.tally.scans += 1
+                self.tally.scan_s.add(self._clock.now() - started)
             await self._clock.wait(self._wake, tick)
 
     async def _part(self) -> None:
         for _ in range(_PARTING_SCANS):
             await self.scan(in_turn=False)
-            owed = any(loop.state.phase is Phase.RELEASING and not loop.state.released for loop in self.loops)
-            if self.link.failure or not owed:
+            if self.link.failure or not any(loop.urgent for loop in self.loops):
                 break
-        for loop in self.loops:
-            for _, reply in loop.inbox:
-                answer_with(reply, "The gateway is shutting down.")
 
     async def _apply_changes(self) -> list[Change]:
         if not self.changes:
@@ -153,7 +156,7 @@ class Scanner:
             loop.adopt(change)
         return [change for _, change in changes]
 
-    async def _read(self, now: float) -> list[Step]:
+    async def _read(self, now: float, in_turn: bool) -> list[Step]:
         readings = await self.link.read()
         if readings is None:
             readings = ["BadNoCommunication"] * self._wiring.polled
@@ -163,12 +166,13 @@ class Scanner:
             if self.link.facts is not self._checked:
                 self._check(self.link.facts)
             if self._wiring.heartbeat is not None:
-                self._pulse = self._pulse.after(readings[self._wiring.heartbeat], now)
-                plant_fault = self._pulse.finding(now, self.spec.stale_s)
+                pulse = self._pulse.after(readings[self._wiring.heartbeat], now)
+                plant_fault, self._pulse = pulse.finding(now, self.spec.stale_s), pulse if in_turn else self._pulse
         self._judge_readiness(plant_fault)
 
         faults = tuple(filter(None, (plant_fault, self._journal_failure())))
-        steps = [Step(loop, loop.wiring.sense(readings, loop.kept.inputs), faults) for loop in self.loops]
+        loops = self.loops if in_turn else [loop for loop in self.loops if loop.urgent]
+        steps = [Step(loop, loop.wiring.sense(readings, loop.kept.inputs), faults) for loop in loops]
         for step in steps if self.link.suspects and not self.link.failure else ():
             if breaches := step.loop.breaches:
                 detail = " ".join(f"{breach.key}: {breach.cause}. {breach.remedy}" for breach in breaches)
@@ -202,12 +206,14 @@ class Scanner:
         questions: dict[Policy, list[Question]] = {}
         askers: list[tuple[Step, Seat]] = []
         for step in steps:
-            loop = step.loop
-            if step.faults or not is_due(loop.setup, loop.state, now):
+            loop, engaging = step.loop, step.loop.state.phase is Phase.ENGAGING
+            if step.faults or not (engaging or is_due(loop.setup, loop.state, now)):
                 continue
             step.sample = take_sample(loop.setup, step.sensed.inputs, step.sensed.outputs)
             for seat in (loop.seat, loop.challenger):
-                if seat and step.sample:
+                if seat and step.sample and engaging:
+                    seat.keep_up(step.sample, now)
+                elif seat and step.sample:
                     questions.setdefault(seat.policy, []).append(seat.question(step.sample, now))
                     askers.append((step, seat))
         if questions:

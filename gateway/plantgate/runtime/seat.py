@@ -78,15 +78,21 @@ class Seat:
         self._order = [outputs.index(name) for name in setup.spec.outputs]
         self._past: deque[Sample] = deque(maxlen=policy.history - 1)
         self._memory: object = None
-        self._decided_at = -math.inf
+        self._sampled_at = -math.inf
+        self._period_s = setup.spec.interval_s - setup.jitter_s
         # An approval can put a decision off by up to one interval. A longer gap is a break in the history.
         self._max_gap_s = 2 * setup.spec.interval_s + setup.scan_s
 
     def question(self, sample: Sample, now: float) -> Question:
-        if now - self._decided_at > self._max_gap_s:
-            self._past.clear()
-            self._memory = None
+        self._mind_gap(now)
         return Question((*self._past, sample), self._memory)
+
+    def keep_up(self, sample: Sample, now: float) -> None:
+        """While the loop engages and makes no decisions, its history goes on."""
+        if now - self._sampled_at >= self._period_s:
+            self._mind_gap(now)
+            self._past.append(sample)
+            self._sampled_at = now
 
     def proposal(self, answer: Answer | Finding) -> Proposal:
         if isinstance(answer, Finding):
@@ -107,8 +113,13 @@ class Seat:
         """Call once `decide` has used the proposal. A question that it set aside leaves no trace."""
         self._past.append(sample)
         self._memory = answer.memory if isinstance(answer, Answer) else None
-        self._decided_at = now
+        self._sampled_at = now
 
     def reset_memory(self) -> None:
         """On engaging: what a recurrent policy remembers of moves that were never made would mislead it."""
         self._memory = None
+
+    def _mind_gap(self, now: float) -> None:
+        if now - self._sampled_at > self._max_gap_s:
+            self._past.clear()
+            self._memory = None

@@ -1,5 +1,6 @@
 """Which node is which: one list of nodes for a plant, and each loop's places in it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -53,7 +54,10 @@ class LoopWiring:
         permissives = tuple(map(readings.__getitem__, self._permissives))
         if self._in_control is None or self._heartbeat is None:
             return Sensed(inputs, outputs, permissives, None, None)
-        return Sensed(inputs, outputs, permissives, readings[self._in_control], readings[self._heartbeat])
+        in_control = readings[self._in_control]
+        if in_control and not isinstance(in_control, str) and math.isfinite(in_control):
+            in_control = 1.0  # in an integer node, true is often -1
+        return Sensed(inputs, outputs, permissives, in_control, readings[self._heartbeat])
 
     def raw_writes(self, setup: Setup, writes: Writes) -> list[tuple[int, float]]:
         """Setpoints first and the request last, so that a batch cut short never asks for a stale setpoint."""

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from plantgate.core.nodes import Node
-from plantgate.core.records import Written
+from plantgate.core.records import Phase, Writes, Written
 from plantgate.runtime.link import Link
-from plantgate.runtime.loop import Step
+from plantgate.runtime.loop import Loop, Step
 from plantgate.runtime.ports import Clock
 
 Parcel = tuple[Step, list[tuple[int, float]]]
+_HAND_BACK = Writes(request=False)
 
 
 class Writer:
@@ -27,13 +28,21 @@ class Writer:
         ]
         await self._send(parcels)
         # A batch is not atomic, so a commit tag follows only once every setpoint is known to have landed.
-        await self._send(
-            [
-                (step, [(commit, float(step.outcome.state.heartbeat))])
-                for step, _ in parcels
-                if (commit := step.loop.wiring.commit) is not None and step.written is Written.OK and _moves(step)
-            ]
-        )
+        commits = [
+            (step, [(commit, float(step.outcome.state.heartbeat))])
+            for step, _ in parcels
+            if (commit := step.loop.wiring.commit) is not None and step.written is Written.OK and _moves(step)
+        ]
+        await self._send(commits)
+        for step, _ in commits:
+            if step.written in (Written.WITHHELD, Written.LATE):
+                step.written = Written.UNCOMMITTED
+
+    async def abandon(self, loops: Sequence[Loop]) -> None:
+        """Hand back with no decision, for a scan task that has failed."""
+        held = [loop for loop in loops if loop.state.phase is not Phase.IDLE and not loop.breaches]
+        if held and not self._link.failure:
+            await self._link.write([raw for loop in held for raw in loop.wiring.raw_writes(loop.setup, _HAND_BACK)])
 
     async def _send(self, parcels: list[Parcel]) -> None:
         for request in _requests(parcels, self._link.plant.max_writes) if parcels else ():
@@ -60,6 +69,8 @@ class Writer:
         loop, age_s = step.loop, now - step.scan.now
         if self._link.failure or self._link.connects != self._connection or loop.breaches:
             step.written, step.write_detail = Written.WITHHELD, "the link is down or unchecked"
+        elif hands_back(step) and now - step.outcome.state.beat_at <= loop.setup.watchdog_s:
+            return True  # it rests on no reading, and the loop cannot have become somebody else's yet
         elif age_s > loop.setup.watchdog_s / 2:
             step.written, step.write_detail = Written.LATE, f"its readings were {age_s:.2f} s old"
         elif loop.inhibited(step.outcome.state.mode) and not hands_back(step):

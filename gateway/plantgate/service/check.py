@@ -54,9 +54,9 @@ async def _pulse_breaches(plant: Plant, name: str, spec: PlantSpec, place: int) 
         pulse = pulse.after((await plant.read())[place], clock.now())
         if pulse.moved_at is not None:
             return []
-        await asyncio.sleep(min(spec.scan_s, 0.2))
+        await asyncio.sleep(spec.scan_s)  # as `run` will: a clock bit can look still at that pace
     cause = f"node {spec.heartbeat} did not move in {spec.stale_s:g} s"
-    remedy = "Check that the controller is running and steps it, or raise stale_after_s if it is slower."
+    remedy = "Check that the controller is running and steps it as a counter, or raise stale_after_s if it is slower."
     return [Breach(f"plants.{name}.heartbeat", cause, remedy)]
 
 

@@ -134,6 +134,8 @@ class _Reader:
         except ValidationError as error:
             self._report(key, error)
             faulty = [item["loc"] for item in error.errors()]
+        if any(place[-1:] in (("node",), ("initial",)) for place in faulty):
+            return None  # dropping these would make up a problem
         # Without its faulty keys the table may still be whole enough for the rules that span keys.
         try:
             return kind.model_validate(_without(given, faulty))

@@ -7,6 +7,7 @@ import signal
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
 
+from plantgate.core.site_rules import notes
 from plantgate.opcua.credentials import credential_problems
 from plantgate.opcua.plant import OpcUaPlant
 from plantgate.runtime.gateway import Gateway, LoadedSite
@@ -33,9 +34,8 @@ async def opened(loaded: LoadedSite) -> AsyncIterator[Gateway]:
         plants = {name: OpcUaPlant(name, spec, loaded.path, state_dir) for name, spec in specs.items()}
         gateway = Gateway(loaded, plants, journal, journal_evidence(state_dir), Clock())
         await gateway.start()
-        for name, loop in loaded.site.loops.items():
-            if not loop.handshake:
-                log.warning("loop %s: no handshake, so nothing takes this loop back if the gateway dies", name)
+        for note in notes(loaded.site):
+            log.warning("%s", note)
         async with keeping_up(gateway, journal):
             yield gateway
 

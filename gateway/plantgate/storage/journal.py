@@ -41,6 +41,7 @@ class SqliteJournal:
         self.failures = 0
         self._db = schema.connect(self.path, writable=True, busy_s=_BUSY_S)
         self._kept = dict(self._db.execute("SELECT name, kept FROM loops WHERE kept IS NOT NULL"))
+        self._files = self._identities()
         self._known: dict[str, tuple[Setup, int, int]] = {}  # by loop: its setup, its row and the setup's row
         self._encode = msgspec.msgpack.Encoder().encode
         self._jobs: list[_Job] = []
@@ -114,6 +115,9 @@ class SqliteJournal:
                 self._db.execute("BEGIN IMMEDIATE")
                 for job in jobs:
                     job.work(self._db)
+                if self._identities() != self._files:
+                    # SQLite would go on writing to the open files, and all of it would vanish with the process.
+                    raise JournalError(f"{self.path.name} was removed or replaced, so the gateway must be restarted")
         except Exception as error:
             self._known.clear()
             self._fail(str(error))
@@ -131,6 +135,10 @@ class SqliteJournal:
             if job.done:
                 job.done.set_result(None)
         return []
+
+    def _identities(self) -> list[int | None]:
+        files = (self.path, self.path.with_name(f"{self.path.name}-wal"))
+        return [file.stat().st_ino if file.exists() else None for file in files]
 
     def _fail(self, cause: str) -> None:
         if not self.failure:

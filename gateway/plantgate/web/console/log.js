@@ -43,6 +43,7 @@ const WRITES = {
   refused: "write refused",
   unknown: "result unknown",
   withheld: "not written",
+  uncommitted: "sent, but not committed",
   late: "not written: too late",
 };
 
