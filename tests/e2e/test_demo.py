@@ -4,7 +4,11 @@ import signal
 import socket
 
 import httpx
+import pytest
 
+from plantgate.cli.demo import Plant
+from plantgate.service.demo import _write_site
+from plantgate.service.loading import load_site
 from support.processes import plantgate, started
 from support.waiting import wait_until
 
@@ -51,6 +55,12 @@ def test_the_tanks_demo_starts_and_ends_on_ctrl_c(tmp_path):
         assert paste(re.findall(r"curl .*", demo.output)[1]).json()["inputs"]["level1_target"]["value"] == 15
         assert demo.end(signal.SIGINT) == 0
         assert "Traceback" not in demo.output
+
+
+@pytest.mark.parametrize("plant", Plant)
+def test_every_plant_on_offer_has_a_site_that_notices_the_panels_frozen_sensor(tmp_path, plant):
+    site = load_site(_write_site(tmp_path, plant.value, "opc.tcp://127.0.0.1:1", 0)).site
+    assert {spec.frozen_after_s for spec in site.loops[plant].inputs.values() if spec.node} == {3}
 
 
 def test_a_port_in_use_gets_one_line():

@@ -1,18 +1,24 @@
 """A simulated plant under control, with nothing to configure."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from plantgate.cli.site import Example
-
 commands = typer.Typer()
+
+
+class Plant(StrEnum):
+    """The examples with a target that the console can set."""
+
+    PUMP = "pump"
+    TANKS = "tanks"
 
 
 @commands.command()
 def demo(
     port: Annotated[int, typer.Option(min=0, max=65535, help="For the console and the API. 0 is any free one.")] = 8080,
-    plant: Annotated[Example, typer.Option(help="The simulated plant.")] = Example.PUMP,
+    plant: Annotated[Plant, typer.Option(help="The simulated plant.")] = Plant.PUMP,
 ) -> None:
     """Run a simulated plant, the gateway and its console. Nothing is kept afterwards."""
     import asyncio
