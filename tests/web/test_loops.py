@@ -155,6 +155,14 @@ async def test_pages_join_up_with_nothing_lost_or_repeated(web, kind):
     assert (await web.viewer.get(f"{PUMP}/{kind}?until=2020-01-01")).json() == []
 
 
+async def test_a_time_may_have_its_zone_typed_with_a_bare_plus(web):
+    newest = (await web.viewer.get(f"{PUMP}/events?limit=1")).json()[0]
+    same_on_the_clock = newest["at"].removesuffix("Z")
+    assert newest in (await web.viewer.get(f"{PUMP}/events?since={same_on_the_clock}+01:00")).json()
+    assert (await web.viewer.get(f"{PUMP}/events?until={same_on_the_clock}+01:00")).json() == []
+    assert (await web.viewer.get(f"{PUMP}/events?until=2020-01-01 12:00")).json() == []
+
+
 async def test_the_trend_has_the_moves_and_marks_the_mode(web):
     recommendation = await web.recommendation()
     await web.operator.post(f"/api/v1/recommendations/{recommendation['id']}/approve")

@@ -1,12 +1,14 @@
 """What a loop did: decisions and events from the journal, trends, and the scorecard. All is read in threads."""
 
 import math
+import re
 import time
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
+from pydantic import BeforeValidator
 
 from plantgate.core.records import EventKind
 from plantgate.runtime.stored import StoredEvent
@@ -21,8 +23,15 @@ MAX_PAGE = 1000
 MAX_MARKS = 200
 _MARKED = (EventKind.START, EventKind.MODE, EventKind.TRIP, EventKind.POLICY)
 
-Since = Annotated[datetime | None, Query(description="From this time on: ISO 8601 (UTC if no zone) or Unix seconds.")]
-Until = Annotated[datetime | None, Query(description="Before this time.")]
+
+def _with_plus(text: str) -> str:
+    """A query turns the plus of "12:00+01:00" into a space, unless the caller has escaped it."""
+    return re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text)
+
+
+When = Annotated[datetime, BeforeValidator(_with_plus)]
+Since = Annotated[When | None, Query(description="From this time on: ISO 8601 (UTC if no zone) or Unix seconds.")]
+Until = Annotated[When | None, Query(description="Before this time.")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 Before = Annotated[int | None, Query(ge=0, le=2**53, description="Only entries with a lower `id`.")]
 
