@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from contextlib import asynccontextmanager, suppress
 
 import pytest
@@ -10,11 +11,12 @@ from playwright.async_api import expect
 
 from plantgate.core.records import EventKind, Mode
 from plantgate.service.starter import EXAMPLES
+from plantgate.web import live
 from support.browser import button, chromium, log_in, new_page
 from support.policies import copy_policy
 from support.sites import INTERVAL_S
 from support.waiting import eventually
-from support.web import served
+from support.web import PUMP, served
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -66,8 +68,11 @@ async def page(web, omars_page):
 
 
 @asynccontextmanager
-async def visitor(browser, address, name):
+async def visitor(browser, address, name, *, paused=False):
     async with await new_page(browser, address) as page:
+        if paused:  # so that seconds are the page's own, however busy the machine
+            await page.clock.install(time=0)
+            await page.clock.pause_at(3600)
         await page.route("**/plotly.min.js", lambda route: route.abort())  # a second of CPU for each new page
         await log_in(page, name)
         yield page
@@ -162,7 +167,8 @@ async def test_an_expired_card_stays_under_the_pointer_and_cannot_approve_the_ne
     await web.rig.scans(28)  # longer than a card lingers once the pointer has left
     await expect(card(page).locator(".to")).to_have_text("50.00 Hz")
     await expect(button(page, "Approve")).to_be_disabled()
-    await button(page, "Show the new one").click()
+    click_and_look = "link => (link.click(), !document.querySelector('.approve:enabled'))"
+    assert await button(page, "Show the new one").evaluate(click_and_look), "a double click would approve it"
     await expect(card(page).locator(".to")).to_have_text(re.compile(r"3\d\.\d\d"))
 
 
@@ -185,6 +191,26 @@ async def test_of_two_operators_racing_one_writes_and_the_other_is_told(web, bro
         assert len(web.rig.setpoint_writes()) == writes + 1
 
 
+async def test_a_slow_reply_to_another_command_does_not_close_the_card(web, page):
+    answered, let_through = asyncio.Event(), asyncio.Event()
+
+    async def slowly(route):
+        response = await route.fetch()
+        answered.set()
+        await let_through.wait()
+        await route.fulfill(response=response)
+
+    await page.route("**/inputs/target", slowly, times=1)
+    await page.get_by_label("New target").fill("35")
+    await page.keyboard.press("Enter")
+    await answered.wait()
+    await web.recommendation()
+    await expect(card(page).locator(".left")).to_contain_text("left")
+    let_through.set()
+    await expect(page.get_by_label("New target")).to_be_empty()
+    assert not await card(page).get_by_role("status").inner_text()
+
+
 async def test_the_card_shows_the_forecast_and_names_the_constraint(web, page):
     await page.goto("/#/loops/pump3")
     await web.rig.engage(Mode.ADVISORY, "pump3")
@@ -205,6 +231,27 @@ async def test_a_trip_leads_the_overview_says_what_to_do_and_is_acknowledged(web
     await button(page, "Acknowledge").click()
     await expect(page.locator(".notice.trip")).to_have_count(0)
     assert web.rig.state("pump2").mode is Mode.SHADOW
+
+
+async def test_a_warning_shows_by_the_value_trend_and_leads_a_paged_overview_that_fits_a_tablet(web, page, monkeypatch):
+    warned = web.rig.gateway.loops["pump3"]._warning
+    monkeypatch.setattr(type(warned), "text", property(lambda self: "The plant has drifted." * (self is warned)))
+    await page.goto("/#/loops/pump3")
+    await expect(page.locator(".notice.warning")).to_contain_text("The plant has drifted.")
+    await expect(page.locator(".worth .plot .js-line").first).to_be_attached()
+    monkeypatch.setattr(live, "PAGE", 2)
+    await page.goto("/#/")
+    await expect(page.locator("tbody tr").first).to_contain_text(re.compile("pump3.*Warning"))
+
+    size = page.viewport_size
+    await page.set_viewport_size({"width": 820, "height": 1180})
+    await page.get_by_role("link", name="pump3").evaluate("link => link.append('_'.padEnd(59, 'x'))")
+    overflow = await page.locator(".scroll").evaluate("node => node.scrollWidth - node.clientWidth")
+    await page.set_viewport_size(size)
+    assert overflow == 0, "the longest name pushes the values out of view"
+    await button(page, "Next").click()
+    await expect(page.locator(".pager")).to_contain_text(re.compile("3.3 of 3"))
+    await expect(page.locator("tbody tr")).to_have_count(1)
 
 
 async def test_stop_all_takes_one_click_even_over_an_open_question(web, page):
@@ -236,20 +283,28 @@ async def test_a_viewer_sees_the_recommendation_and_can_do_nothing(web, browser)
 async def test_an_engineer_sees_both_proposals_activates_and_rolls_back(web, browser):
     await web.calm()
     async with visitor(browser, web.address, "erin") as page:
+        await expect(page.get_by_role("option")).to_have_text(["greedy"])
+        copy_policy(web.rig.gateway.loaded.path.parent / "policies/later", interval_s=INTERVAL_S)
+        await page.clock.set_system_time(time.time() + 10)
+        await expect(page.get_by_role("option")).to_have_text(["greedy", "later"])
         await button(page, "Try as challenger").click()
         await expect(page.get_by_role("region", name="Policy")).to_contain_text(re.compile("Hzgreedy.*Challenger.*Hz"))
+
+        async def has_a_record():
+            return (await web.viewer.get(f"{PUMP}/scorecard?of=challenger")).json()["seconds_in_mode"]["challenger"]
+
+        await eventually(has_a_record)
         for step, active in (("Activate challenger", "greedy"), ("Roll back to pump", "pump")):
             await button(page, step).click()
+            if active == "greedy":
+                await expect(page.get_by_role("region", name="Scorecard")).to_contain_text(re.compile(r"Challenger \d"))
             await button(page, "Activate").click()
             await expect(page.get_by_role("region", name="Policy")).to_contain_text(f"{active}Active")
 
 
 async def test_a_page_that_loses_the_gateway_is_stale_within_3_s_and_recovers(web, browser):
     await web.calm()
-    async with cable(web.address) as (address, plugged), visitor(browser, address, "omar") as page:
-        await page.clock.install(time=0)  # so that the three seconds are the page's own, however busy the machine
-        await page.clock.pause_at(3600)
-        await page.reload()
+    async with cable(web.address) as (address, plugged), visitor(browser, address, "omar", paused=True) as page:
         await expect(button(page, "Auto")).to_be_enabled()
         plugged.clear()
         await web.rig.scans(4)
@@ -257,7 +312,11 @@ async def test_a_page_that_loses_the_gateway_is_stale_within_3_s_and_recovers(we
         await expect(page.get_by_text("No contact with the gateway")).to_be_visible()
         await expect(button(page, "Auto")).to_be_disabled()
         await expect(page.locator(".reading > .value").first).to_have_css("text-decoration-line", "line-through")
+        await button(page, "Stop all").click()
+        await page.clock.run_for(3000)
+        await expect(page.locator(".toast")).to_contain_text("Stop all is not confirmed.")
         plugged.set()
+        await expect(page.locator(".toast")).to_contain_text("Stopped.")
         await page.clock.resume()
         await expect(button(page, "Auto")).to_be_enabled()
         await expect(page.get_by_text("No contact with the gateway")).to_be_hidden()

@@ -2,7 +2,7 @@
 
 import { call, loopPath } from "./api.js";
 import { facts, fill, h } from "./dom.js";
-import { MODES, capital, count, duration, percent, short } from "./words.js";
+import { capital, count, duration, percent, short } from "./words.js";
 
 /** Resolves with `{ reason }`, or with null if the user thinks better of it. */
 export function confirm({ title, text, action, loop, scorecardOf, askReason }) {
@@ -60,7 +60,7 @@ function showScorecard(card) {
   return [
     h("h3", "This policy’s record on this loop"),
     facts([
-      ["Time in each mode", listed(modes, ([mode, seconds]) => `${MODES.get(mode)} ${duration(seconds)}`)],
+      ["Time in each mode", listed(modes, ([mode, seconds]) => `${capital(mode)} ${duration(seconds)}`)],
       ["Decisions", card.decisions.toLocaleString("en")],
       ["Changed by a limit", percent(card.limited_share)],
       ["Outside its training", percent(card.outside_trained_share)],

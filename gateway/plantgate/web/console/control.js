@@ -29,9 +29,10 @@ export function controlPanel(first, command) {
     const change = { mode, expected_revision: loop.revision };
     if (rank(mode) > rank(loop.mode)) {
       const writes = rank(mode) > rank("shadow");
+      const asks = writes && !loop.in_control && loop.handshake !== "none";
       const answer = await confirm({
         title: `Put ${loop.name} in ${mode}?`,
-        text: `${MODE_MEANINGS[mode]}${writes && !loop.in_control ? " The gateway will ask the DCS for the loop." : ""}`,
+        text: `${MODE_MEANINGS[mode]}${asks ? " The gateway will ask the DCS for the loop." : ""}`,
         action: `Switch to ${mode}`,
         loop,
         scorecardOf: writes && "policy",

@@ -17,7 +17,7 @@ export function loopPage(name, shell) {
   /** Send a command about this loop, and show the loop as the reply has it. */
   async function command(method, path, body) {
     const loop = await shell.command(method, loopPath(name) + path, body);
-    if (loop) show(loop, Date.parse(loop.at) / 1000);
+    if (loop && loop.at >= shownAt) show(loop, Date.parse(loop.at) / 1000); // a slow reply is older than the page
     return loop;
   }
 

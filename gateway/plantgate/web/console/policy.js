@@ -2,15 +2,18 @@
 
 import { loopPath, may, read } from "./api.js";
 import { confirm } from "./confirm.js";
-import { draw, fill, h, table } from "./dom.js";
+import { draw, h, table } from "./dom.js";
 import { setpoints } from "./words.js";
 
+const LIST_EVERY_MS = 5000;
+
 export function policyPanel(first, command) {
-  let [loop, listed] = [first, ""];
+  let [loop, listed, listedAt] = [first, "", 0];
   const [proposals, tools] = [h("div.live"), h("div.policy-tools")];
   const node = h("section.panel.policy", { "aria-label": "Policy" }, h("header", h("h2", "Policy")), proposals, tools);
 
-  async function activate(name, scorecardOf, method, path, body) {
+  /** By name, a roll-back too: a colleague may change the policy while the question is open. */
+  async function activate(name, scorecardOf) {
     const answer = await confirm({
       title: `Make ${name} the active policy?`,
       text: `It takes over at the next decision. The setpoint does not move, and the loop stays in ${loop.mode}.`,
@@ -18,16 +21,16 @@ export function policyPanel(first, command) {
       loop,
       scorecardOf,
     });
-    if (answer) await command(method, path, body);
+    if (answer) await command("PUT", "/policy", { policy: name });
   }
 
   async function showTools() {
+    listedAt = Date.now();
     const policies = await read(`${loopPath(loop.name)}/policies`);
-    if (!policies) {
-      listed = ""; // the next frame tries again
-      return;
-    }
-    const { available, active, challenger, previous } = policies;
+    if (policies) draw(tools, policies, () => makeTools(policies));
+  }
+
+  function makeTools({ available, active, challenger, previous }) {
     const others = available.filter((name) => name !== active);
     const choice = h(
       "select",
@@ -35,12 +38,9 @@ export function policyPanel(first, command) {
       others.map((name) => h("option", { value: name }, name)),
     );
     const button = (text, onclick) => h("button", { onclick }, text);
-    fill(
-      tools,
+    return [
       challenger && [
-        button("Activate challenger", () =>
-          activate(challenger, "challenger", "PUT", "/policy", { policy: challenger }),
-        ),
+        button("Activate challenger", () => activate(challenger, "challenger")),
         button("Remove challenger", () => command("DELETE", "/challenger")),
       ],
       !challenger &&
@@ -48,9 +48,9 @@ export function policyPanel(first, command) {
           choice,
           button("Try as challenger", () => command("PUT", "/challenger", { policy: choice.value })),
         ],
-      previous && button(`Roll back to ${previous}`, () => activate(previous, null, "POST", "/policy/rollback")),
+      previous && button(`Roll back to ${previous}`, () => activate(previous)),
       !challenger && !others.length && h("p.quiet.small", "To try another policy, put its folder beside this one’s."),
-    );
+    ];
   }
 
   function update(latest) {
@@ -73,7 +73,7 @@ export function policyPanel(first, command) {
       ),
     );
     const inUse = JSON.stringify([policy, challenger?.name]);
-    if (may("engineer") && listed !== inUse) {
+    if (may("engineer") && (listed !== inUse || Date.now() - listedAt > LIST_EVERY_MS)) {
       listed = inUse;
       showTools();
     }

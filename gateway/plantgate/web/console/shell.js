@@ -6,6 +6,7 @@ import { chime, soundIsOn, toggleSound, toggleTheme } from "./settings.js";
 import { clock, count } from "./words.js";
 
 const NOTICE_MS = 6000;
+const STOP_CONFIRMED_WITHIN_MS = 3000;
 
 export function makeShell() {
   const counts = h("nav.counts", { "aria-label": "Needs attention" });
@@ -49,8 +50,16 @@ export function makeShell() {
     return call(method, path, body).catch((error) => say(error.message, true));
   }
 
+  /** A dead network takes long to give an error, and whoever presses this cannot wait for it. */
   async function stopAll() {
-    if (await command("POST", "/stop")) say("Stopped. No loop is in advisory or auto.");
+    const unconfirmed = (why) => say(`Stop all is not confirmed. ${why} Switch the permits off in the DCS.`, true);
+    const slow = setTimeout(unconfirmed, STOP_CONFIRMED_WITHIN_MS, "The gateway has not answered yet.");
+    say("Stopping…");
+    await call("POST", "/stop").then(
+      () => say("Stopped. No loop is in advisory or auto."),
+      (error) => unconfirmed(error.status ? error.message : "The gateway did not answer."),
+    );
+    clearTimeout(slow);
   }
 
   async function logOut() {
