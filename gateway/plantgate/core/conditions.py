@@ -62,7 +62,7 @@ _REPORT = "This is a fault in plantgate. Keep the journal and the log, and repor
 
 MEANINGS = {
     Condition.LINK_DOWN: Meaning(
-        _TRIP, "The link to the plant is down", "Check the network and the OPC UA server. The gateway keeps trying."
+        _TRIP, "The link to the plant is down", "The gateway keeps trying. If it lasts, call the engineer."
     ),
     Condition.CHECK_FAILED: Meaning(
         _TRIP, "The plant's tags do not match the site file", "Ask the engineer to run `plantgate check`."
