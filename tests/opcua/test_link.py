@@ -5,6 +5,7 @@ import logging
 import socket
 import struct
 import sys
+import threading
 import time
 from types import SimpleNamespace
 
@@ -272,6 +273,32 @@ async def test_a_black_hole_delays_no_other_plant_and_no_close(simulate, proxy_t
     await dark.close()
     with pytest.raises(LinkError):
         await stuck
+
+
+async def test_a_name_server_that_hangs_delays_no_other_plant(simulate, plant_at, monkeypatch):
+    sim, answered, look_up = await simulate(), threading.Event(), socket.getaddrinfo
+
+    def hang_on_one_name(host, *arguments, **options):
+        if host != "plc7.invalid":
+            return look_up(host, *arguments, **options)
+        answered.wait()
+        raise socket.gaierror
+
+    monkeypatch.setattr(socket, "getaddrinfo", hang_on_one_name)
+    lost = plant_at(SimpleNamespace(endpoint="opc.tcp://plc7.invalid:4840"), timeout_s=0.01)
+    other = plant_at(SimpleNamespace(endpoint=f"opc.tcp://localhost:{sim.port}"))
+    try:
+        async with asyncio.timeout(20):
+            for _ in range(33):  # more than the threads that an event loop shares
+                with pytest.raises(LinkError) as failure:
+                    await lost.connect(SETPOINT)
+            await other.connect(SETPOINT)
+    finally:
+        answered.set()
+    assert "was not looked up within 0.01 s" in str(failure.value)
+    assert await other.read() == [40]
+    with pytest.raises(LinkError, match="is not known"):
+        await plant_at(SimpleNamespace(endpoint="opc.tcp://plc7.invalid:4840")).connect(SETPOINT)
 
 
 @pytest.mark.parametrize("nodes", [SETPOINT, BARE], ids=["nsu", "ns"])

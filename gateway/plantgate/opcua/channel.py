@@ -19,6 +19,7 @@ from asyncua.client.client import Client
 from asyncua.crypto.security_policies import SecurityPolicy
 from asyncua.ua.uaerrors._base import UaStatusCodeError
 
+from plantgate.opcua import hosts
 from plantgate.runtime.ports import LinkError
 
 # Every failure reaches users as a LinkError. asyncua's log repeats it with a traceback, and at DEBUG shows logins.
@@ -64,6 +65,8 @@ class Channel:
         self.timeout_s = timeout_s
         self.used_at = self.renewed_at = 0.0
         self._endpoint = endpoint
+        self._host = self.client.server_url.hostname or ""
+        self._addresses = [self._host] if hosts.is_address(self._host) else []
         self._transport: asyncio.Transport | None = None
         self._failure: LinkError | None = None
         # Some controllers count operations across all outstanding requests. And asyncua judges a reply under the
@@ -126,8 +129,8 @@ class Channel:
 
     async def _open_socket(self) -> None:
         # Not with asyncua's connect_socket, which on Python 3.11 can swallow a cancellation.
-        address, loop = self.client.server_url, asyncio.get_running_loop()
-        self._transport, _ = await loop.create_connection(asyncio.Protocol, address.hostname or "", address.port or 0)
+        self._addresses = self._addresses or await hosts.look_up(self._host)
+        self._transport = await hosts.connect(self._addresses, self.client.server_url.port or 0)
         self.client.uaclient.attach_socket(self._transport)
         # A plain close, even of a killed process, leaves the kernel resending a write long after it was given up.
         self._set_option(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER.pack(1, 0))
@@ -154,6 +157,9 @@ class Channel:
     def _explain(self, error: Exception) -> LinkError:
         if isinstance(error, LinkError):
             return error
+        if isinstance(error, TimeoutError) and not self._addresses:
+            cause = f"the host of {self._endpoint} was not looked up within {self.timeout_s:g} s"
+            return LinkError(cause, "Check this machine's name servers, or use the host's address.")
         if isinstance(error, TimeoutError):
             cause = f"{self._endpoint} did not answer within {self.timeout_s:g} s"
             return LinkError(cause, "Check the network and the server. If it is only slow, raise timeout_s.")
