@@ -199,7 +199,11 @@ def test_an_authority_vouches_for_the_hosts_it_named_until_it_revokes(state, key
     entry = x509.RevokedCertificateBuilder().serial_number(middle.serial_number).revocation_date(NOW).build()
     revoked = x509.CertificateRevocationListBuilder().issuer_name(root.subject).last_update(NOW).next_update(NOW + DAY)
     content = revoked.add_revoked_certificate(entry).sign(keys[0], hashes.SHA256()).public_bytes(Encoding.PEM)
-    trusted.add_authority(*parse_authorities(content))
+    harmless = revoked.sign(keys[0], hashes.SHA256()).public_bytes(Encoding.PEM)
+    bundle = parse_authorities(root.public_bytes(Encoding.PEM) + harmless + content.replace(b"\n", b"\r\n"))
+    assert (len(bundle), bundle[0]) == (3, root)
+    for item in bundle:
+        trusted.add_authority(item)
     with pytest.raises(LinkError, match="revoked"):
         trusted.check(PLC, chain)
     with pytest.raises(ValueError, match="not the certificate of an authority"):

@@ -5,6 +5,7 @@ either a person pinned it for that address, or a trusted authority issued it for
 """
 
 import os
+import re
 import shlex
 import subprocess
 from datetime import UTC, datetime
@@ -22,6 +23,8 @@ from plantgate.opcua.identity import alternative_names
 from plantgate.runtime.ports import LinkError
 
 Authority = x509.Certificate | x509.CertificateRevocationList
+
+_PEM_BLOCK = re.compile(rb"-----BEGIN (?:CERTIFICATE|X509 CRL)-----[^-]*-----END [A-Z0-9 ]+-----")
 
 
 def fingerprint(item: Authority) -> str:
@@ -98,7 +101,11 @@ def check_dates(certificate: x509.Certificate, what: str, remedy: str) -> None:
 
 
 def parse_authorities(content: bytes) -> list[Authority]:
-    """A revocation list, or certificates of authorities."""
+    """Revocation lists and certificates of authorities. One PEM file may hold several of each."""
+    return [item for block in _PEM_BLOCK.findall(content) or [content] for item in _parse_block(block)]
+
+
+def _parse_block(content: bytes) -> list[Authority]:
     try:
         return [x509.load_pem_x509_crl(content) if PEM_MARK in content else x509.load_der_x509_crl(content)]
     except ValueError:
