@@ -142,6 +142,7 @@ def test_the_drill_does_not_start_unasked_or_beside_a_gateway_or_over_a_file(tmp
     assert "Name one of them: pump, pump2." in refusal("--yes")
     assert "nothing to drill" in refusal("pump2", "--yes")
     assert "Aborted" in refusal("pump", typed="\n")
+    assert "add --yes" in refusal("pump", typed="")
     assert not (tmp_path / "state").exists()
     assert "cannot be created" in refusal("pump", "--yes", "--out", site)
     with exclusive(tmp_path / "state"):

@@ -75,6 +75,7 @@ def test_browse_says_what_is_wrong_with_a_request(run, browse, peer):
     assert "no anonymous login" in run("browse", peer.endpoint, fails=True)
     assert "--password-env: the env" in run("browse", peer.endpoint, "--user", "a", "--password-env", "N0", fails=True)
     assert "--security: 'Basic256' is not" in run("browse", peer.endpoint, "--security", "Basic256", fails=True)
+    assert "Give --password-env or" in run("browse", peer.endpoint, "--user", USER, fails=True)
     assert "hunter2" not in run("browse", "opc.tcp://apc:hunter2@127.0.0.1", fails=True)
 
 
@@ -97,6 +98,7 @@ def test_trust_takes_the_right_fingerprint_or_a_yes(run, peer, state):
     assert "Not trusted" in run("cert", "show", peer.endpoint)
     assert "nothing was trusted" in run("cert", "trust", peer.endpoint, "--fingerprint", "ab" * 32, fails=True)
     assert fingerprint(peer.certificate) in run("cert", "trust", peer.endpoint, typed="\n", fails=True)
+    assert "with --fingerprint" in run("cert", "trust", peer.endpoint, typed="", fails=True)
     assert pinned() is None
     as_a_plc_shows_it = bytes.fromhex(thumbprint(peer.certificate)).hex(":").upper()
     for arguments, typed in ((("--fingerprint", as_a_plc_shows_it), None), ((), "y\n")):

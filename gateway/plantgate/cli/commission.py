@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
+from plantgate.cli.asking import confirm, has_terminal
 from plantgate_policies.problems import Problem, ProblemError, read_toml, validation_problems
 
 if TYPE_CHECKING:
@@ -166,7 +167,8 @@ def trust(
     if trusted.pin_path(endpoint).exists() and visit.distrust(chain):
         print("It is not the certificate that was trusted for this address, or is no longer valid.", flush=True)
     if fingerprint is None:
-        typer.confirm("Do the server's own tools show the same fingerprint?", abort=True)
+        remedy = "Give the fingerprint that the server's own tools show, with --fingerprint."
+        confirm("Do the server's own tools show the same fingerprint?", remedy)
     elif re.sub(r"[\s:-]", "", fingerprint).lower() not in (
         trusting.fingerprint(chain[0]),
         trusting.thumbprint(chain[0]),
@@ -273,8 +275,11 @@ def _login(visit: "Visit", target: str) -> "Login":
     from plantgate.opcua.credentials import Login, load_login
 
     spec = visit.spec
-    if spec.user and not (spec.password_env or spec.password_file or spec.user_certificate) and sys.stdin.isatty():
-        return Login(spec.user, typer.prompt(f"Password of {spec.user}", hide_input=True, err=True))
+    if spec.user and not (spec.password_env or spec.password_file or spec.user_certificate):
+        if has_terminal():
+            return Login(spec.user, typer.prompt(f"Password of {spec.user}", hide_input=True, err=True))
+        if _is_address(target):
+            _refuse("--user", "has no password, and no terminal to ask on", "Give --password-env or --password-file.")
     try:
         if breaches := [Problem("", *breach) for breach in plant_breaches("", spec)]:
             raise ProblemError(*breaches)

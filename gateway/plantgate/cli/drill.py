@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from plantgate.cli.asking import confirm
 from plantgate_policies.problems import Problem, ProblemError
 
 commands = typer.Typer()
@@ -39,7 +40,7 @@ def drill(
     ((name, spec),) = loaded.site.loops.items()
     print(_WARNING.format(loop=name, endpoint=loaded.site.plants[spec.plant].endpoint), flush=True)
     if not yes:
-        typer.confirm("Start the drill?", abort=True)
+        confirm("Start the drill?", "Once the operator knows, add --yes.")
     try:
         who = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
