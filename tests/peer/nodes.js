@@ -64,6 +64,27 @@ function addPlant(namespace, { dcs, pumps, counts }) {
   }
 }
 
+// The first pump's setpoints as a PLC's analog card has them: 0 to 27648 for 0 to 60 Hz.
+function addRawCounts(namespace, { pumps: [pump], counts }) {
+  const perHz = 27648 / 60;
+  const raw = {
+    get remote() {
+      return Math.round(pump.remote * perHz);
+    },
+    set remote(count) {
+      pump.remote = count / perHz;
+      counts.rawSetpoints.push(count);
+    },
+    get working() {
+      return Math.round(pump.working * perHz);
+    },
+  };
+  counts.rawSetpoints = [];
+  const drive = namespace.findNode(`s=P${pump.number}`);
+  addTag(namespace, drive, "RawSP", "Int16", raw, "remote", { onWrite: () => counts.writes++ });
+  addTag(namespace, drive, "RawWorkingSP", "Int16", raw, "working");
+}
+
 function addOddities(namespace) {
   const odd = addFolder(namespace, "Odd");
   const add = (name, dataType, value, options = {}) =>
@@ -95,4 +116,4 @@ function addOddities(namespace) {
   for (let at = 0; at < CROWD; at++) namespace.addObject({ organizedBy: crowd, browseName: `Item${at}` });
 }
 
-module.exports = { addOddities, addPlant };
+module.exports = { addOddities, addPlant, addRawCounts };

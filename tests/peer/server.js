@@ -13,7 +13,7 @@ const { parseArgs } = require("node:util");
 
 console.log = console.error; // node-opcua logs there, and stdout is for answers
 const opcua = require("node-opcua");
-const { addOddities, addPlant } = require("./nodes");
+const { addOddities, addPlant, addRawCounts } = require("./nodes");
 const { Pump } = require("./plant");
 
 const SCAN_MS = 20;
@@ -33,6 +33,7 @@ const { values: options } = parseArgs({
     "max-sessions": text("100"),
     "channel-lifetime-s": text("3600"),
     "shift-namespace": flag, // the tags move from index 2 to 3, and a working copy sits at 2
+    "raw-counts": flag, // the first pump has Int16 setpoints too, and each write to one is listed
     oddities: flag, // every type, status and kind of id, a cycle and a very large folder
   },
 });
@@ -97,6 +98,7 @@ async function main() {
   if (decoy) addPlant(space.registerNamespace("urn:plantgate:decoy"), decoy);
   const namespace = space.registerNamespace("urn:plantgate:peer");
   addPlant(namespace, plant);
+  if (options["raw-counts"]) addRawCounts(namespace, plant);
   if (options.oddities) addOddities(namespace);
   await server.start();
   answer({ port: server.endpoints[0].port, certificate: server.getCertificate().toString("base64") });
