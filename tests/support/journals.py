@@ -79,14 +79,19 @@ class World(Clock):
         for _ in range(min(40, round(4 * seconds))):
             self.rig.scan(0.25)
 
-    async def connect(self, nodes):
+    async def connect(self, nodes, polled=None):
         self._require_link()
         self._nodes = [self._tags[node.name] for node in nodes]
-        return [NodeFacts(data_type=tag.data_type, writable=bool(tag.write)) for tag in self._nodes]
+        self._polled = self._nodes[:polled]
+        return await self.describe(range(len(nodes)))
+
+    async def describe(self, places):
+        tags = [self._nodes[place] for place in places]
+        return [NodeFacts(data_type=tag.data_type, writable=bool(tag.write)) for tag in tags]
 
     async def read(self):
         self._require_link()
-        return [float(tag.read()) if tag.status() == "Good" else tag.status() for tag in self._nodes]
+        return [float(tag.read()) if tag.status() == "Good" else tag.status() for tag in self._polled]
 
     async def write(self, values):
         return [self._write(self._nodes[place], value) for place, value in values]
