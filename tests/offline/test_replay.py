@@ -68,6 +68,8 @@ def test_one_altered_setpoint_is_found_even_with_a_fresh_checksum(state, with_ch
         ("UPDATE decisions SET setup = 99 WHERE id = ?", "damaged"),
         ("UPDATE decisions SET record = substr(record, 1, 40) WHERE id = ?", "damaged"),
         ("UPDATE decisions SET record = 'text' WHERE id = ?", "damaged"),
+        ("UPDATE decisions SET record = replace(record, 'ada', 'eve') WHERE id = ?", "damaged"),
+        ("UPDATE events SET text = x'ff' WHERE decision = ?", "the journal lists"),
         ("UPDATE decisions SET at = 'noon' WHERE id = ?", "missing"),
         ("UPDATE decisions SET block = 7 WHERE id = ?", "missing"),
         ("DELETE FROM decisions WHERE id = ?", "missing"),
@@ -94,6 +96,9 @@ def test_an_edited_or_removed_row_is_found_and_counted_once(state, statement, ca
         ("DELETE FROM events WHERE kind = 'policy'", "1 event(s) are missing"),
         ("UPDATE results SET result = 'ok' WHERE result = 'refused'", "write result"),
         ("UPDATE results SET result = 'refused' WHERE decision = {move}", "write result"),
+        ("UPDATE results SET detail = 'a glitch' WHERE result = 'refused'", "write result"),
+        ("UPDATE events SET loop = NULL WHERE kind = 'policy'", "changed after it was written"),
+        ("INSERT INTO events VALUES (NULL, 1, 1e9, {move}, 'mode', 'auto', '', 'eve', NULL)", "was added"),
         ("DELETE FROM results WHERE decision = {move}", "write result"),
     ],
 )
@@ -221,7 +226,8 @@ def test_a_candidate_that_fits_no_loop_fails_with_the_reason(state, tmp_path):
     assert "was made for 60 s" in done.stdout
 
 
-def test_an_edit_to_an_event_of_no_decision_is_found(state):
-    sql(state, "UPDATE events SET who = 'mallory' WHERE decision IS NULL AND kind = 'policy'")
-    with History(state) as history:
-        assert "changed after it was written" in replay(history, None, Span()).first.cause
+def test_an_edit_to_an_event_of_no_decision_is_found_in_any_range_that_holds_it(state):
+    ((at,),) = sql(state, "UPDATE events SET who = 'mallory' WHERE decision IS NULL AND kind = 'policy' RETURNING at")
+    for loop, span in ((None, Span()), ("pump", Span()), (None, Span(at - 5, at + 5))):
+        assert "changed after it was written" in replayed(state, loop, span).first.cause
+    assert replayed(state, None, Span(at + 1)).first is None

@@ -48,7 +48,7 @@ def grow(state, count):
 
 
 def test_what_is_kept_replays_wherever_the_cut_falls_and_who_did_what_stays(state):
-    lasting = "SELECT * FROM events WHERE who != '' OR kind IN ('trip', 'start', 'mode')"
+    lasting = f"SELECT id, {schema.EVENT_COLUMNS} FROM events WHERE who != '' OR kind IN ('trip', 'start', 'mode')"
     stored, before = records(state), sql(state, lasting)
     for cut in [*stored[1::9], None]:
         now = (cut.at if cut else stored[-1].at + 1) + DAY_S
@@ -72,6 +72,12 @@ def test_a_row_removed_next_to_the_pruned_ones_is_still_found(state):
     prune(state, records(state)[20].at + DAY_S, keep_days=1)
     sql(state, "DELETE FROM decisions WHERE id = 21")
     assert replayed(state).first.decision == 21
+
+
+def test_an_edit_to_who_did_what_is_found_after_its_decision_has_gone(state):
+    prune(state, records(state)[-1].at + DAY_S, keep_days=1)
+    sql(state, "UPDATE events SET who = 'mallory' WHERE kind = 'approve'")
+    assert "changed after it was written" in replayed(state).first.cause
 
 
 def test_the_file_shrinks_to_its_limit_and_keeps_as_much_as_fits(state):

@@ -10,6 +10,9 @@ from plantgate.runtime.stored import DamagedRecordError, Past, StoredDecision
 Progress = Callable[[], object]
 """Called for each record that is read."""
 
+Found = StoredDecision | DamagedRecordError
+"""A record, or the place of one that cannot be read."""
+
 
 class Ledger(Past, Protocol):
     """A journal that can also account for what it holds and what it no longer does."""
@@ -22,7 +25,7 @@ class Ledger(Past, Protocol):
 
     def missing_events(self) -> int: ...
 
-    def altered_event(self) -> int | None: ...
+    def altered_event(self, loop: str | None, since: float, until: float) -> int | None: ...
 
 
 @dataclass
@@ -47,7 +50,7 @@ class Reader:
 
 def with_damage(
     past: Past, loop: str | None, since: float, until: float, *, newest_first: bool = False, page: int = 1000
-) -> Iterator[StoredDecision | DamagedRecordError]:
+) -> Iterator[Found]:
     beyond = None
     while True:
         try:

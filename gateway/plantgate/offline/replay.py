@@ -17,7 +17,7 @@ from msgspec import Struct
 from plantgate.core.conditions import Finding
 from plantgate.core.decide import decide
 from plantgate.core.records import WRITING_MODES, Decision, Event, Phase, State, Verdict, Written
-from plantgate.offline.reading import Ledger, Progress, with_damage
+from plantgate.offline.reading import Found, Ledger, Progress, with_damage
 from plantgate.offline.timespan import Span
 from plantgate.runtime.stored import DamagedRecordError, StoredDecision, StoredEvent
 
@@ -79,8 +79,10 @@ class _Replay:
         self._check_gap(previous, last_id + 1)
         if result.whole and not result.first and (missing := self._ledger.missing_events()):
             self._differ(Difference(None, f"{missing:,} event(s) are missing, and retention did not remove them"))
-        if result.whole and (altered := self._ledger.altered_event()):
-            self._differ(Difference(None, f"event {altered} was changed after it was written, as its checksum shows"))
+        # A decision that is altered or missing leaves its events with nothing to vouch for them, and counts once.
+        if not result.first and (altered := self._ledger.altered_event(self._loop, *self._span)):
+            cause = f"event {altered} was added, or changed after it was written, or its decision is gone"
+            self._differ(Difference(None, cause))
         return result
 
     def _differ(self, difference: Difference) -> None:
@@ -98,7 +100,7 @@ class _Replay:
                 more = f", with all up to {following - 1}" if following > previous + 2 else ""
                 self._differ(Difference(previous + 1, f"it is missing{more}, and retention did not remove it"))
 
-    def _events(self, chunk: list[StoredDecision | DamagedRecordError]) -> dict[int, list[StoredEvent]]:
+    def _events(self, chunk: list[Found]) -> dict[int, list[StoredEvent]]:
         events = defaultdict(list)
         if times := [row.at for row in chunk if isinstance(row, StoredDecision) and row.intact]:
             first, last = _id(chunk[0]), _id(chunk[-1])
@@ -147,7 +149,7 @@ class _Replay:
         if not (writes and writes.setpoints):
             return ""
         if state.sent == writes:
-            agrees = scan.written is earlier.written
+            agrees = (scan.written, scan.write_detail) == (earlier.written, earlier.write_detail)
         elif state.phase is Phase.ENGAGED and earlier.record.decision.verdict is not Verdict.TRACK:
             agrees = (earlier.written is Written.OK) == (state.expected == writes.setpoints)
         else:
@@ -164,7 +166,7 @@ class _Replay:
         return following.id != stored.id
 
 
-def _id(row: StoredDecision | DamagedRecordError) -> int:
+def _id(row: Found) -> int:
     return row.decision if isinstance(row, DamagedRecordError) else row.id
 
 

@@ -40,8 +40,8 @@ def comparison(candidate: Candidate, span: Span) -> Iterator[str]:
         yield (
             f"  {name}: would have acted differently in {tally.different} of {tally.compared} decisions "
             f"({tally.different / tally.compared:.1%}). Only it would have held in {tally.candidate_held}, and only "
-            f"the recorded policy in {tally.recorded_held}. Limits would have bit in {tally.candidate_limited}, "
-            f"against {tally.recorded_limited}."
+            f"the recorded policy in {tally.recorded_held}. It would have been limited in "
+            f"{tally.candidate_limited}, against {tally.recorded_limited}."
         )
     if len(loops) > _LISTED:
         yield f"  And {len(loops) - _LISTED} more loops, which differ less. Use --loop for one of them."

@@ -93,7 +93,8 @@ class History:
         """By time."""
         past, order = ("<", "DESC") if newest_first else (">", "ASC")
         query = f"""
-            SELECT e.id, e.at, l.name, e.decision, e.kind, e.subject, e.text, e.who
+            SELECT e.id, e.at, l.name, e.decision, e.kind,
+                CAST(e.subject AS TEXT), CAST(e.text AS TEXT), CAST(e.who AS TEXT)
             FROM events e LEFT JOIN loops l ON l.id = e.loop
             WHERE {"e.loop = (SELECT id FROM loops WHERE name = :loop) AND" if loop else ""}
                 e.at >= :since AND e.at < :until AND (e.at, e.id) {past} (:at, :id)
@@ -137,12 +138,18 @@ class History:
             (found,) = self._db.execute("SELECT count(*) FROM events WHERE id >= ?", [first]).fetchone()
             return int(self._sequence("events") - first + 1 - found)
 
-    def altered_event(self) -> int | None:
-        """The id of the first event of no decision that is not as it was written."""
-        query = "SELECT id, checksum, loop, at, decision, kind, subject, text, who FROM events"
-        rows = self._db.execute(f"{query} WHERE decision IS NULL AND loop IS NOT NULL ORDER BY id")
-        with closing(rows):
-            return next((row for row, checksum, *columns in rows if checksum != schema.event_checksum(*columns)), None)
+    def altered_event(self, loop: str | None = None, since: float = -math.inf, until: float = math.inf) -> int | None:
+        """The id of the first event that neither a stored decision nor its own checksum vouches for."""
+        query = f"""
+            SELECT id, checksum, {schema.EVENT_COLUMNS} FROM events e
+            WHERE {"e.loop = (SELECT id FROM loops WHERE name = :loop) AND" if loop else ""}
+                {"" if (since, until) == (-math.inf, math.inf) else "e.at >= :since AND e.at < :until AND"}
+                NOT (e.loop IS NULL AND e.kind = '{EventKind.PRUNE}')
+                AND NOT EXISTS (SELECT 1 FROM decisions d WHERE (d.id, d.loop, d.at) = (e.decision, e.loop, e.at))
+        """
+        with closing(self._db.execute(query, {"loop": loop, "since": since, "until": until})) as rows:
+            altered = (row for row, checksum, *columns in rows if checksum != schema.event_checksum(*columns))
+            return min(altered, default=None)
 
     def _sequence(self, table: str) -> int:
         query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?"

@@ -59,10 +59,12 @@ def _remove(db: sqlite3.Connection, going: list[tuple[int, float]]) -> None:
     db.execute("DELETE FROM decisions WHERE id <= ?", [last])
     db.execute("DELETE FROM results WHERE decision <= ?", [last])
     db.execute("DELETE FROM blocks WHERE block < ?", [(last + 1) >> schema.BLOCK_BITS])
-    db.execute(
-        f"DELETE FROM events WHERE at BETWEEN ? AND ? AND decision <= ? AND who = '' AND kind IN ({_ROUTINE})",
-        [min(times), max(times), last],
-    )
+    theirs, bounds = "at BETWEEN ? AND ? AND decision <= ?", [min(times), max(times), last]
+    db.execute(f"DELETE FROM events WHERE {theirs} AND who = '' AND kind IN ({_ROUTINE})", bounds)
+    # Their decisions vouched for the events that stay. From now on a checksum must.
+    query = f"SELECT id, {schema.EVENT_COLUMNS} FROM events WHERE {theirs} AND checksum IS NULL"
+    sealed = [(schema.event_checksum(*columns), row) for row, *columns in db.execute(query, bounds)]
+    db.executemany("UPDATE events SET checksum = ? WHERE id = ?", sealed)
 
 
 def _record(db: sqlite3.Connection, now: float, going: list[tuple[int, float]], why: str) -> None:

@@ -19,6 +19,7 @@ APPLICATION_ID = 0x504C4A4E  # "PLJN"
 BLOCK_BITS = 13
 
 SETUP = TypeAdapter(Setup)
+EVENT_COLUMNS = "loop, at, decision, kind, subject, text, who"  # as `event_checksum` takes them
 
 
 def sql_list(kinds: Iterable[EventKind]) -> str:
@@ -67,6 +68,8 @@ def connect(path: Path, *, writable: bool, busy_s: float = 5) -> sqlite3.Connect
     try:
         uri = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'ro'}"
         db = sqlite3.connect(uri, uri=True, timeout=busy_s, isolation_level=None, check_same_thread=False)
+        # One damaged or edited value must not end the query that it is in. Checksums tell of it.
+        db.text_factory = lambda text: text.decode(errors="replace")
         if writable and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             db.executescript(_TABLES)
@@ -91,7 +94,7 @@ def checksum(decision: int, loop: int, at: float, setup: int, record: bytes) -> 
 
 
 def event_checksum(*columns: object) -> int:
-    """For an event of no decision, such as a new target. A decision's record vouches for the others."""
+    """For an event of no decision, such as a new target. A record vouches for its own, until retention removes it."""
     return zlib.crc32(json.dumps(columns, default=repr).encode())
 
 
