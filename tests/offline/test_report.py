@@ -6,7 +6,7 @@ import pytest
 
 from plantgate.core.records import Event, EventKind, Verdict
 from plantgate.offline import report
-from plantgate.offline.html import Table
+from plantgate.offline.html import Notice, Table
 from plantgate.offline.report_trend import BUCKETS
 from plantgate.offline.timespan import Span
 from plantgate.runtime.ports import Entry
@@ -54,6 +54,26 @@ def test_it_tells_the_limits_the_trips_and_who_did_what(state):
     assert ["mode auto", "ada", "Transmitter replaced"] in [row[2:] for row in table(found["Timeline"], "Time").rows]
 
 
+def test_a_start_that_followed_no_shutdown_is_told_as_a_crash(state):
+    def told(span):
+        found = sections(state, span)
+        starts = [row[-1] for row in table(found["Timeline"], "Time").rows if row[2].startswith("start")]
+        notices = [part.text for part in found["Summary"] if isinstance(part, Notice)]
+        return ["did not shut down" in text for text in starts], any("without shutting down" in n for n in notices)
+
+    _, (restart,) = sql(state, "SELECT at FROM events WHERE kind = 'start'")
+    assert told(Span()) == ([False, True], True)
+    assert told(Span(restart - 1)) == ([True], True)
+    add(state, [Entry(a_move(state).setup, LATER, None, [Event(EventKind.START, "shadow")])])
+    assert told(Span(LATER)) == told(Span(restart + 1)) == ([False], False)
+
+
+def test_people_fill_the_timeline_before_routine_events_do(state):
+    events = [Event(EventKind.HOLD, "frozen"), Event(EventKind.INPUT, "target", who="ada")]
+    add(state, [Entry(a_move(state).setup, LATER, None, events * 300)])
+    assert [row[3] for row in table(sections(state, Span(LATER))["Timeline"], "Time").rows].count("ada") == 300
+
+
 def test_the_mode_is_not_drawn_through_a_time_when_the_gateway_was_dead(state):
     (mode,) = sections(state)["Loop pump"][0].select_traces({"name": "mode"})
     assert mode.y.count(None) == 1
@@ -61,6 +81,7 @@ def test_the_mode_is_not_drawn_through_a_time_when_the_gateway_was_dead(state):
 
 def test_the_file_keeps_users_text_as_text_and_says_what_is_damaged(state, tmp_path):
     sql(state, "UPDATE decisions SET record = x'00' WHERE id = 20")
+    sql(state, "UPDATE events SET subject = 'manual' WHERE kind = 'mode' AND subject = 'advisory'")
     command("report", state, "--out", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;too large" in page

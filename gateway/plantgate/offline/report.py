@@ -29,6 +29,8 @@ _UNBROKEN = str.maketrans({" ": "\N{NO-BREAK SPACE}", "-": "\N{NON-BREAKING HYPH
 # When not all events fit, the timeline keeps the newest of each rank before any of the next.
 _ROUTINE = (EventKind.RECOMMEND, EventKind.WITHDRAW, EventKind.EXPIRE)
 _MINOR = (EventKind.HOLD, EventKind.RESUME, EventKind.APPROVE, EventKind.ENGAGE, EventKind.HAND_BACK)
+_ROOM = (1, 2, 2, 2)  # of each rank, in MAX_ROWS: trips leave half of the timeline to people's actions
+_RUN, _RUN_PAGE = (EventKind.START, EventKind.STOP), 2
 _DEEDS = {
     EventKind.MODE: "Mode changes",
     EventKind.STOP: "Stops",
@@ -61,12 +63,14 @@ class Report:
 
     def __init__(self, ledger: Ledger, loop: str | None, span: Span) -> None:
         self._ledger, self._span, self._reader = ledger, span, Reader(ledger)
-        self._ranks: list[deque[StoredEvent]] = [deque(maxlen=MAX_ROWS) for _ in range(4)]
+        self._ranks: list[deque[StoredEvent]] = [deque(maxlen=MAX_ROWS * share) for share in _ROOM]
         self._listed = 0
         self._deeds: dict[str, Counter[EventKind]] = defaultdict(Counter)
         self._trips: Counter[str | None] = Counter()
         self._last_trip: dict[str | None, StoredEvent] = {}
         self._holds: dict[str | None, Counter[str]] = defaultdict(Counter)
+        self._running: dict[str | None, bool] = {}  # whether each loop's last start still lacks its shutdown
+        self._crashes: dict[int, StoredEvent] = {}  # each start that followed no shutdown, by id
         for stored in ledger.events(loop, *span):
             self._note(stored)
         self._counts = {name: n for name in ([loop] if loop else ledger.loops()) if (n := ledger.count(name, *span))}
@@ -99,10 +103,30 @@ class Report:
             self._last_trip[stored.loop] = stored
         elif event.kind is EventKind.HOLD:
             self._holds[stored.loop][event.subject] += 1
+        elif _starts_or_ends_a_run(stored):
+            if event.kind is EventKind.START and self._was_running(stored):
+                self._crashes[stored.id] = stored
+            self._running[stored.loop] = event.kind is EventKind.START
         if event.kind not in _ROUTINE:
             self._listed += 1
             rank = 3 if event.kind in _MINOR else 0 if event.kind is EventKind.TRIP else 1 if event.who else 2
             self._ranks[rank].append(stored)
+
+    def _was_running(self, start: StoredEvent) -> bool:
+        if start.loop in self._running:
+            return self._running[start.loop]
+        earlier = self._ledger.events(start.loop, until=start.at, kinds=_RUN, newest_first=True, page=_RUN_PAGE)
+        last = next(filter(_starts_or_ends_a_run, earlier), None)
+        return last is not None and last.event.kind is EventKind.START
+
+    def _crash_notice(self) -> Notice:
+        start = max(self._crashes.values(), key=lambda stored: stored.at)
+        count = max(Counter(stored.loop for stored in self._crashes.values()).values())
+        text = "The gateway ended without shutting down, as in a crash or a power cut"
+        text += ". It" if count == 1 else f", {count:,} times. The last time, it"
+        if last := self._reader.end(None, -math.inf, start.at, newest=True):
+            text += f" made its last record at {self._span.show(last.at)} and"
+        return Notice(f"{text} started again at {self._span.show(start.at)}.")
 
     def _overview_row(self, name: str, cards: Sequence[Scorecard]) -> list[object]:
         return [
@@ -119,6 +143,8 @@ class Report:
             trip = max(self._last_trip.values(), key=lambda stored: stored.at)
             which = "One trip" if self._trips.total() == 1 else f"{self._trips.total():,} trips. The last"
             yield Notice(f"{which}: {trip.loop}, at {self._span.show(trip.at)}. {trip.event.text:.{_TEXT}}")
+        if self._crashes:
+            yield self._crash_notice()
         if self._reader.damaged:
             yield Notice("Damaged or altered records are left out. Run plantgate replay to find them.")
         first = self._reader.end(None, -math.inf, math.inf, newest=False)
@@ -193,8 +219,14 @@ class Report:
         by_rank = (stored for rank in self._ranks for stored in reversed(rank))
         shown = sorted(islice(by_rank, 2 * MAX_ROWS), key=lambda stored: (stored.at, stored.id))
         rows = [
-            [self._span.show(at).translate(_UNBROKEN), loop or "", _title(event), event.who, _text(event)]
-            for _, at, loop, _, event in shown
+            [
+                self._span.show(at).translate(_UNBROKEN),
+                loop or "",
+                _title(event),
+                event.who,
+                ("The run before did not shut down. " if row in self._crashes else "") + _text(event),
+            ]
+            for row, at, loop, _, event in shown
         ]
         note = "A recommendation is listed only if somebody answered it."
         if len(shown) < self._listed:
@@ -202,6 +234,11 @@ class Report:
             note += " trips and people's actions first."
         table = [Table(["Time", "Loop", "Event", "Who", "Detail"], rows)] if rows else []
         return [f"{note} For every event, run plantgate export --events.", *table]
+
+
+def _starts_or_ends_a_run(stored: StoredEvent) -> bool:
+    """A stop by nobody is the gateway's own, as it shuts down."""
+    return stored.event.kind in _RUN and not stored.event.who
 
 
 def _numbers(stored: StoredDecision) -> list[float | str]:
@@ -219,7 +256,8 @@ def _story(stored: StoredDecision) -> str:
     decision = stored.record.decision
     told = [] if decision.verdict in (Verdict.NONE, Verdict.HOLD) else [str(decision.verdict)]
     told += [f"limited by {', '.join(decision.limits)}"] if decision.limits else []
-    told += [_title(event) for event in decision.events if event.kind is not EventKind.HOLD]
+    events = [event for event in decision.events if event.kind is not EventKind.HOLD]
+    told += [_title(event) + (event.who and f" by {event.who}") for event in events]
     told += [f"write {stored.written}"] if stored.written not in (None, Written.OK) else []
     return "; ".join([*told, decision.hold.message] if decision.hold else told)
 

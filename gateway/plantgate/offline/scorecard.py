@@ -267,7 +267,7 @@ def _read_events(card: Scorecard, past: Past, stint: Stint, budget: Budget) -> N
             budget.on_record()
             event = stored.event
             card.events[event.kind] += 1
-            if event.kind is EventKind.MODE:
+            if event.kind is EventKind.MODE and event.subject in card.seconds:
                 card.seconds[event.subject] += mode_until - stored.at
                 mode_until = stored.at
             elif event.kind is EventKind.TRIP:
