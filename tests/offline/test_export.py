@@ -53,6 +53,7 @@ def test_parquet_and_a_csv_file_hold_the_same_rows(state, tmp_path):
         ("  -2", "'  -2"),
         ("@SUM(A1)", "'@SUM(A1)"),
         ("a;+1", "a;'+1"),
+        ("\x1b[2J\x00\x9b", r"\x1b[2J\x00\x9b"),
         ('too "fast", 5 - 3\nZoë', 'too "fast", 5 - 3\nZoë'),
     ],
 )

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from plantgate.core.records import Reading
+from plantgate.core.records import Event, Reading
 from plantgate.core.setup import Setup
 from plantgate.offline.reading import Ledger, Progress, Reader
 from plantgate.offline.timespan import Span
@@ -25,6 +25,8 @@ _LAST = dict.fromkeys(("write_result", "write_detail", "limits", "hold", "bad_re
 _LAST |= {"policy": str, "policy_digest": str}
 # A spreadsheet runs a cell that starts like this. One that is set to semicolons or tabs starts a cell after each.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@])""")
+# Bare, these would steer a terminal, or end the text for a reader that stops at NUL.
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 Row = list[object]
 
@@ -122,6 +124,8 @@ def _new_file(path: Path) -> Iterator[Path]:
 
 
 def _as_text(text: str) -> str:
+    if not text.isprintable():
+        text = _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
     return _FORMULA.sub(r"\1'", text) if _FORMULA.search(text) else text
 
 
@@ -155,11 +159,16 @@ def _row(stored: StoredDecision, places: list[int | None], width: int) -> Row:
         " ".join(decision.limits),
         decision.hold.message if decision.hold else "",
         ", ".join([f"{name} {reading}" for name, reading in readings if not _is_number(reading)]),
-        " | ".join([f"{event.kind} {event.subject}: {event.text}".rstrip(": ") for event in decision.events]),
+        " | ".join(map(_told, decision.events)),
         ", ".join(dict.fromkeys(event.who for event in decision.events if event.who)),
         setup.policy,
         setup.policy_digest,
     ]
+
+
+def _told(event: Event) -> str:
+    title = f"{event.kind} {event.subject}".rstrip()
+    return f"{title}: {event.text}" if event.text else title
 
 
 def _is_number(value: Reading | None) -> bool:
