@@ -20,7 +20,7 @@ from plantgate.offline.refine.evidence import evidence_of
 from plantgate.offline.refine.steps import Step, steps_of
 from plantgate.offline.refine.update import semi_markov, updated_table
 from plantgate.runtime.shelf import Shelf
-from plantgate.runtime.stored import StoredDecision
+from plantgate.runtime.stored import DamagedRecordError, StoredDecision
 from plantgate_policies.loading import load_policy
 from plantgate_policies.problems import ProblemError
 from plantgate_policies.qtable import QTable
@@ -149,6 +149,7 @@ def at_another_interval(item):
         (in_shadow, "not in control"),
         (at_another_interval, "made with other units, names or interval"),
         (lambda item: item._replace(intact=False), "damaged"),
+        (lambda item: DamagedRecordError(item.id, "truncated"), "damaged"),
         (lambda item: item._replace(written=None), "write not confirmed"),
     ],
 )

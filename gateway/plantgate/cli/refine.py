@@ -25,9 +25,9 @@ def refine(
     from rich.console import Console
     from rich.progress import track
 
+    from plantgate.offline.reading import Reader
     from plantgate.offline.refine import challenger
     from plantgate.runtime.shelf import Shelf
-    from plantgate.runtime.stored import DamagedRecordError
     from plantgate.service.loading import load_site
     from plantgate.storage.history import History
     from plantgate_policies.loading import load_policy
@@ -41,11 +41,7 @@ def refine(
         remedy = f"Use one of: {', '.join(list(loaded.site.loops)[:20])}."
         raise ProblemError(Problem(str(site), "loops", f"has no loop {loop!r}", remedy))
     with History(loaded.state_dir) as past:
-        try:
-            newest = next(past.decisions(loop, newest_first=True, page=1), None)
-        except DamagedRecordError as error:
-            raise ProblemError(Problem(str(site), f"loops.{loop}", str(error), "Restore a backup.")) from None
-        if not newest:
+        if not (newest := Reader(past).end(loop, -math.inf, math.inf, newest=True)):
             raise ProblemError(Problem(str(site), f"loops.{loop}", "has no decision in the journal", "Run it first."))
         start = load_policy(policy) if policy else Shelf(site).load(loop, spec, newest.setup.policy)
         since = newest.at - 3600 * (hours or math.inf)

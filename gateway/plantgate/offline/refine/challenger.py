@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from plantgate.offline.reading import Found, with_damage
 from plantgate.offline.refine.evidence import KEPT_PER_CELL, Evidence, evidence_of
 from plantgate.offline.refine.steps import steps_of
 from plantgate.offline.refine.update import MIN_STEPS_PER_ACTION, updated_table
-from plantgate.runtime.stored import DamagedRecordError, Past, StoredDecision
+from plantgate.runtime.stored import Past
 from plantgate_policies.policy import Policy
 from plantgate_policies.problems import Problem, ProblemError
 from plantgate_policies.qtable import QTable
@@ -38,15 +39,12 @@ def refine(
     loop: str,
     policy: Policy,
     since: float = -math.inf,
-    watch: Callable[[Iterator[StoredDecision]], Iterable[StoredDecision]] = iter,
+    watch: Callable[[Iterator[Found]], Iterable[Found]] = iter,
 ) -> Challenger:
     """`watch` wraps the journal's records, as a progress bar does."""
     table, discount = _learnable(policy)
     skipped: Counter[str] = Counter()
-    try:
-        steps = deque(steps_of(watch(past.decisions(loop, since)), policy, skipped), maxlen=MAX_STEPS)
-    except DamagedRecordError as error:
-        raise ProblemError(Problem("", f"loops.{loop}", str(error), "Leave that part out with --hours.")) from None
+    steps = deque(steps_of(watch(with_damage(past, loop, since, math.inf)), policy, skipped), maxlen=MAX_STEPS)
     hours = sum(step.intervals for step in steps) * policy.manifest.interval_s / 3600
     left_out = ", ".join(f"{count:,} {why}" for why, count in skipped.most_common()) or "none"
     newest = "the newest " if len(steps) == MAX_STEPS else ""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from plantgate.core.records import WRITING_MODES, EventKind, Phase, Verdict, Written
+from plantgate.offline.reading import Found
 from plantgate.runtime.seat import Sample, misfits, take_sample
 from plantgate.runtime.stored import StoredDecision
 from plantgate_policies.observations import observe
@@ -30,13 +31,23 @@ class _Point(NamedTuple):
     observed: tuple[float, ...]
 
 
-def steps_of(decisions: Iterable[StoredDecision], policy: Policy, skipped: Counter[str]) -> Iterator[Step]:
+def steps_of(decisions: Iterable[Found], policy: Policy, skipped: Counter[str]) -> Iterator[Step]:
     """Whichever policy made the decisions, they are seen through this one's observations. Counts into `skipped`."""
     manifest = policy.manifest
     history: deque[Sample] = deque(maxlen=policy.history - 1)
     last: _Point | None = None
     setup, fits = None, False
+
+    def break_chain(why: str) -> None:
+        nonlocal last
+        skipped[why] += 1
+        last = None
+        history.clear()
+
     for stored in decisions:
+        if not isinstance(stored, StoredDecision):
+            break_chain("damaged")
+            continue
         scan, verdict = stored.record.scan, stored.record.decision.verdict
         if stored.setup is not setup:
             setup, fits = stored.setup, not any(misfits(stored.setup.name, stored.setup.spec, policy))
@@ -44,9 +55,7 @@ def steps_of(decisions: Iterable[StoredDecision], policy: Policy, skipped: Count
         if not flaw and verdict not in _DECIDED:
             continue  # such as a rejection, between two decisions
         if flaw or not (sample := take_sample(stored.setup, scan.inputs, scan.outputs)):
-            skipped[flaw or "damaged"] += 1
-            last = None
-            history.clear()
+            break_chain(flaw or "damaged")
             continue
         if len(history) == history.maxlen:
             observed = tuple(observe(manifest.observations, [[*history, sample]])[0].tolist())
