@@ -47,6 +47,12 @@ def test_it_goes_only_to_a_new_folder_elsewhere(tmp_path, target, cause):
         back_up(copy_format_1(tmp_path / "state"), tmp_path / target)
 
 
+def test_the_sites_folder_stands_for_its_site_file(tmp_path):
+    state = copy_format_1(timed_site(tmp_path).parent / "state")
+    command("backup", tmp_path, tmp_path / "copy")
+    assert len(records(tmp_path / "copy")) == len(records(state))
+
+
 def test_one_damaged_database_is_reported_and_costs_nothing_else(tmp_path):
     state = copy_format_1(tmp_path / "state")
     (state / "trends.db").write_text("not a database" * 100)

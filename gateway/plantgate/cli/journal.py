@@ -138,7 +138,7 @@ def backup(
     from plantgate.service.loading import state_dir_of
     from plantgate.storage.backup import back_up
 
-    sizes, damaged = back_up(state_dir_of(site), folder)
+    sizes, damaged = back_up(state_dir_of(_site_file(site)), folder)
     print(f"Copied {len(sizes)} file(s), {sum(sizes.values()) / 1e6:,.1f} MB, to {folder}.")
     print("It holds accounts and any private keys. The site file, policies and models are not in it.")
     if damaged:
@@ -154,7 +154,7 @@ def _journal(site: Path, loop: str | None, *times: str | None) -> Iterator[tuple
     from plantgate.storage.history import History
 
     since, until, around, window = times
-    site = site / "site.toml" if (site / "site.toml").is_file() else site
+    site = _site_file(site)
     state_dir = site if site.is_dir() else state_dir_of(site)
     try:
         with History(state_dir) as history:
@@ -188,6 +188,10 @@ def _progress(title: str, total: Callable[[], int | None], hidden: bool = False)
                 bar.update(task, completed=done)
 
         yield advance
+
+
+def _site_file(site: Path) -> Path:
+    return site / "site.toml" if (site / "site.toml").is_file() else site
 
 
 def _format_of(out: Path | None, asked: Format | None) -> Format:
