@@ -236,3 +236,8 @@ def test_credential_problems_name_the_key_and_no_secret(tmp_path, keys):
         "plants.rig.user_certificate: other is not a certificate",
         "plants.rig.user_key: locked has a passphrase",
     ]
+
+
+def test_two_gateways_on_one_host_have_different_uris_that_outlast_a_renewal(tmp_path):
+    first, second = load_identity(tmp_path / "first"), load_identity(tmp_path / "second")
+    assert second.uri != first.uri == load_identity(tmp_path / "first", renew=True).uri

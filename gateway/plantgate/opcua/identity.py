@@ -79,7 +79,9 @@ def _self_signed(key: rsa.RSAPrivateKey) -> x509.Certificate:
             x509.NameAttribute(NameOID.ORGANIZATION_NAME, "plantgate"),
         ]
     )
-    names = [x509.UniformResourceIdentifier(f"urn:{host}:plantgate"), x509.DNSName(host)]
+    # The URI must be unique, and gateways can share a host name. A renewal keeps the key, and so the URI.
+    own = x509.SubjectKeyIdentifier.from_public_key(key.public_key()).digest[:4].hex()
+    names = [x509.UniformResourceIdentifier(f"urn:{host}:plantgate:{own}"), x509.DNSName(host)]
     usage = x509.KeyUsage(
         digital_signature=True,
         content_commitment=True,

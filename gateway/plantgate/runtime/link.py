@@ -59,7 +59,8 @@ class Link:
 
     async def _stays_up(self, for_s: float) -> bool:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._lost.wait(), for_s)
+            async with asyncio.timeout(for_s):  # on Python 3.11, wait_for can swallow a cancellation
+                await self._lost.wait()
         return not self.failure
 
     async def _recheck(self) -> None:
