@@ -159,3 +159,12 @@ async def test_history_goes_on_while_the_dcs_is_slow_to_grant(tmp_path):
             sim.set_permit(True)
             await eventually(lambda: rig.view().decided.state.mode is Mode.AUTO)
             assert rig.view().decided.decision.verdict is Verdict.MOVE
+
+
+async def test_a_challenger_that_gives_setpoints_is_read_beside_a_policy_that_gives_moves(shelved, tmp_path):
+    edit_manifest(tmp_path / "policies/greedy", "^values = .*", "values = { start = 30, stop = 50, step = 1 }")
+    edit_manifest(tmp_path / "policies/greedy", '^type = "delta"', 'type = "absolute"')
+    async with gateway_on(*shelved) as rig:
+        await rig.gateway.set_challenger("pump", "greedy", "eve")
+        proposal = await eventually(lambda: rig.view().decided and rig.view().decided.challenger)
+        assert (rig.view().decided.scan.outputs[0].readback, proposal.actions) == (40, (10,))

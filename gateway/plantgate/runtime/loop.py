@@ -118,7 +118,7 @@ class Loop:
             if seat is self.seat:
                 proposal = seat.proposal(answer)
             else:
-                step.challenger = seat.proposal(answer)
+                step.challenger = seat.restated(seat.proposal(answer), self.setup, step.sample or {})
         step.scan = Scan(now, nonce, *step.sensed, proposal, *self._written, step.faults, commands)
         try:
             step.outcome = decide(self.setup, self.state, step.scan)

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.model import Model
 from plantgate.core.records import Feedback, Proposal, Reading
@@ -108,6 +110,17 @@ class Seat:
             return Proposal(observations, actions, None if answer.value is None else float(answer.value))
         except (AttributeError, OverflowError, TypeError, ValueError) as error:
             return Proposal((), why_not=Finding(Condition.POLICY_INVALID, str(error)))
+
+    def restated(self, proposal: Proposal, active: Setup, sample: Sample) -> Proposal:
+        """A challenger's proposal as moves or setpoints, whichever the active policy gives, so both read alike."""
+        if not proposal.actions:
+            return proposal
+        actions = []
+        for output, action, place in zip(active.outputs, proposal.actions, self._order, strict=True):
+            if (self.policy.manifest.actions[place].type == "delta") != output.delta:
+                action += -sample[output.name] if output.delta else sample[output.name]
+            actions.append(action)
+        return replace(proposal, actions=tuple(actions))
 
     def advance(self, sample: Sample, answer: Answer | Finding, now: float) -> None:
         """Call once `decide` has used the proposal. A question that it set aside leaves no trace."""
