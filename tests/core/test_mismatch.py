@@ -66,6 +66,31 @@ def test_a_controller_that_chases_noise_is_no_mismatch(feedback):
     assert not any(plant.step(feedback * (23 - plant.measured)) for _ in range(2000))
 
 
+def test_a_sensor_noisier_than_its_model_widens_the_band_and_is_no_mismatch():
+    plant = Plant(noise=0.3)
+    plant.look()
+    assert not any(plant.step(20 - plant.measured) for _ in range(200))
+    (line,) = plant.lookahead.forecast(plant.tracking, {"y": plant.measured}, [plant.u], [plant.u])
+    assert line.upper[1] - line.expected[1] == pytest.approx(6 * 0.3, rel=0.3)
+
+
+def test_neither_a_wrong_gain_nor_a_step_in_the_load_is_taken_for_noise():
+    plant = Plant(gain=0.5, noise=0)
+    plant.complaints([0, *swings(5, 4)])
+    plant.load = 20
+    plant.step()
+    assert plant.tracking.suspicions[0].noise_factor < 1.1
+
+
+def test_a_model_that_is_far_off_from_the_start_gets_no_move_before_it_trips():
+    plant = Plant(gain=100, noise=0)
+    for _ in range(5):
+        assert not plant.step()
+        held = plant.lookahead.restrain(plant.tracking, {"y": 2000}, [20], [30], [[(0, 100)]], [lambda x: (x, x)])
+        assert held == (None, (), "y stands 1980 kPa above the model, which allows 30 kPa.", True)
+    assert plant.step() == held.why_not
+
+
 def test_a_load_that_changes_during_a_move_is_no_mismatch():
     plant = Plant()
     plant.complaints(swings(5, 8))

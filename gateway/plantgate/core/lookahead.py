@@ -36,7 +36,7 @@ class Forecast(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Restrained(NamedTuple):
-    """`values` is None if there is no safe move or, with `wait`, too little history to tell. `why_not` says which."""
+    """`values` is None if there is no safe move or, with `wait`, no prediction to trust yet. `why_not` says which."""
 
     values: tuple[float, ...] | None
     bit: tuple[str, ...] = ()
@@ -64,6 +64,7 @@ class _Outlook(NamedTuple):
     now: Array
     held: Array
     setpoints: Array
+    noise_factors: list[float]
 
 
 class Lookahead:
@@ -127,6 +128,8 @@ class Lookahead:
         outlook = self._outlook(tracking, measured, setpoints)
         if outlook is None:
             return Restrained(None, why_not="The model needs a few more samples before it can predict.", wait=True)
+        if why_not := self._monitor.unproven(tracking):
+            return Restrained(None, why_not=why_not, wait=True)
 
         bit, allowed, start = [], [], []
         for name, setpoint, value, intervals, holdable in zip(
@@ -184,7 +187,9 @@ class Lookahead:
             return None
         history = np.array(tracking.history)
         now = history[0, : dynamics.width]
-        noise = RECHECK_SIGMAS * np.array([v.noise_at(x) for v, x in zip(self._variables, now.tolist(), strict=True)])
+        factors = [suspicion.noise_factor for suspicion in tracking.suspicions] or [1.0] * dynamics.width
+        modelled = [variable.noise_at(x) for variable, x in zip(self._variables, now.tolist(), strict=True)]
+        noise = RECHECK_SIGMAS * np.multiply(modelled, factors)
         news = fresh - np.clip(fresh, now - noise, now + noise)
         history[:, : dynamics.width] += news
         # Shifted like this, the whole prediction moves by the news and by nothing more.
@@ -194,7 +199,7 @@ class Lookahead:
             + responses.to_bias @ bias
             + responses.to_setpoints @ dynamics.powers(held).ravel()
         )
-        return _Outlook(history[0, : dynamics.width], path, held)
+        return _Outlook(history[0, : dynamics.width], path, held, factors)
 
     def _effects(self, outlook: _Outlook, values: Array) -> Array:
         """(step, variable, output): what each output's move adds to the held path."""
@@ -205,6 +210,7 @@ class Lookahead:
         """The half-width of the band around the held path, on the side of `limit`."""
         variable, now = self._variables[column], float(outlook.now[column])
         noise = max(variable.noise_at(now), variable.noise_at(now if limit is None else limit))
+        noise *= outlook.noise_factors[column]
         drift = np.abs(outlook.held[:, column] - now)
         return np.asarray(NOISE_SIGMAS * noise * self._noise_growth[:, column] + variable.gain_error * drift)
 

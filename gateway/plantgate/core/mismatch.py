@@ -2,6 +2,8 @@
 
 Two tests run on every output. The *gain* test is a two-sided CUSUM on how the output answers moves. The *offset* test
 asks how far the plant stands from the model, which also catches a change while nothing moves.
+
+A historian that averages or compresses hides noise from the model, so the noise is measured again here, between moves.
 """
 
 import math
@@ -23,6 +25,11 @@ MOST_EVIDENCE_A_MOVE = 5.0  # a load that happens to change during a move must n
 EVIDENCE_KEPT = 0.99
 FAR_DECISIONS_TO_TRIP = 5
 
+NOISE_LEARNING = 0.05
+MOST_NOISE_A_SAMPLE = 3.0  # in standard deviations, so that a step in the load is not taken for noise
+CHANCE_VARIANCE = 1.25  # how far the measured variance wanders above the model's when the model is right
+MOST_VARIANCE = 100.0
+
 
 class Suspicion(msgspec.Struct, frozen=True, array_like=True):
     """The case against one output's equation."""
@@ -30,6 +37,12 @@ class Suspicion(msgspec.Struct, frozen=True, array_like=True):
     too_weak: float = 0.0
     too_strong: float = 0.0
     far_decisions: int = 0
+    variance: float = 1.0
+    """Of the errors between moves, as a multiple of what the model's noise explains."""
+
+    @property
+    def noise_factor(self) -> float:
+        return math.sqrt(max(self.variance / CHANCE_VARIANCE, 1))
 
 
 class Tracking(msgspec.Struct, frozen=True, array_like=True):
@@ -57,6 +70,13 @@ class Monitor:
         """Whether the history is full, and the bias rests on enough errors to predict from."""
         return tracking.seen >= self._dynamics.samples_needed + self._warm_up
 
+    def unproven(self, tracking: Tracking) -> str:
+        """Why a new history that is far from the model earns no move while the offset test runs. Empty if it does."""
+        if tracking.seen > self._dynamics.samples_needed + self._warm_up + FAR_DECISIONS_TO_TRIP:
+            return ""
+        offsets = zip(self._model.outputs.items(), (self._bias_to_offset @ tracking.bias).tolist(), strict=True)
+        return " ".join(_far(name, output, x) for (name, output), x in offsets if abs(x) > output.max_offset)
+
     def observe(
         self, tracking: Tracking, now: float, measured: Array, setpoints: Array, own_moves: bool
     ) -> tuple[Tracking, str]:
@@ -82,7 +102,7 @@ class Monitor:
             bias, usual = tracking.bias + rate * errors, tracking.driven + rate * moves
             if self.ready(tracking):
                 levels = np.stack([measured, history[0, : dynamics.width]])
-                suspicions, complaint = self._judge(suspicions, errors, moves * own_moves, bias, levels)
+                suspicions, complaint = self._judge(suspicions, errors, moves, own_moves, bias, levels)
         after = Tracking(
             at=now,
             seen=tracking.seen + 1,
@@ -106,7 +126,7 @@ class Monitor:
         return history
 
     def _judge(
-        self, before: tuple[Suspicion, ...], errors: Array, moves: Array, bias: Array, levels: Array
+        self, before: tuple[Suspicion, ...], errors: Array, moves: Array, own_moves: bool, bias: Array, levels: Array
     ) -> tuple[tuple[Suspicion, ...], str]:
         offsets = self._bias_to_offset @ bias
         # An error holds the noise of this sample and the noise that the bias has learnt.
@@ -114,12 +134,16 @@ class Monitor:
         after, complaints = [], []
         for i, (name, output) in enumerate(self._model.outputs.items()):
             old = before[i] if before else Suspicion()
-            sigma = float(spread[i] * max(output.noise_at(levels[0, i]), output.noise_at(levels[1, i])))
+            modelled = float(spread[i] * max(output.noise_at(levels[0, i]), output.noise_at(levels[1, i])))
+            sigma, variance = modelled * old.noise_factor, old.variance
             error, move, offset = float(errors[i]), float(moves[i]), float(offsets[i])
+            if abs(move) < CLEAR_MOVE_SIGMAS * sigma:
+                variance += NOISE_LEARNING * ((min(abs(error), MOST_NOISE_A_SAMPLE * sigma) / modelled) ** 2 - variance)
             new = Suspicion(
-                _weigh(old.too_weak, -error, move, sigma, output.gain_error),
-                _weigh(old.too_strong, error, move, sigma, output.gain_error),
+                _weigh(old.too_weak, -error, move * own_moves, sigma, output.gain_error),
+                _weigh(old.too_strong, error, move * own_moves, sigma, output.gain_error),
                 old.far_decisions + 1 if abs(offset) > output.max_offset else 0,
+                min(variance, MOST_VARIANCE),
             )
             after.append(new)
             complaints += _complaints(name, output, new, offset)
@@ -141,8 +165,10 @@ def _complaints(name: str, output: Output, suspicion: Suspicion, offset: float) 
         how = "less" if suspicion.too_weak > suspicion.too_strong else "more"
         found.append(f"{name} answers moves much {how} than the model predicts.")
     if suspicion.far_decisions >= FAR_DECISIONS_TO_TRIP:
-        side = "above" if offset > 0 else "below"
-        found.append(
-            f"{name} stands {output.show(abs(offset))} {side} the model, which allows {output.show(output.max_offset)}."
-        )
+        found.append(_far(name, output, offset))
     return found
+
+
+def _far(name: str, output: Output, offset: float) -> str:
+    side = "above" if offset > 0 else "below"
+    return f"{name} stands {output.show(abs(offset))} {side} the model, which allows {output.show(output.max_offset)}."
