@@ -6,6 +6,7 @@ from scipy.signal import lfilter
 
 from plantgate.offline.identify.fit import identify, step_responses
 from plantgate.offline.identify.recording import Recording, Timing
+from plantgate.offline.identify.report import summary
 from plantgate_policies.problems import ProblemError
 from plantgate_sim.pump import noise_kpa, steady_pressure_kpa
 
@@ -50,6 +51,13 @@ def test_the_pump_is_found_whichever_row_holds_the_answer_to_a_move(chance, rows
     assert found.samples.timing is timing
     assert_is_the_pump(found.model)
     assert found.model.inputs["u"].range == pytest.approx((speeds.min(), speeds.max()))
+
+
+def test_data_without_noise_is_no_promise_of_a_perfect_sensor(chance):
+    speeds = steps(chance, 200)
+    found = identify(recording(speeds, [steady_pressure_kpa(speed) for speed in speeds]))
+    assert found.model.outputs["y"].noise == pytest.approx((0.4, 0.4), rel=0.05)
+    assert "1% of its range is assumed" in summary(found)[-1]
 
 
 def test_a_controller_s_answer_is_not_taken_for_the_process_s(chance):

@@ -63,14 +63,23 @@ def assert_as_clean(recording):
         export("%Y-%m-%d,%H:%M:%S", header="Date,Time,speed,pressure"),
         export(lambda time: time.timestamp()),
         export(lambda time: time.timestamp() * 1000),
+        export(lambda time: int(time.timestamp()) * 10**6, header="epoch,speed,pressure"),
+        export(lambda time: int(time.timestamp()) * 10**9),
+        export(lambda time: time.timestamp() % 10_000, header="elapsed_s,speed,pressure"),
         export(lambda time: time.timestamp() / 86400 + 25569),
         export(lambda time: time.timestamp() / 60, header="time (min),speed,pressure"),
         export(header="Horodatage,speed,pressure"),
     ],
-    ids=range(23),
+    ids=range(26),
 )
 def test_an_export_reads_the_same_however_it_is_spelt(read, text):
     assert_as_clean(read(text))
+
+
+def test_a_long_outage_stored_as_a_placeholder_is_left_out(read):
+    measured = read(re.sub(r"101\d\.25", "-9999", export())).measured[:, 0]
+    assert np.isnan(measured[:3]).all()
+    assert measured[3:].tolist() == PRESSURES[3:]
 
 
 def test_headings_give_units_and_may_differ_from_the_names(read):

@@ -9,7 +9,7 @@ import pandas as pd
 DAY_S = 86_400
 _SECONDS_IN = {"ms": 1e-3, "min": 60, "mins": 60, "minutes": 60, "h": 3600, "hours": 3600, "days": DAY_S}
 _SPREADSHEET_DAYS = (25_000, 75_000)  # 1968 to 2105
-_EPOCH_MS = 1e11
+_LATEST_EPOCH_S = 1e11  # a larger Unix time counts milli-, micro- or nanoseconds
 
 
 class CellError(Exception):
@@ -73,7 +73,7 @@ def _from_numbers(numbers: "pd.Series[float]", heading: str) -> "pd.Series[float
         return numbers * _SECONDS_IN[units[-1]]
     if _SPREADSHEET_DAYS[0] < middle < _SPREADSHEET_DAYS[1] and step < 0.01:
         return (numbers - numbers.min()) * DAY_S
-    return numbers / 1000 if middle > _EPOCH_MS else numbers
+    return numbers / next((unit for unit in (1, 1e3, 1e6) if middle / unit <= _LATEST_EPOCH_S), 1e9)
 
 
 def _from_text(cells: "pd.Series[str]", day_first: bool | None) -> "pd.Series[float]":

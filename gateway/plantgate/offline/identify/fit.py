@@ -19,6 +19,7 @@ MOST_ALIKE = 0.98  # the share of one input's variance that the others may expla
 LEAST_GAIN_ERROR = 0.2  # plants wear, foul and warm up after their test
 MOST_GAIN_ERROR = 0.75
 MOST_NOISE = 0.1  # of an output's range
+UNSEEN_NOISE = 0.01  # of an output's range: a guess for data that was smoothed or calculated
 OFFSET_SHARE = 0.3
 
 _MORE_STEPS = "Record a longer test, with larger steps up and down that each stand until the process settles."
@@ -85,6 +86,10 @@ def step_responses(model: Model, steps: int) -> Array:
     low, high = dynamics.powers(np.array([covered.range for covered in model.inputs.values()]).T)
     weights = dynamics.responses(steps).to_setpoints.reshape(steps, dynamics.width, *low.shape)
     return np.asarray((weights * (high - low)).sum(axis=3))
+
+
+def shows_noise(fit: Fitted, span: float) -> bool:
+    return bool(np.sqrt(np.mean(fit.errors**2)) > NOISE_FLOOR * span)
 
 
 def _require_samples(recording: Recording, samples: Samples) -> None:
@@ -162,7 +167,8 @@ def _bounds(recording: Recording, samples: Samples, name: str, fit: Fitted) -> d
 
     # Noise often grows with the reading. Fit its size as a line, then scale the line to match the errors' variance.
     share = (measured[fit.rows] - fit.errors - low) / (high - low)
-    floor = max(NOISE_FLOOR * (high - low), error / 5)
+    least = NOISE_FLOOR if shows_noise(fit, high - low) else UNSEEN_NOISE
+    floor = max(least * (high - low), error / 5)
     line = np.linalg.lstsq(np.column_stack([1 - share, share]), np.abs(fit.errors))[0]
     ends = np.maximum(line, floor)
     ends *= np.sqrt(np.mean((fit.errors / np.interp(share, (0, 1), ends)) ** 2)) * (1 + 2 / np.sqrt(len(share)))

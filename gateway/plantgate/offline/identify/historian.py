@@ -21,9 +21,10 @@ MAX_BYTES = 100_000_000
 MAX_ROWS_ABOVE_HEADER = 200
 SEPARATORS = ",;\t|"
 WILD_SPREADS = 10
+PLACEHOLDERS = (999, 999.9, 9999, 99999, 999999, 32767, 32768, 65535)  # of either sign
 
 _UNIT = re.compile(r"(.+?)\s*[(\[]([^()\[\]]*)[)\]]")
-_TIME_HEADING = re.compile(r"(t|ts|seconds|.*(time|date|zeit|datum).*)")
+_TIME_HEADING = re.compile(r"(t|ts|t_m?s|secs?|seconds|.*(time|date|zeit|datum|elapsed|epoch).*)")
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,8 @@ def _time_columns(path: Path, rows: pd.DataFrame, headings: Sequence[str], taken
 
 def _wild(values: pd.DataFrame) -> pd.DataFrame:
     """Placeholders such as -9999, which would outweigh every true value."""
-    low, high = values.quantile(0.02), values.quantile(0.98)
+    likely = values.mask(values.abs().isin(PLACEHOLDERS))  # a long outage must not set the scale itself
+    low, high = likely.quantile(0.02), likely.quantile(0.98)
     reach = (WILD_SPREADS * (high - low)).where(high > low)
     return values.lt(low - reach) | values.gt(high + reach)
 

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from plantgate.core.dynamics import Array, Dynamics
 from plantgate.core.lookahead import NOISE_SIGMAS
 from plantgate.offline.html import Notice, Section, Table, label, write_report
-from plantgate.offline.identify.fit import Identified, step_responses
+from plantgate.offline.identify.fit import UNSEEN_NOISE, Identified, shows_noise, step_responses
 from plantgate.offline.identify.recording import Timing
 
 MAX_PLOTTED = 3000
@@ -83,6 +83,11 @@ def _cautions(found: Identified) -> list[str]:
             "they stood before it and the process has a dead time, add --setpoints-stood before."
         )
     for name, output in found.model.outputs.items():
+        if not shows_noise(found.fits[name], float(np.ptp(output.range))):
+            cautions.append(
+                f"The data shows next to no noise on {name}, as if smoothed, so {UNSEEN_NOISE:.0%} of its range is "
+                "assumed. If the live sensor is as quiet, lower its noise in the model file."
+            )
         if NOISE_SIGMAS * max(output.noise) > np.ptp(output.range) / 5:
             cautions.append(
                 f"The margin on {name} is over a fifth of its range, so the filter will keep far from a limit."
