@@ -3,7 +3,7 @@ import pytest
 from pydantic import ValidationError
 
 from plantgate.core.dynamics import Dynamics
-from plantgate.core.model import Model, misfits
+from plantgate.core.model import Model, misfits, unit_misfits
 from support.models import LAG, STATIC, document, model, output
 
 
@@ -30,6 +30,13 @@ def test_a_model_that_suits_its_loop_has_no_misfit():
 def test_every_misfit_is_named(changes, expected):
     for cause, words in zip(causes(**changes), expected, strict=True):
         assert words in cause
+
+
+def test_a_unit_must_be_the_loop_s_where_both_state_one():
+    ((cause, _),) = unit_misfits(STATIC.outputs, {"y": "bar"})
+    assert cause == "the model has y in kPa, but the loop has it in bar"
+    assert unit_misfits(STATIC.outputs | STATIC.inputs, {"y": "kPa", "u": "Hz"}) == []
+    assert unit_misfits(STATIC.outputs, {}) == []
 
 
 def test_an_integrator_is_accepted_and_a_runaway_is_not():

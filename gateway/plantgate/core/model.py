@@ -98,6 +98,16 @@ class Model(_Table):
         return self
 
 
+def unit_misfits(variables: Mapping[str, Input | Output], units: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Where the model states another unit than the loop does, as (cause, remedy)."""
+    remedy = "Units are never converted: identify it from data in the loop's units, or respell its unit."
+    return [
+        (f"the model has {name} in {variable.unit}, but the loop has it in {units[name]}", remedy)
+        for name, variable in variables.items()
+        if variable.unit and units.get(name, variable.unit) != variable.unit
+    ]
+
+
 def misfits(
     model: Model,
     interval_s: float,
