@@ -13,7 +13,8 @@ endif
 RUN := .venv/$(BIN)
 PEER := tests/peer/node_modules/.package-lock.json
 HAVE_NPM := $(shell command -v npm)
-PYTEST := $(RUN)/python -m pytest -n auto --dist loadfile
+# More workers than cores: much of a test is waiting on a simulated plant.
+PYTEST := $(RUN)/python -m pytest -n 4 --dist loadfile
 # These alone must cover every branch of plantgate.core. Measuring slows a test by a third, so the rest run without.
 COVERING := tests/core tests/service/test_loading.py tests/runtime/test_control.py
 

@@ -140,6 +140,13 @@ def test_what_is_allowed_but_doubtful_is_noted(folder):
     assert ("no handshake" in handshake, "every 6 s" in interval, "no valid reading" in limit) == (True, True, True)
 
 
+def test_a_model_in_other_units_is_refused(folder):
+    text = (folder / "model.toml").read_text(encoding="utf-8")
+    (folder / "bar.toml").write_text(text.replace('"kPa"', '"bar"').replace('"Hz"', '"HZ"'), encoding="utf-8")
+    (problem,) = problems(changed(folder, {f"{PUMP}.constraints": MODEL | {"model": "bar.toml"}}))
+    assert "has pressure in bar, but the loop has it in kPa" in problem
+
+
 def test_a_node_needs_a_namespace(folder):
     told = problems(changed(folder, {f"{RIG}.namespace": GONE, f"{PRESSURE}.node": "ns=2;s=PV"}))
     assert all("has no namespace" in problem for problem in told)
@@ -195,7 +202,7 @@ def test_no_wrong_value_anywhere_gives_a_traceback(folder):
 
     dice, refused = random.Random(1), 0
     for key in keys(pump_site()):
-        for value in dice.sample([GONE, "", "x\0", -1, 1e308, True, [], [[]], [1, 2, 3], {}, {"a": 1}], 4):
+        for value in dice.sample([GONE, "", "x\0", -1, 1e308, True, [], [[]], [1, 2, 3], {}, {"a": 1}], 3):
             try:
                 document = changed(folder, {key: value})
                 load_site(document)

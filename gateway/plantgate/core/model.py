@@ -13,6 +13,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from plantgate.core.dynamics import Dynamics
+from plantgate.core.site import same_unit
 
 FORMAT = 1
 MAX_VARIABLES = 12
@@ -104,7 +105,7 @@ def unit_misfits(variables: Mapping[str, Input | Output], units: Mapping[str, st
     return [
         (f"the model has {name} in {variable.unit}, but the loop has it in {units[name]}", remedy)
         for name, variable in variables.items()
-        if variable.unit and units.get(name, variable.unit) != variable.unit
+        if variable.unit and not same_unit(units.get(name, variable.unit), variable.unit)
     ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from plantgate.core.encoding import INTEGERS, NUMBERS, Encoding
 from plantgate.core.handshake import HEARTBEAT_WRAP
-from plantgate.core.site import LoopSpec, OutputSpec, PlantSpec
+from plantgate.core.site import LoopSpec, OutputSpec, PlantSpec, same_unit
 from plantgate.core.site_rules import Breach, Tag, Use, tags
 from plantgate.runtime.ports import NodeFacts
 from plantgate.runtime.wiring import LoopWiring
@@ -68,15 +68,9 @@ def _node_breaches(key: str, tag: Tag, facts: NodeFacts, plant: PlantSpec) -> It
         yield Breach(key, f"{node} cannot be read by {user}", "Grant read access on the server.")
     if tag.use.writes and not facts.writable:
         yield Breach(key, f"{node} is read-only for {user}", "Grant write access on the server.")
-    if tag.unit is not None and facts.unit and not _same_unit(tag.unit, facts.unit):
+    if tag.unit is not None and facts.unit and not same_unit(tag.unit, facts.unit):
         remedy = f'Name the right node, or if the two mean the same, set server_unit = "{facts.unit}".'
         yield Breach(key, f"{node} is in {facts.unit} on the server, not {tag.unit}", remedy)
-
-
-def _same_unit(ours: str, theirs: str) -> bool:
-    """A DCS often spells units in capitals, but milli is not mega."""
-    ours, theirs = ours.strip(), theirs.strip()
-    return ours.casefold() == theirs.casefold() and {ours[:1], theirs[:1]} != {"m", "M"}
 
 
 def _resolution_breaches(key: str, output: OutputSpec, data_type: str) -> Iterator[Breach]:

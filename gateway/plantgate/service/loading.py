@@ -154,6 +154,8 @@ class _Reader:
             return None
         ranges = {output: spec.range for output, spec in loop.outputs.items()}
         misfits = models.misfits(model, loop.interval_s, ranges, loop.inputs, loop.constraints.limits)
+        for variables, specs in ((model.inputs, loop.outputs), (model.outputs, loop.inputs)):
+            misfits += models.unit_misfits(variables, {tag: spec.unit for tag, spec in specs.items()})
         self.breaches((f"loops.{name}.constraints.model", *misfit) for misfit in misfits)
         return model
 
