@@ -44,7 +44,8 @@ class Crowd:
         with self.ask("GET", path, token) as connection:
             reply = connection.getresponse()
             while not self.over.is_set():
-                self.replies["frames"] += reply.readline().startswith(b"data:")
+                if reply.readline().startswith(b"data:"):
+                    self.replies["frames"] += 1
 
     def poll(self, name, path, token, every_s):
         while not self.over.wait(every_s):
