@@ -71,7 +71,7 @@ def test_a_file_is_never_overwritten(state, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", [("--format", "parquet"), ("--out", "a.xlsx"), ("-o", "a.parquet", "--format", "csv")]
+    "arguments", [("--format", "parquet"), ("--out", "a.xlsx"), ("--out", "a.parquet", "--format", "csv")]
 )
 def test_a_format_that_does_not_fit_the_file_is_refused(state, arguments):
     with pytest.raises(ProblemError, match="--format"):

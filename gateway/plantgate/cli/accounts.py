@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from plantgate.cli.site import SiteFile
+from plantgate.cli.arguments import SiteFile
 
 if TYPE_CHECKING:
     from plantgate.storage.accounts import Account, AccountStore
@@ -28,6 +28,7 @@ class Role(StrEnum):
 
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The journal records commands under this name.")]
+Existing = Annotated[str, typer.Argument(metavar="NAME", help="As `list` shows it.")]
 RoleOption = Annotated[
     Role,
     typer.Option(case_sensitive=False, help="Viewers read, operators run loops, engineers also change policies."),
@@ -47,7 +48,7 @@ def list_tokens(site: SiteFile) -> None:
 
 
 @tokens.command("revoke")
-def revoke_token(site: SiteFile, name: Name) -> None:
+def revoke_token(site: SiteFile, name: Existing) -> None:
     """End a token."""
     _store(site).revoke_token(name)
     print(f"Revoked the token {name}.")
@@ -67,14 +68,14 @@ def list_users(site: SiteFile) -> None:
 
 
 @users.command("passwd")
-def change_password(site: SiteFile, name: Name) -> None:
+def change_password(site: SiteFile, name: Existing) -> None:
     """Set a user's password, and log them out everywhere."""
     _store(site).set_password(name, _password())
     print(f"Changed the password of {name}.")
 
 
 @users.command("remove")
-def remove_user(site: SiteFile, name: Name) -> None:
+def remove_user(site: SiteFile, name: Existing) -> None:
     """Remove a user, and log them out everywhere."""
     _store(site).remove_user(name)
     print(f"Removed {name}.")

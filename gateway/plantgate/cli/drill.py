@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from plantgate.cli.arguments import SiteFile
 from plantgate.cli.asking import confirm
 from plantgate_policies.problems import Problem, ProblemError
 
@@ -18,11 +19,11 @@ which may move it, and twice the DCS should raise its alarm. Tell the operator f
 
 @commands.command()
 def drill(
-    site: Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")],
+    site: SiteFile,
     loop: Annotated[str | None, typer.Argument(metavar="[LOOP]", help="Which loop, if the site has several.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
     out: Annotated[
-        Path | None, typer.Option("--out", "--report", help="A new file for the report. Left out: in the state folder.")
+        Path | None, typer.Option(metavar="FILE", help="A new file for the report. Left out: in the state folder.")
     ] = None,
 ) -> None:
     """Prove that the DCS gives a loop with no bump, and takes it back from a dead gateway. Exits 1 unless it passes."""

@@ -11,7 +11,6 @@ from plantgate_policies.problems import Problem, ProblemError
 
 if TYPE_CHECKING:
     from plantgate.offline.evaluate.bench import Bench, SiteLoop
-    from plantgate.offline.html import Table
     from plantgate_policies.policy import Policy
 
 policy_commands = typer.Typer()
@@ -30,12 +29,13 @@ def evaluate(
     start_error: Annotated[float | None, typer.Option(help="A trial starts this far above its target.")] = None,
     duration_s: Annotated[int | None, typer.Option(min=1, max=10**7, help="Of one trial, in the plant's time.")] = None,
     noise: Annotated[bool, typer.Option(help="Sensor noise.")] = True,
-    out: Annotated[Path, typer.Option(metavar="HTML", help="The report to write.")] = Path("evaluation.html"),
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The report to write.")] = Path("evaluation.html"),
 ) -> None:
     """Compare policies in closed loop on a simulated plant, through the gateway's own limits."""
     from rich.console import Console
     from rich.progress import Progress
 
+    from plantgate.cli.tables import print_scores
     from plantgate.offline.evaluate import report, scores
     from plantgate.offline.html import write_report
 
@@ -56,7 +56,7 @@ def evaluate(
         evaluation = scores.evaluate(benches, plan, lambda done, total: bar.update(task, completed=done, total=total))
     limits = f"the limits of {site}" if site else "the equipment's range"
     print(report.method(evaluation, limits), end="\n\n")
-    _print_table(report.score_table(evaluation))
+    print_scores(report.score_table(evaluation))
     write_report(out, "Policy evaluation", report.report_sections(evaluation, limits))
     print("", *report.remarks(evaluation), f"Report: {out}", sep="\n")
 
@@ -106,21 +106,3 @@ def _site_loop(path: Path, chosen: str | None, policy: "Policy") -> "SiteLoop":
         remedy = f"Give --loop, as one of: {', '.join(fitting[:20])}." if fitting else "Leave out --site."
         raise ProblemError(Problem(str(path), "loops", cause, remedy))
     return SiteLoop(str(path), names[0], loaded.site.loops[names[0]], loaded.models.get(names[0]))
-
-
-def _print_table(scores: "Table") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for heading in scores.header:
-        table.add_column(
-            heading.replace(" (", "\n("), justify="left" if heading == "Policy" else "right", overflow="fold"
-        )
-    for row in scores.rows:
-        table.add_row(*(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row))
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 500  # so that a row keeps to one line in a pipe or a file
-    console.print(table)

@@ -21,8 +21,12 @@ def _positive(value: float | None) -> float | None:
 
 @commands.command()
 def identify(
-    source: Annotated[Path, typer.Argument(help="A historian's CSV export or, with --loop, a site file.")],
-    out: Annotated[Path, typer.Option(help="The model file to write. The fit report goes beside it, as .html.")],
+    source: Annotated[
+        Path, typer.Argument(metavar="HISTORY.csv|SITE", help="A historian's CSV export or, with --loop, a site file.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="The model file to write. The fit report goes beside it, as .html.")
+    ],
     inputs: Annotated[
         list[str] | None, typer.Option(help="The setpoints that the loop writes: NAME or NAME=HEADING, with commas.")
     ] = None,
@@ -32,10 +36,10 @@ def identify(
         float | None, typer.Option(callback=_positive, help="With --loop, use only the journal's last hours.")
     ] = None,
     degree: Annotated[
-        int | None, typer.Option(min=1, max=3, help="Of the polynomial in each input. Default: 1 or 2, by the fit.")
+        int | None, typer.Option(min=1, max=3, help="Of the polynomial in each input. Left out: 1 or 2, by the fit.")
     ] = None,
     period_s: Annotated[
-        float | None, typer.Option(callback=_positive, help="The loop's interval_s. Default: the step of the data.")
+        float | None, typer.Option(callback=_positive, help="The loop's interval_s. Left out: the step of the data.")
     ] = None,
     unit: Annotated[list[str] | None, typer.Option(help="NAME=UNIT, where a heading does not give it.")] = None,
     time: Annotated[str | None, typer.Option(help="The heading of the time column, if it is not found.")] = None,
@@ -45,7 +49,7 @@ def identify(
     decimal: Annotated[Literal[".", ","] | None, typer.Option(help="How to read a number such as 1,234.")] = None,
     setpoints_stood: Annotated[
         Literal["before", "after"] | None,
-        typer.Option(help="Whether a row's setpoints stood before its measurements or after. Default: from the data."),
+        typer.Option(help="Whether a row's setpoints stood before its measurements or after. Left out: from the data."),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the model file if it exists.")] = False,
 ) -> None:
@@ -92,8 +96,8 @@ def identify(
 
 @policy_commands.command()
 def lqr(
-    model: Annotated[Path, typer.Argument(help="A model file from `plantgate identify`.")],
-    out: Annotated[Path, typer.Option(help="The policy folder to make.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL.toml", help="A model file from `plantgate identify`.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The policy folder to make.")],
     track: Annotated[
         list[str] | None,
         typer.Option(help="The outputs to hold on target: NAME, or NAME=INPUT unless its target is NAME_target."),

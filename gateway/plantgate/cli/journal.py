@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from plantgate.cli.arguments import SiteFile
 from plantgate_policies.problems import Problem, ProblemError
 
 if TYPE_CHECKING:
@@ -19,10 +20,10 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _TIMES = 'such as 2h, yesterday, "2026-03-14 09:30" (local), 2026-03-14T08:30Z or "last trip"'
-Site = Annotated[Path, typer.Argument(metavar="SITE", help="The site file, or the folder of a backup.")]
+SiteOrBackup = Annotated[Path, typer.Argument(metavar="SITE", help="The site file, or the folder of a backup.")]
 LoopName = Annotated[str | None, typer.Option("--loop", metavar="NAME", help="Only this loop.")]
-Since = Annotated[str | None, typer.Option("--since", "--from", metavar="TIME", help=f"From this time, {_TIMES}.")]
-Until = Annotated[str | None, typer.Option("--until", "--to", metavar="TIME", help="Up to this time, or day's end.")]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"From this time, {_TIMES}.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time, or day's end.")]
 Around = Annotated[str | None, typer.Option(metavar="TIME", help='Each side of this time, such as "last trip".')]
 Window = Annotated[str, typer.Option(metavar="LENGTH", help="How far each side of --around.")]
 _LISTED = 20
@@ -36,7 +37,7 @@ class Format(StrEnum):
 
 @commands.command()
 def replay(
-    site: Site,
+    site: SiteOrBackup,
     policy: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also show where this policy would have acted differently.")
     ] = None,
@@ -66,8 +67,8 @@ def replay(
 
 @commands.command()
 def report(
-    site: Site,
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The HTML file.")] = Path("report.html"),
+    site: SiteOrBackup,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML file.")] = Path("report.html"),
     loop: LoopName = None,
     since: Since = None,
     until: Until = None,
@@ -91,12 +92,12 @@ def report(
 
 @commands.command()
 def export(
-    site: Site,
+    site: SiteOrBackup,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="FILE", help="A new .csv or .parquet file. Default: stdout.")
+        Path | None, typer.Option(metavar="FILE", help="A new .csv or .parquet file. Left out: stdout.")
     ] = None,
     kind: Annotated[
-        Format | None, typer.Option("--format", case_sensitive=False, help="Default: by the file's name.")
+        Format | None, typer.Option("--format", case_sensitive=False, help="Left out: by the file's name.")
     ] = None,
     events: Annotated[bool, typer.Option("--events", help="Export who did what, in place of decisions.")] = False,
     loop: LoopName = None,
@@ -131,7 +132,7 @@ def export(
 
 @commands.command()
 def backup(
-    site: Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")],
+    site: SiteFile,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the copy.")],
 ) -> None:
     """Copy the state folder: journal, accounts, certificates and trends. The gateway may keep running."""

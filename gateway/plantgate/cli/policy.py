@@ -110,7 +110,7 @@ def import_(
 @policy_commands.command()
 def inspect(
     folder: PolicyFolder,
-    out: Annotated[Path | None, typer.Option(metavar="HTML", help="Left out: POLICY-inspection.html, here.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Left out: POLICY-inspection.html, here.")] = None,
     site: Annotated[Path | None, typer.Option(help="Also find moves beyond this site's limits.")] = None,
     loop: Annotated[str | None, typer.Option(help="Left out: each loop that has the policy's outputs.")] = None,
 ) -> None:

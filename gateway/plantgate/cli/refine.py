@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from plantgate.cli.arguments import SiteFile
 from plantgate_policies.problems import Problem, ProblemError
 
 policy_commands = typer.Typer()
@@ -13,7 +14,7 @@ policy_commands = typer.Typer()
 
 @policy_commands.command()
 def refine(
-    site: Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")],
+    site: SiteFile,
     loop: Annotated[str, typer.Argument(metavar="LOOP", help="The loop whose journal to learn from.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The policy folder to make, beside the loop's own.")],
     policy: Annotated[

@@ -6,11 +6,10 @@ from typing import Annotated
 
 import typer
 
+from plantgate.cli.arguments import SiteFile
 from plantgate_policies.problems import ProblemError
 
 commands = typer.Typer()
-
-SiteFile = Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")]
 
 
 class Example(StrEnum):

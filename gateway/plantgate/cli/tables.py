@@ -1,7 +1,8 @@
-"""Problems as one table."""
+"""Tables on the terminal."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -9,14 +10,14 @@ from rich.table import Table
 
 from plantgate_policies.problems import Problem
 
+if TYPE_CHECKING:
+    from plantgate.offline import html
+
 _UNWRAPPED = 2000
 
 
 def print_problems(site: Path, problems: Sequence[Problem]) -> None:
-    """In a pipe or a file each problem keeps to one line, so that it can be searched and its command copied."""
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = _UNWRAPPED
+    console = _console()
     table = Table(box=box.SIMPLE_HEAD, show_lines=console.is_terminal, pad_edge=False, show_edge=False)
     for heading in ("Where", "Problem", "Remedy"):
         table.add_column(heading, overflow="fold")
@@ -24,3 +25,22 @@ def print_problems(site: Path, problems: Sequence[Problem]) -> None:
         table.add_row(problem.key or problem.file, problem.cause.rstrip("."), problem.remedy)
     console.print(f"{site}: {len(problems)} problem(s)\n")
     console.print(table)
+
+
+def print_scores(scores: "html.Table") -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for heading in scores.header:
+        table.add_column(
+            heading.replace(" (", "\n("), justify="left" if heading == "Policy" else "right", overflow="fold"
+        )
+    for row in scores.rows:
+        table.add_row(*(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row))
+    _console().print(table)
+
+
+def _console() -> Console:
+    """In a pipe or a file each row keeps to one line, so that it can be searched and a command in it copied."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _UNWRAPPED
+    return console
