@@ -1,9 +1,8 @@
 """Small files in the state folder, written whole or not at all."""
 
-import os
-import tempfile
 from pathlib import Path
 
+from plantgate.private_files import replace_file
 from plantgate_policies.problems import Problem, ProblemError
 
 
@@ -13,11 +12,7 @@ def save(path: Path, content: bytes) -> None:
         for folder in reversed(path.parents):
             if not folder.is_dir():
                 folder.mkdir(mode=0o700, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        Path(file.name).replace(path)
+        replace_file(path, content)
     except OSError as error:
         raise unwritable(path, error) from None
 

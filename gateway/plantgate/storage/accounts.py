@@ -22,7 +22,8 @@ from argon2 import PasswordHasher
 from argon2.exceptions import InvalidHashError, VerificationError
 from filelock import FileLock
 
-from plantgate.storage.accounts_file import read_versioned, replace_file
+from plantgate.private_files import replace_file
+from plantgate.storage.accounts_file import read_versioned
 from plantgate.storage.state_dir import make_state_dir
 from plantgate_policies.problems import Problem, ProblemError
 
@@ -97,7 +98,7 @@ class AccountStore:
             with FileLock(self.path.with_suffix(".lock"), timeout=10):
                 roster = self.read()
                 yield roster
-                replace_file(self.path, msgspec.json.format(msgspec.json.encode(roster)))
+                replace_file(self.path, msgspec.json.format(msgspec.json.encode(roster)), for_folder_owner=True)
         except OSError as error:
             cause = f"cannot be changed ({error.strerror or 'another command holds its lock'})"
             remedy = "Run this as the user that runs the gateway, and check the disk's free space."

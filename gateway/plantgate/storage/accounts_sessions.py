@@ -10,8 +10,9 @@ from pathlib import Path
 
 import msgspec
 
+from plantgate.private_files import replace_file
 from plantgate.storage.accounts import Account, LiveAccounts, digest
-from plantgate.storage.accounts_file import read_versioned, replace_file
+from plantgate.storage.accounts_file import read_versioned
 
 log = logging.getLogger("plantgate")
 
@@ -78,6 +79,6 @@ class Sessions:
 
     def _write(self, content: bytes) -> None:
         try:
-            replace_file(self._path, content)
+            replace_file(self._path, content, for_folder_owner=True)
         except OSError as error:
             log.warning("%s cannot be written (%s): a restart will forget this login or logout", FILE, error.strerror)
