@@ -114,7 +114,7 @@ def lqr(
     document = lqr_policy(load_model(model), _pairs("--track", track, "{}_target"), move_weight, str(model))
     manifest = save_policy(out, document).manifest
     targets = ", ".join(item.minus for item in manifest.observations if item.minus)
-    print(f"Wrote {out}. It takes its targets from the loop's inputs {targets}.")
+    print(f"Wrote {out}. It takes its targets from these inputs of the loop: {targets}.")
     if not all(item.unit for item in manifest.observations) or not all(item.unit for item in manifest.actions):
         print(f"The model lacks some units. Fill in each empty unit in {out / 'policy.toml'}, as the site file has it.")
 
