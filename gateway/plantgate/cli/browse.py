@@ -36,7 +36,7 @@ def browse(
     plant: PlantName = None,
     state_dir: StateDir = None,
 ) -> None:
-    """Show a server's endpoints and tags, with lines to paste into a site file. Writes nothing to it."""
+    """Show a server's endpoints and tags. Gives lines to paste into a site file, and writes nothing to the server."""
     import asyncio
     from dataclasses import replace
 

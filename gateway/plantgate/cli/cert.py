@@ -33,7 +33,7 @@ def show(
     plant: PlantName = None,
     state_dir: StateDir = None,
 ) -> None:
-    """Show this gateway's certificate, the trusted authorities, and a server's certificate."""
+    """Show certificates. They are this gateway's, the trusted authorities', and a server's."""
     import asyncio
 
     from cryptography import x509
@@ -67,7 +67,7 @@ def trust(
     plant: PlantName = None,
     state_dir: StateDir = None,
 ) -> None:
-    """Trust the certificate that a server shows now, for that address only, in place of any earlier one."""
+    """Trust the certificate that a server shows now. It counts for that address only, in place of any earlier one."""
     import asyncio
 
     from plantgate.opcua import listing
@@ -112,7 +112,7 @@ def trust_ca(
     site: Site = None,
     state_dir: StateDir = None,
 ) -> None:
-    """Trust each server that an authority has issued a certificate for, at the hosts which that names."""
+    """Trust a certificate authority. Each certificate that it issued then counts at the hosts which it names."""
     from plantgate.opcua.credentials import read_file
     from plantgate.opcua.trust import TrustList, fingerprint, parse_authorities
 

@@ -26,7 +26,10 @@ def drill(
         Path | None, typer.Option(metavar="FILE", help="A new file for the report. Left out: in the state folder.")
     ] = None,
 ) -> None:
-    """Prove that the DCS gives a loop with no bump, and takes it back from a dead gateway. Exits 1 unless it passes."""
+    """Prove a loop's handshake on the plant.
+
+    The DCS must give the loop with no bump, and take it back from a dead gateway. Exits 1 unless it passes.
+    """
     import asyncio
     import getpass
     import logging

@@ -31,7 +31,7 @@ def evaluate(
     noise: Annotated[bool, typer.Option(help="Sensor noise.")] = True,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The report to write.")] = Path("evaluation.html"),
 ) -> None:
-    """Compare policies in closed loop on a simulated plant, through the gateway's own limits."""
+    """Compare policies on a simulated plant. They run in closed loop, through the gateway's own limits."""
     from rich.console import Console
     from rich.progress import Progress
 

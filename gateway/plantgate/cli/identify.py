@@ -53,7 +53,7 @@ def identify(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the model file if it exists.")] = False,
 ) -> None:
-    """Fit a process model for [loops.NAME.constraints], or say why the data cannot support one."""
+    """Fit a process model for a loop's constraints. If the data cannot support one, it says why."""
     from plantgate.core.model import MAX_VARIABLES
     from plantgate.offline.identify import fit
     from plantgate.offline.identify.historian import Spelling, read_historian
@@ -106,7 +106,7 @@ def lqr(
         float, typer.Option(callback=_positive, help="The cost of moves against errors. Higher is gentler.")
     ] = 1.0,
 ) -> None:
-    """Compute an LQR policy from an identified model, by the Riccati equation."""
+    """Compute an LQR policy from an identified model."""
     from plantgate.offline.lqr import lqr_policy
     from plantgate.service.loading import load_model
     from plantgate_policies.saving import save_policy

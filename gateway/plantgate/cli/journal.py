@@ -135,7 +135,7 @@ def backup(
     site: SiteFile,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the copy.")],
 ) -> None:
-    """Copy the state folder: journal, accounts, certificates and trends. The gateway may keep running."""
+    """Copy the state folder. It holds the journal, accounts, certificates and trends. The gateway may keep running."""
     from plantgate.service.loading import state_dir_of
     from plantgate.storage.backup import back_up
 

@@ -114,7 +114,7 @@ def inspect(
     site: Annotated[Path | None, typer.Option(help="Also find moves beyond this site's limits.")] = None,
     loop: Annotated[str | None, typer.Option(help="Left out: each loop that has the policy's outputs.")] = None,
 ) -> None:
-    """Look for untrained rows, dead bands, cliffs and moves beyond the limits, and write a report."""
+    """Write a report on a policy's flaws. It looks for untrained rows, dead bands, cliffs and moves beyond limits."""
     from plantgate.offline.html import write_report
     from plantgate.offline.inspect_findings import findings_of
     from plantgate.offline.inspect_report import report_sections, summary_lines
