@@ -74,7 +74,7 @@ def test_a_port_in_use_gets_one_clear_line(tmp_path):
 def test_init_writes_a_site_that_checks_and_a_wrong_one_gets_no_traceback(tmp_path):
     assert plantgate("init", tmp_path / "new").returncode == 0
     site_file = tmp_path / "new/site.toml"
-    assert plantgate("check", site_file, "--offline").returncode == 0
+    assert plantgate("check", site_file.parent, "--offline").returncode == 0
     site_file.write_text(site_file.read_text().replace("[15, 60]", "[60, 15]").replace('"Hz"', '"rpm"'))
     done = plantgate("check", site_file, "--offline")
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 2)

@@ -26,7 +26,7 @@ def problems(name, speed=None, **facts):
     usual = NodeFacts(data_type="Float", writable=True)
     given = [usual._replace(**facts) if node.name == name else usual for node in wiring.nodes]
     found = checks.heartbeat_breaches("rig", plant, given)
-    found += checks.loop_breaches("pump", loop, plant, wiring.loops["pump"], given)
+    found += checks.node_breaches("pump", loop, plant, wiring.loops["pump"], given)
     return [f"{breach.key}: {breach.cause}. {breach.remedy}" for breach in found]
 
 

@@ -5,4 +5,9 @@ from typing import Annotated
 
 import typer
 
-SiteFile = Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")]
+
+def site_file(site: Path) -> Path:
+    return site / "site.toml" if (site / "site.toml").is_file() else site
+
+
+SiteFile = Annotated[Path, typer.Argument(metavar="SITE", callback=site_file, help="The site file, or its folder.")]

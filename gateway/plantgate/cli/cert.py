@@ -38,8 +38,8 @@ def show(
 
     from cryptography import x509
 
+    from plantgate.core.text import printable
     from plantgate.opcua import listing
-    from plantgate.opcua.text import printable
     from plantgate.opcua.trust import TrustList
 
     visit = plan_visit(target, plant, state_dir) if target else None

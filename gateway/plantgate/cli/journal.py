@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from plantgate.cli.arguments import SiteFile
+from plantgate.cli.arguments import SiteFile, site_file
+from plantgate.core.text import one_line
 from plantgate_policies.problems import Problem, ProblemError
 
 if TYPE_CHECKING:
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _TIMES = 'such as 2h, yesterday, "2026-03-14 09:30" (local), 2026-03-14T08:30Z or "last trip"'
-SiteOrBackup = Annotated[Path, typer.Argument(metavar="SITE", help="The site file, or the folder of a backup.")]
+SiteOrBackup = Annotated[
+    Path, typer.Argument(metavar="SITE", callback=site_file, help="The site file, or the folder of a backup.")
+]
 LoopName = Annotated[str | None, typer.Option("--loop", metavar="NAME", help="Only this loop.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"From this time, {_TIMES}.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time, or day's end.")]
@@ -139,7 +142,7 @@ def backup(
     from plantgate.service.loading import state_dir_of
     from plantgate.storage.backup import back_up
 
-    sizes, damaged = back_up(state_dir_of(_site_file(site)), folder)
+    sizes, damaged = back_up(state_dir_of(site), folder)
     print(f"Copied {len(sizes)} file(s), {sum(sizes.values()) / 1e6:,.1f} MB, to {folder}.")
     print("It holds accounts and any private keys. The site file, policies and models are not in it.")
     if damaged:
@@ -155,7 +158,6 @@ def _journal(site: Path, loop: str | None, *times: str | None) -> Iterator[tuple
     from plantgate.storage.history import History
 
     since, until, around, window = times
-    site = _site_file(site)
     state_dir = site if site.is_dir() else state_dir_of(site)
     try:
         with History(state_dir) as history:
@@ -191,10 +193,6 @@ def _progress(title: str, total: Callable[[], int | None], hidden: bool = False)
         yield advance
 
 
-def _site_file(site: Path) -> Path:
-    return site / "site.toml" if (site / "site.toml").is_file() else site
-
-
 def _format_of(out: Path | None, asked: Format | None) -> Format:
     named = {".csv": Format.CSV, ".parquet": Format.PARQUET}.get(out.suffix.lower()) if out else Format.CSV
     if not (kind := asked or named):
@@ -205,5 +203,4 @@ def _format_of(out: Path | None, asked: Format | None) -> Format:
 
 
 def _say(line: str) -> None:
-    """Users' text from the journal must not start a line of its own or steer the terminal."""
-    print("".join(char if char.isprintable() else " " for char in line))
+    print(one_line(line))

@@ -26,7 +26,7 @@ class Pulse:
     def finding(self, now: float, stale_after_s: float) -> Finding | None:
         """Long before it counts as stale, a heartbeat that is overdue by its own rhythm holds moves."""
         if self.moved_at is None:
-            return Finding(Condition.PLANT_STALE, "it has not been seen to move yet")
+            return Finding(Condition.PLANT_STALE, "no beat since connecting")
         if now - self.moved_at >= stale_after_s:
             return Finding(Condition.PLANT_STALE, f"it has stood still for {stale_after_s:g} s")
         usual = sorted(self.pauses)[len(self.pauses) // 2]

@@ -12,9 +12,9 @@ from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
 
 from plantgate.core.nodes import Node
+from plantgate.core.text import printable
 from plantgate.opcua.channel import RefusedError
 from plantgate.opcua.session import Session, attribute, good_value, status_name
-from plantgate.opcua.text import printable
 from plantgate.runtime.ports import NodeFacts
 
 MAX_TYPE_DEPTH = 16

@@ -6,9 +6,9 @@ from asyncua import ua
 from asyncua.crypto import security_policies
 from cryptography import x509
 
+from plantgate.core.text import printable
 from plantgate.opcua.channel import Channel
 from plantgate.opcua.credentials import Login, parse_certificates
-from plantgate.opcua.text import printable
 from plantgate.runtime.ports import LinkError
 
 POLICIES: dict[str, Callable[..., security_policies.SecurityPolicy]] = {  # strongest first

@@ -7,10 +7,10 @@ import tomli_w
 from cryptography import x509
 
 from plantgate.core.site import PlantSpec
+from plantgate.core.text import printable
 from plantgate.opcua.browse import Branch, Tree
 from plantgate.opcua.endpoints import login_names, mode_name, policy_name
 from plantgate.opcua.identity import alternative_names
-from plantgate.opcua.text import printable
 from plantgate.opcua.trust import fingerprint, thumbprint
 from plantgate.opcua.visits import Offers, can_encrypt
 

@@ -15,11 +15,11 @@ from asyncua.ua.ua_binary import pack_uatype
 from plantgate.core.nodes import Node
 from plantgate.core.records import Reading
 from plantgate.core.site import PlantSpec
+from plantgate.core.text import printable
 from plantgate.opcua.credentials import load_login
 from plantgate.opcua.describe import describe, namespace_index, to_node_id
 from plantgate.opcua.link import Link
 from plantgate.opcua.session import MAX_BATCH, Session, attribute, status_name
-from plantgate.opcua.text import printable
 from plantgate.opcua.ties import load_ties, save_ties, ties_path
 from plantgate.opcua.trust import command_line
 from plantgate.runtime.ports import LinkError, NodeFacts

@@ -25,15 +25,15 @@ _USABLE = {
 def heartbeat_breaches(name: str, plant: PlantSpec, facts: Sequence[NodeFacts]) -> list[Breach]:
     if not plant.heartbeat:
         return []
-    return list(_node_breaches(f"plants.{name}.heartbeat", Tag("", plant.heartbeat, Use.READ_FLAG), facts[0], plant))
+    return list(_tag_breaches(f"plants.{name}.heartbeat", Tag("", plant.heartbeat, Use.READ_FLAG), facts[0], plant))
 
 
-def loop_breaches(
+def node_breaches(
     name: str, loop: LoopSpec, plant: PlantSpec, wiring: LoopWiring, facts: Sequence[NodeFacts]
 ) -> list[Breach]:
     breaches: list[Breach] = []
     for tag in tags(loop):
-        breaches += _node_breaches(f"loops.{name}.{tag.key}", tag, facts[wiring.places[tag.key]], plant)
+        breaches += _tag_breaches(f"loops.{name}.{tag.key}", tag, facts[wiring.places[tag.key]], plant)
     for (output_name, output), (data_type, _) in zip(
         loop.outputs.items(), data_types(loop, wiring, facts), strict=True
     ):
@@ -51,7 +51,7 @@ def data_types(loop: LoopSpec, wiring: LoopWiring, facts: Sequence[NodeFacts]) -
     return tuple((of(f"outputs.{name}"), of(f"outputs.{name}.readback")) for name in loop.outputs)
 
 
-def _node_breaches(key: str, tag: Tag, facts: NodeFacts, plant: PlantSpec) -> Iterator[Breach]:
+def _tag_breaches(key: str, tag: Tag, facts: NodeFacts, plant: PlantSpec) -> Iterator[Breach]:
     node = f"node {tag.node}"
     if facts.cause:
         yield Breach(key, f"{node} {facts.cause}", facts.remedy)

@@ -27,6 +27,7 @@ from plantgate.core.records import (
 )
 from plantgate.core.setup import Setup
 from plantgate.core.site_rules import Breach
+from plantgate.core.text import one_line
 from plantgate.runtime.early_warning import EarlyWarning
 from plantgate.runtime.ports import Entry, Kept
 from plantgate.runtime.seat import Sample, Seat, make_setup
@@ -223,9 +224,7 @@ def log_event(loop: str, event: Event) -> None:
     if event.kind in (EventKind.HOLD, EventKind.RESUME) and event.subject in _PLANT_WIDE:
         level = logging.DEBUG  # the plant's own line says it once for all its loops
     line = " ".join(filter(None, (event.kind, event.subject, event.who and f"by {event.who}")))
-    # A reason is a user's text, and must not start a line of its own or steer the terminal.
-    text = "".join(char if char.isprintable() else " " for char in f"{line}: {event.text}" if event.text) or line
-    log.log(level, "loop %s: %s", loop, text)
+    log.log(level, "loop %s: %s", loop, one_line(f"{line}: {event.text}" if event.text else line))
 
 
 def _held_inputs(setup: Setup, kept: Kept) -> dict[str, float]:

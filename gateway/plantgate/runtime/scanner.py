@@ -45,7 +45,7 @@ class Scanner:
         self.tally = PlantTally()
         self.changes: list[tuple[Loop, Change]] = []
         self.listeners: list[Listener] = []  # called after each scan, in this task: they must be quick
-        self.unready = "not connected yet"
+        self.unready = self._told = "not connected yet"
         self._wiring, self._journal, self._clock = wiring, journal, clock
         patience_s = min((loop.setup.watchdog_s for loop in loops), default=5) / 4
         self._inference = Inference(spec.policy_deadline_s or min(max(spec.scan_s / 2, 0.1), patience_s))
@@ -184,10 +184,12 @@ class Scanner:
             fault = Finding(Condition.CHECK_FAILED)
         if fault and fault.consequence is Consequence.HOLD:
             return
-        unready = fault.message if fault else ""
-        if unready != self.unready and not self.link.failure:  # the link tells its own troubles
-            log.info("plant %s: %s", self.name, unready or "ready")
-        self.unready = unready
+        self.unready = fault.message if fault else ""
+        too_soon_to_say = self._pulse.value is not None and self._pulse == Pulse(self._pulse.value)  # one read so far
+        if self.unready != self._told and not too_soon_to_say:
+            self._told = self.unready
+            if not self.link.failure:  # the link tells its own troubles
+                log.info("plant %s: %s", self.name, self.unready or "ready")
 
     def _check(self, facts: Sequence[NodeFacts]) -> None:
         self._checked = facts
@@ -195,7 +197,7 @@ class Scanner:
         suspects: set[int] = {0} if shared else set()
         for loop in self.loops:
             spec = loop.setup.spec
-            loop.breaches = shared + checks.loop_breaches(loop.name, spec, self.spec, loop.wiring, facts)
+            loop.breaches = shared + checks.node_breaches(loop.name, spec, self.spec, loop.wiring, facts)
             if loop.breaches:
                 suspects.update(loop.wiring.places.values())
             elif (data_types := checks.data_types(spec, loop.wiring, facts)) != loop.setup.data_types:

@@ -38,7 +38,7 @@ async def _plant_problems(loaded: LoadedSite, name: str, spec: PlantSpec) -> lis
             breaches += await _pulse_breaches(plant, name, spec, wiring.heartbeat)
         readings = await plant.read()
         for key, loop in loops.items():
-            breaches += checks.loop_breaches(key, loop, spec, wiring.loops[key], facts)
+            breaches += checks.node_breaches(key, loop, spec, wiring.loops[key], facts)
             breaches += _value_breaches(loaded, key, wiring, readings)
     except LinkError as error:
         breaches.append(Breach(f"plants.{name}", error.cause, error.remedy))

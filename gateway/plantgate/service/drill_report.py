@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 
 from plantgate import __version__
-from plantgate.opcua.text import printable
+from plantgate.core.text import printable
 from plantgate.runtime.gateway import LoadedSite
 
 
