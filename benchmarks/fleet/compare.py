@@ -54,7 +54,7 @@ def compare(folder, loops, rounds, **options):
         "missed_scans": int(sum(missed)),
         "cpu_vs_script": round(typical["plantgate"] / typical["script"], 3),
         "cpu_vs_floor": round(typical["plantgate"] / typical["floor"], 3),
-        "journal_bytes_per_decision": round(median(journal)),
+        "journal_bytes_per_decision": round(median(journal)) or None,  # one loop may not fill a page
         "cpu_ms": {name: [round(1000 * f(values), 1) for f in (median, min, max)] for name, values in costs.items()},
         "cpu_us_per_loop": round(typical["plantgate"] / loops * 1e6),
         "moves_per_loop_per_s": round(median(writes), 3),
