@@ -225,3 +225,15 @@ def test_a_request_that_landed_without_its_commit_is_still_handed_back():
     desk.result = Written.OK
     assert desk.scan(Stop("bo")).writes == Writes(request=False)
     assert desk.trip is None
+
+
+@pytest.mark.parametrize("lost", [Written.LATE, Written.UNCOMMITTED])
+def test_moves_that_keep_coming_too_late_trip_though_the_scans_between_are_well(lost):
+    desk, trips = Desk().engage(), []
+    for result in (lost, lost, Written.OK, lost, lost, lost):
+        desk.result = result
+        assert desk.scan(move=1).verdict == "move"
+        desk.result = Written.OK
+        desk.scans(4)
+        trips.append(desk.trip)
+    assert trips == [None] * 5 + ["scan_late"]

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import threading
+from itertools import pairwise
 
 import pytest
 
@@ -156,9 +157,13 @@ async def test_history_goes_on_while_the_dcs_is_slow_to_grant(tmp_path):
             sim.set_permit(False)
             await rig.gateway.set_mode("pump", Mode.AUTO, "ada")
             await rig.scans(30)
+            seat, sampled = rig.gateway.loops["pump"].seat, set()
+            rig.gateway.listen(lambda views: sampled.add(seat._sampled_at))
+            await rig.scans(1)
             sim.set_permit(True)
             await eventually(lambda: rig.view().decided.state.mode is Mode.AUTO)
             assert rig.view().decided.decision.verdict is Verdict.MOVE
+            assert min(later - earlier for earlier, later in pairwise(sorted(sampled))) > 0.49
 
 
 async def test_a_challenger_that_gives_setpoints_is_read_beside_a_policy_that_gives_moves(shelved, tmp_path):

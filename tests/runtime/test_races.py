@@ -207,13 +207,20 @@ async def test_a_scan_too_old_to_move_still_hands_back(tmp_path):
         assert (len(late_s), rig.sim.handshake.request) == (1, False)
 
 
-async def test_a_scan_task_that_fails_hands_its_loops_back_and_ends_the_gateway(tmp_path):
+async def test_a_scan_task_that_fails_hands_its_loops_back_answers_its_callers_and_ends_the_gateway(tmp_path):
+    def one_lab_rig(site):
+        site["loops"]["pump2"]["handshake"] = "none"
+        site["loops"]["pump2"]["outputs"]["speed"]["deadband"] = 9.9
+        site["loops"]["pump2"]["inputs"]["target"]["initial"] = 17
+
     async def fail_in_control(rig):
-        await rig.engage()
+        await asyncio.gather(rig.engage(), rig.engage(loop="pump2"))
         rig.gateway.loops["pump"].finish = lambda step, at: 1 / 0
+        with pytest.raises(RefusedError, match="shutting down"):
+            await rig.gateway.acknowledge("pump", "ada")
         await eventually(lambda: not rig.sim.handshake.in_control)
 
     with pytest.raises(ZeroDivisionError):
-        async with running_rig(tmp_path) as rig:
+        async with running_rig(tmp_path, one_lab_rig, pumps=2) as rig:
             await fail_in_control(rig)
-    assert not rig.sim.handshake.shed_alarm
+    assert (rig.sim.handshake.shed_alarm, rig.sim.writes[-1].tag) == (False, "P101.Request")

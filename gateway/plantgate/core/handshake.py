@@ -20,8 +20,10 @@ def settle(turn: Turn) -> None:
     """Take in what became of the last scan's writes."""
     state, scan = turn.state, turn.scan
     sent, state.sent = state.sent, None
-    if sent is None or scan.written is Written.UNCOMMITTED:
+    if sent is None:
         return
+    if sent.setpoints and scan.written is not Written.WITHHELD:
+        state.lost_moves = 0 if scan.written is Written.OK else state.lost_moves + 1
     if scan.written is Written.OK:
         state.expected = sent.setpoints or state.expected
         state.released = sent.request is False
@@ -30,7 +32,7 @@ def settle(turn: Turn) -> None:
             state.phase = Phase.IDLE  # the DCS never heard of it
         if scan.written is Written.LATE:
             turn.find(Condition.SCAN_LATE, scan.write_detail)
-    else:
+    elif scan.written is not Written.UNCOMMITTED:
         refused = scan.written is Written.REFUSED
         turn.find(Condition.WRITE_REFUSED if refused else Condition.WRITE_UNKNOWN, scan.write_detail)
 
@@ -66,7 +68,7 @@ def advance(turn: Turn) -> None:
             _engaged(turn)
         elif not (scan.in_control or turn.wait):
             _track(turn)
-            state.phase = Phase.ENGAGING
+            state.phase, state.released = Phase.ENGAGING, False
             state.heartbeat, state.beats, state.found_heartbeat = scan.nonce, 0, scan.heartbeat
             turn.writes.request = True
     elif state.phase is Phase.ENGAGING and not turn.findings:

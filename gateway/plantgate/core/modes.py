@@ -44,6 +44,9 @@ def react(turn: Turn) -> None:
         worst = turn.findings[0]
         if worst.consequence is Consequence.TRIP or state.bad_scans >= turn.setup.spec.bad_scans:
             trip(turn, worst)
+    # The scans between moves are quicker, and would end each run of bad scans while no move ever landed.
+    if state.lost_moves >= turn.setup.spec.bad_scans:
+        trip(turn, Finding(Condition.SCAN_LATE, f"{state.lost_moves} moves in a row were too late to be made"))
 
 
 def trip(turn: Turn, finding: Finding) -> None:
@@ -131,7 +134,7 @@ def _forget_policy(turn: Turn) -> str:
 
 def _enter(turn: Turn, mode: Mode, reason: str, who: str = "") -> None:
     state = turn.state
-    state.mode, state.steered_at, state.bad_decisions = mode, turn.scan.now, 0
+    state.mode, state.steered_at, state.bad_decisions, state.lost_moves = mode, turn.scan.now, 0, 0
     state.revision += 1
     turn.note(EventKind.MODE, mode, reason, who)
     recommendations.withdraw(turn, f"The mode changed to {mode}.")

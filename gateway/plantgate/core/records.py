@@ -162,6 +162,7 @@ class State(Struct, array_like=True):
     travel: tuple[tuple[int, float, float], ...] = ()  # output, time, distance
     steady: tuple[tuple[Reading, float], ...] = ()  # of each input watched for freezing: value, since when
     tracking: Tracking | None = None
+    lost_moves: int = 0  # in a row, decided but too late to take effect
 
 
 class EventKind(StrEnum):

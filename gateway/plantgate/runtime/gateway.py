@@ -196,10 +196,10 @@ class Gateway:
     def _queue(self, loop: Loop, command: AnyCommand) -> Reply:
         lowering = isinstance(command, Stop) or lowers([command], loop.state.mode)
         self._admit(0 if lowering else len(loop.inbox))
-        reply: Reply = asyncio.get_running_loop().create_future()
-        loop.inbox.append((command, reply))
+        scanner = self.scanners[loop.setup.spec.plant]
+        loop.inbox.append((command, reply := scanner.new_reply()))
         if lowering:
-            self.scanners[loop.setup.spec.plant].hurry()
+            scanner.hurry()
         return reply
 
     async def _change(
@@ -210,10 +210,10 @@ class Gateway:
         policy: Policy | None = None,
         not_in_auto: str = "",
     ) -> None:
-        changes = self.scanners[loop.setup.spec.plant].changes
-        self._admit(sum(waiting is loop for waiting, _ in changes))
-        change = Change(event, keep, asyncio.get_running_loop().create_future(), policy, not_in_auto)
-        changes.append((loop, change))
+        scanner = self.scanners[loop.setup.spec.plant]
+        self._admit(sum(waiting is loop for waiting, _ in scanner.changes))
+        change = Change(event, keep, scanner.new_reply(), policy, not_in_auto)
+        scanner.changes.append((loop, change))
         _refuse_if(await change.reply)
 
     def _admit(self, waiting: int) -> None:

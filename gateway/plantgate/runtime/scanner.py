@@ -14,7 +14,7 @@ from plantgate.core.site import PlantSpec
 from plantgate.runtime import checks
 from plantgate.runtime.inference import Inference
 from plantgate.runtime.link import Link
-from plantgate.runtime.loop import Change, Loop, Step, answer_with
+from plantgate.runtime.loop import Change, Loop, Reply, Step, answer_with
 from plantgate.runtime.ports import Clock, Entry, Journal, JournalError, NodeFacts, Plant
 from plantgate.runtime.seat import Seat, take_sample
 from plantgate.runtime.views import LoopView, PlantTally
@@ -52,6 +52,7 @@ class Scanner:
         self._pulse = Pulse()
         self._checked: Sequence[NodeFacts] = ()
         self._wake = asyncio.Event()
+        self._awaited: set[Reply] = set()
         self._closing = False
 
     async def run(self) -> None:
@@ -64,12 +65,18 @@ class Scanner:
             await Writer(self.link, self._clock, self._wiring.nodes).abandon(self.loops)
             raise
         finally:
-            waiting = [reply for loop in self.loops for _, reply in loop.inbox]
-            for reply in waiting + [change.reply for _, change in self.changes]:
-                answer_with(reply, "The gateway is shutting down.")
             keeper.cancel()
             await asyncio.wait([keeper])
             await self.link.plant.close()
+            for reply in list(self._awaited):
+                answer_with(reply, "The gateway is shutting down.")
+
+    def new_reply(self) -> Reply:
+        """It is answered however this task ends."""
+        reply: Reply = asyncio.get_running_loop().create_future()
+        self._awaited.add(reply)
+        reply.add_done_callback(self._awaited.discard)
+        return reply
 
     def hurry(self) -> None:
         """Scan now, out of turn, so that a hand-back does not wait for the next tick."""
@@ -209,7 +216,7 @@ class Scanner:
         askers: list[tuple[Step, Seat]] = []
         for step in steps:
             loop, engaging = step.loop, step.loop.state.phase is Phase.ENGAGING
-            if step.faults or not (engaging or is_due(loop.setup, loop.state, now)):
+            if step.faults or not (engaging or (is_due(loop.setup, loop.state, now) and loop.seat.is_spaced(now))):
                 continue
             step.sample = take_sample(loop.setup, step.sensed.inputs, step.sensed.outputs)
             for seat in (loop.seat, loop.challenger):

@@ -89,6 +89,10 @@ class Seat:
         self._mind_gap(now)
         return Question((*self._past, sample), self._memory)
 
+    def is_spaced(self, now: float) -> bool:
+        """Whether a sample taken now would stand one interval after the last in the history."""
+        return not self._past or now - self._sampled_at >= self._period_s
+
     def keep_up(self, sample: Sample, now: float) -> None:
         """While the loop engages and makes no decisions, its history goes on."""
         if now - self._sampled_at >= self._period_s:

@@ -40,7 +40,15 @@ class Writer:
 
     async def abandon(self, loops: Sequence[Loop]) -> None:
         """Hand back with no decision, for a scan task that has failed."""
-        held = [loop for loop in loops if loop.state.phase is not Phase.IDLE and not loop.breaches]
+        now = self._clock.now()
+        held = [
+            loop
+            for loop in loops
+            if loop.setup.spec.handshake
+            and loop.state.phase is not Phase.IDLE
+            and now - loop.state.beat_at <= loop.setup.watchdog_s
+            and not (loop.state.released or loop.breaches)
+        ]
         if held and not self._link.failure:
             await self._link.write([raw for loop in held for raw in loop.wiring.raw_writes(loop.setup, _HAND_BACK)])
 
