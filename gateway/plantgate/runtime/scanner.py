@@ -154,7 +154,7 @@ class Scanner:
         for loop, change in changes:
             kept[loop] = change.keep(kept[loop])
             entries.append(Entry(loop.setup, at, None, [change.event], kept[loop]))
-        if failure := self._journal_failure() or await self._commit(entries):
+        if failure := await self._commit(entries):
             self._journal.append([Entry(loop.setup, at, None, kept=loop.kept) for loop in kept])  # in case it lands
             for _, change in changes:
                 answer_with(change.reply, f"{failure.message} {failure.remedy}")
