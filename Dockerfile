@@ -20,12 +20,12 @@ RUN /opt/tools/bin/hatchling build --target wheel \
     && /opt/tools/bin/pip --python /opt/plantgate/bin/python install --quiet --no-index dist/*.whl
 
 FROM ${BASE}
-# A new volume takes the owner and mode of the folder that it covers. The last two are for deploy/compose.yaml.
+# A new volume takes the owner and mode of the folder that it covers. The last three are for deploy/compose.yaml.
 RUN groupadd --gid 10001 plantgate \
     && useradd --uid 10001 --gid 10001 --no-create-home --home-dir /var/lib/plantgate plantgate \
     && install -d /etc/plantgate \
     && install -d -o 10001 -g 10001 -m 0700 /var/lib/plantgate /var/lib/plantgate-sim \
-    && install -d -o 10001 -g 10001 -m 0750 /var/lib/plantgate-logins
+    && install -d -o 10001 -g 10001 -m 0750 /var/lib/plantgate-logins /var/lib/plantgate-scrape
 COPY --from=build /opt/plantgate /opt/plantgate
 COPY --chown=10001:10001 deploy/healthcheck.py /opt/plantgate/
 ENV PATH=/opt/plantgate/bin:$PATH PYTHONUNBUFFERED=1 PLANTGATE_HEALTH_URL=http://127.0.0.1:8080/healthz

@@ -12,7 +12,7 @@ x-confined: &confined
     driver: local # rotates, so that logs cannot fill the journal's disk
 
 services:
-  setup: # makes certificates and passwords at the first start, and keeps them after that
+  setup: # makes certificates, passwords and a token at the first start, and keeps them after that
     <<: *confined
     build: ..
     entrypoint:
@@ -21,6 +21,7 @@ services:
       - /etc/plantgate/site.toml
       - --sim=/var/lib/plantgate-sim
       - --logins=/var/lib/plantgate-logins
+      - --scrape=/var/lib/plantgate-scrape
     healthcheck: { disable: true }
     network_mode: none
     volumes:
@@ -29,6 +30,7 @@ services:
       - state:/var/lib/plantgate
       - sim:/var/lib/plantgate-sim
       - logins:/var/lib/plantgate-logins
+      - scrape:/var/lib/plantgate-scrape
 
   plant:
     <<: *confined
@@ -67,12 +69,16 @@ services:
   prometheus:
     <<: *confined
     image: prom/prometheus:v3.5.0
+    group_add: ["10001"] # may read its token in the scrape volume
     restart: unless-stopped
+    depends_on:
+      setup: { condition: service_completed_successfully }
     networks: [monitoring]
     ports: ["127.0.0.1:9090:9090"]
     volumes:
       - ./prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
+      - scrape:/var/lib/plantgate-scrape:ro
       - prometheus:/prometheus
 
   grafana:
@@ -106,5 +112,6 @@ volumes:
   state:
   sim:
   logins:
+  scrape:
   prometheus:
   grafana:

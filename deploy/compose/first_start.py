@@ -18,7 +18,7 @@ from plantgate.storage.accounts import AccountStore
 from plantgate_sim.options import Security
 from plantgate_sim.security import Doorkeeper
 
-USER = "engineer"
+USER, SCRAPER = "engineer", "compose-prometheus"
 
 
 def kept_secret(path: Path) -> str:
@@ -37,11 +37,17 @@ def introduce(site: Site, sim: Path) -> None:
     save(sim / "trusted" / "gateway.der", certificate_path(state_dir).read_bytes())
 
 
-def logins(site: Site, folder: Path) -> str:
+def logins(site: Site, folder: Path, token: Path) -> str:
     accounts = AccountStore(Path(site.service.state_dir))
     password = kept_secret(folder / "console-password")
     if not accounts.path.exists():  # and never again, so that a user who was removed stays so
         accounts.add_user(USER, "engineer", password)
+        token.unlink(missing_ok=True)
+    if not token.exists():
+        if any(account.name == SCRAPER for account in accounts.read().tokens):
+            accounts.revoke_token(SCRAPER)
+        save(token, accounts.add_token(SCRAPER, "viewer").encode())
+    token.chmod(0o640)
     grafana = kept_secret(folder / "grafana-password")
     (folder / "grafana-password").chmod(0o640)
     return (
@@ -56,11 +62,12 @@ def main() -> None:
     parser.add_argument("site", type=Path)
     parser.add_argument("--sim", type=Path, required=True, help="the simulator's --secure folder")
     parser.add_argument("--logins", type=Path, required=True, help="where to keep the first passwords")
+    parser.add_argument("--scrape", type=Path, required=True, help="where to keep the token for Prometheus")
     parser.add_argument("--show-logins", action="store_true")
     arguments = parser.parse_args()
     site = Site.model_validate(tomllib.loads(arguments.site.read_text(encoding="utf-8-sig")))
     introduce(site, arguments.sim)
-    shown = logins(site, arguments.logins)
+    shown = logins(site, arguments.logins, arguments.scrape / "token")
     print(shown if arguments.show_logins else "Ready. For the passwords: docker compose run --rm setup --show-logins")
 
 

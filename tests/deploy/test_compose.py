@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import stat
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -14,9 +15,11 @@ import httpx
 import pytest
 import yaml
 
-from support.machine import ROOT, free_port, require_program
+from plantgate.storage.accounts import AccountStore
+from support.machine import BEYOND_LOOPBACK, ROOT, free_port, require_program
 from support.processes import started
-from support.waiting import wait_until
+from support.prometheus import prometheus
+from support.waiting import eventually, wait_until
 
 DEPLOY = ROOT / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text(encoding="utf-8"))["services"]
@@ -70,11 +73,13 @@ class Stack:
         self._addresses = {
             "plant:4840": f"127.0.0.1:{plant}",
             "--port=4840": f"--port={plant}",
-            "0.0.0.0:8080": f"127.0.0.1:{self.port}",
+            "0.0.0.0:8080": f"{BEYOND_LOOPBACK}:{self.port}",
+            "gateway:8080": f"127.0.0.1:{self.port}",
             "0.0.0.0": "127.0.0.1",
         }
 
-    def command(self, name):
+    def lay_out(self, name):
+        """Returns a function that swaps the paths and addresses in a text."""
         paths, files = {}, []
         for source, target, *_ in (mount.split(":") for mount in SERVICES[name]["volumes"]):
             local = paths[target] = self.folder / name / target[1:] if "/" in source else self.folder / source
@@ -94,6 +99,10 @@ class Stack:
 
         for source, local in files:
             local.write_text(swap(source.read_text(encoding="utf-8")), encoding="utf-8")
+        return swap
+
+    def command(self, name):
+        swap = self.lay_out(name)
         return [swap(word) for word in SERVICES[name].get("entrypoint") or SERVICES[name]["command"]]
 
     def set_up(self, *arguments):
@@ -145,10 +154,25 @@ def close_the_loop(stack, user, password):
 def test_the_stack_closes_the_loop_over_its_encrypted_link_and_again_after_a_restart(tmp_path):
     stack = Stack(tmp_path)
     user, password = re.search(r"Console +\S+ +(\S+) +(\S+)", stack.set_up("--show-logins")).groups()
-    secrets = {path: path.read_bytes() for kind in ("*password", "*.key", "*.der") for path in tmp_path.rglob(kind)}
+    secrets = {
+        path: path.read_bytes() for kind in ("*password", "token", "*.key", "*.der") for path in tmp_path.rglob(kind)
+    }
     close_the_loop(stack, user, password)
     assert not stack.is_healthy()
 
     assert password not in stack.set_up()
     assert {path: path.read_bytes() for path in secrets} == secrets
     close_the_loop(stack, user, password)
+
+
+async def test_prometheus_scrapes_with_the_token_that_setup_adds_even_to_an_older_stack(tmp_path):
+    stack = Stack(tmp_path)
+    AccountStore(tmp_path / "state").add_user("engineer", "engineer", "from before")
+    stack.set_up()
+    assert stat.S_IMODE((tmp_path / "scrape/token").stat().st_mode) == 0o640
+    assert SERVICES["prometheus"]["group_add"] == ["10001"]
+    config = Path(stack.lay_out("prometheus")("/etc/prometheus/prometheus.yml"))
+    with stack.up() as (_, _, api):
+        assert api.get("/metrics").status_code == 401
+        async with prometheus(config) as ask:
+            await eventually(lambda: ask('plantgate_input{input="pressure"}'), "a scrape")

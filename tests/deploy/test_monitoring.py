@@ -1,13 +1,11 @@
 """The alert rules and the dashboards, against a real Prometheus."""
 
 import json
-import math
 import re
 import subprocess
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
-import httpx
 import yaml
 from cryptography import x509
 
@@ -17,7 +15,8 @@ from plantgate.opcua.trust import TrustList
 from plantgate.service.http import serving
 from plantgate.service.starter import EXAMPLES
 from plantgate_sim.options import Security
-from support.machine import ROOT, free_port, require_program
+from support.machine import ROOT, require_program
+from support.prometheus import prometheus
 from support.rigs import gateway_on, simulator
 from support.sites import INTERVAL_S, pump_site, write_site
 from support.waiting import eventually
@@ -71,45 +70,15 @@ async def secured_pump_with_a_model(folder):
             yield rig
 
 
-@asynccontextmanager
-async def prometheus_scraping(folder, target):
-    """With the stack's own configuration, but another target and a quicker pace. Yields a function that asks it."""
+def prometheus_scraping(folder, target):
+    """With the stack's rules, a target listed as the manual lists it, and a quicker pace."""
     config = read_yaml(PROMETHEUS / "prometheus.yml")
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "250ms"}
     config["rule_files"] = [str(PROMETHEUS / name) for name in config["rule_files"]]
-    config["scrape_configs"][0]["static_configs"][0]["targets"] = [target]
+    static = {"targets": [target], "labels": {"job": "plantgate"}}
+    config["scrape_configs"] = [{"job_name": "edge-1", "static_configs": [static]}]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-    listen = f"127.0.0.1:{free_port()}"
-    command = [require_program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]
-    process = start(folder, *command, f"--web.listen-address={listen}", "--log.level=warn")
-    try:
-        async with httpx.AsyncClient(base_url=f"http://{listen}", timeout=30, trust_env=False) as client:
-
-            async def is_ready():
-                with suppress(httpx.TransportError):
-                    return (await client.get("/-/ready")).is_success
-
-            async def ask(query, *, since=None):
-                """The labels of each series that has a finite value now, or had one since that time."""
-                span = {"start": since, "end": time.time() + 0.25, "step": 0.25} if since else {}
-                path = "/api/v1/query_range" if since else "/api/v1/query"
-                reply = (await client.post(path, data={"query": query} | span)).json()
-                assert reply["status"] == "success", (query, reply)
-                return [
-                    found["metric"]
-                    for found in reply["data"]["result"]
-                    if any(math.isfinite(float(value)) for _, value in found.get("values") or [found["value"]])
-                ]
-
-            await eventually(is_ready, "Prometheus to start")
-            yield ask
-    finally:
-        process.kill()
-        process.wait()
-
-
-def start(folder, *command):
-    return subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL)
+    return prometheus(folder / "prometheus.yml")
 
 
 def as_grafana_sends(query, instance):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+BEYOND_LOOPBACK = "127.1"  # to a site file. The system reads it as 127.0.0.1, so a test listens on no network
 
 
 def free_port():

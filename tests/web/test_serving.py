@@ -17,7 +17,7 @@ from plantgate.service.loading import load_site
 from plantgate.service.run import opened
 from plantgate.storage.accounts import AccountStore
 from plantgate_policies.problems import ProblemError
-from support.machine import free_port
+from support.machine import BEYOND_LOOPBACK, free_port
 from support.sites import pump_site, write_site
 from support.waiting import eventually
 from support.web import PASSWORD, client, served
@@ -116,6 +116,26 @@ async def test_an_unusable_key_is_named(tmp_path, key, cause):
     async with unscanned(tmp_path, tls_certificate="web.crt", tls_key=key) as gateway:
         with pytest.raises(ProblemError, match=f"web.crt with {key} .*{cause}"):
             await serving(gateway).__aenter__()
+
+
+@pytest.mark.parametrize(
+    ("host", "public", "headers", "status"),
+    [
+        ("127.0.0.1", False, {}, 200),
+        ("127.0.0.1", False, {"X-Forwarded-For": "192.0.2.1"}, 401),
+        (BEYOND_LOOPBACK, False, {}, 401),
+        (BEYOND_LOOPBACK, False, {"Authorization": "Bearer pg_unknown"}, 401),
+        (BEYOND_LOOPBACK, True, {}, 200),
+    ],
+)
+async def test_metrics_need_a_token_beyond_loopback(tmp_path, host, public, headers, status):
+    service = {"listen": f"{host}:0", "allow_plain_http": True} | ({"public_metrics": True} if public else {})
+    async with unscanned(tmp_path, **service) as gateway, serving(gateway) as address, client(address) as caller:
+        assert (await caller.get("/metrics", headers=headers)).status_code == status
+        assert (await caller.get("/healthz", headers=headers)).status_code == 200
+        token = AccountStore(gateway.loaded.state_dir).add_token("prometheus", "viewer")
+        reply = await caller.get("/metrics", headers=headers | {"Authorization": f"Bearer {token}"})
+        assert "plantgate_build_info" in reply.text
 
 
 async def test_readiness_lists_a_loop_that_fails_its_checks(tmp_path):

@@ -78,6 +78,7 @@ class ServiceSpec(Table):
     tls_certificate: str | None = None
     tls_key: str | None = None
     allow_plain_http: bool = False
+    public_metrics: bool = False
     journal_keep_days: Positive = 365
     journal_max_mb: Positive = 20_000
 

@@ -15,6 +15,7 @@ CSRF_HEADER = "X-CSRF-Token"
 KNOWN_CALLER = "plantgate.known_caller"  # set in the scope of a request with a good token or cookie
 
 _bearer = HTTPBearer(auto_error=False, scheme_name="token", description="From `plantgate token add`.")
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 
 
 class Caller(NamedTuple):
@@ -35,9 +36,7 @@ async def identify(here: Context, secret: str, *, by_cookie: bool) -> Caller | N
     return Caller(account.name, account.role, secret, by_cookie) if account else None
 
 
-async def _caller(
-    here: Here, request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
-) -> Caller:
+async def _caller(here: Here, request: Request, bearer: _Bearer) -> Caller:
     secret = bearer.credentials if bearer else request.cookies.get(here.cookie, "")
     if not (caller := await identify(here, secret, by_cookie=not bearer)):
         why = "That token is unknown or revoked." if bearer else "Log in, or send `Authorization: Bearer TOKEN`."
@@ -57,6 +56,14 @@ def _at_least(role: str) -> Callable[[Caller], Awaitable[Caller]]:
         return caller
 
     return allowed
+
+
+async def admit_scraper(here: Here, request: Request, bearer: _Bearer) -> None:
+    """The metrics hold process values, so a caller from another machine must be a viewer, even through a proxy."""
+    service = here.gateway.loaded.site.service
+    forwarded = "x-forwarded-for" in request.headers or "forwarded" in request.headers
+    if (forwarded or not service.on_loopback) and not service.public_metrics:
+        await _caller(here, request, bearer)
 
 
 Viewer = Annotated[Caller, Depends(_caller)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cryptography import x509
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 from prometheus_client import CollectorRegistry, PlatformCollector, ProcessCollector, generate_latest
 
 from plantgate import __version__
@@ -19,6 +19,7 @@ from plantgate.core.records import Written
 from plantgate.runtime.gateway import Gateway, LoadedSite
 from plantgate.runtime.scanner import Scanner
 from plantgate.runtime.views import Histogram, LoopTally, PlantTally
+from plantgate.web.auth import admit_scraper
 from plantgate.web.metrics_loops import Seen, loop_families
 from plantgate.web.metrics_text import CONTENT_TYPE, bare_gauge, counter, gauge, histogram, label
 
@@ -26,17 +27,17 @@ Plants = Sequence[tuple[str, Scanner]]  # each with its labels
 
 
 def metrics_router(gateway: Gateway) -> APIRouter:
-    router, registry = APIRouter(), CollectorRegistry()
+    router, registry = APIRouter(dependencies=[Depends(admit_scraper)]), CollectorRegistry()
     ProcessCollector(registry=registry)
     PlatformCollector(registry=registry)
-    # The route needs no token. Taking turns bounds what any number of scrapers can put in a scan's way.
+    # Taking turns bounds what any number of scrapers can put in a scan's way.
     turn = asyncio.Lock()
     # Read once, as the server reads it: a renewed file is not in use until a restart.
     https_expires_at = _https_expiry(gateway.loaded)
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}, tags=["health"])
     async def metrics() -> Response:
-        """Metrics in Prometheus's text format. Needs no token."""
+        """Metrics in Prometheus's text format. Beyond loopback it needs a viewer's token."""
         async with turn:
             free_bytes = await asyncio.to_thread(_free_bytes, gateway.loaded.state_dir)
             pieces = [generate_latest(registry)]
