@@ -1,5 +1,6 @@
 """Small files that only their owner can read, written whole or not at all."""
 
+import errno
 import os
 import sys
 import tempfile
@@ -7,7 +8,7 @@ from pathlib import Path
 
 
 def replace_file(path: Path, content: bytes, *, for_folder_owner: bool = False) -> None:
-    """After a crash it holds the old content or the new.
+    """After a crash it holds the old content or the new, and the new once this has returned.
 
     With `for_folder_owner`, a file written under sudo goes to the folder's owner, so that the gateway can read it.
     """
@@ -24,3 +25,17 @@ def replace_file(path: Path, content: bytes, *, for_folder_owner: bool = False) 
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Until this is done, a power cut can undo the renaming or removal of a file. Windows cannot open a folder."""
+    if sys.platform != "win32":
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # some file systems cannot sync a folder
+                raise
+        finally:
+            os.close(handle)

@@ -10,6 +10,7 @@ from plantgate.service.starter import write_starter
 from plantgate.storage.accounts import AccountStore, LiveAccounts
 from plantgate.storage.accounts_sessions import IDLE_S, LIFE_S, MAX_PER_USER, Sessions
 from plantgate_policies.problems import ProblemError
+from support.waiting import eventually
 
 PASSWORD = "café au lait"
 
@@ -71,6 +72,39 @@ def test_a_newer_or_damaged_file_is_refused_and_left_alone(store, text, cause):
     with pytest.raises(ProblemError, match=cause):
         store.add_token("script", "viewer")
     assert store.path.read_text() == text
+
+
+@pytest.mark.parametrize("text", [None, "", '{"format": 1}', '{"format": 1, "users": [], "tokenz": []}'])
+async def test_a_running_gateway_keeps_its_accounts_while_the_file_is_gone_or_damaged(store, tmp_path, caplog, text):
+    token = store.add_token("script", "operator")
+    desk = Desk(tmp_path)
+    secret = await desk.log_in()
+    away = store.path.rename(tmp_path / "away")
+    if text is not None:
+        store.path.write_text(text)
+
+    async def after_refresh(condition):
+        await desk.accounts.refresh()
+        return condition()
+
+    await eventually(lambda: after_refresh(lambda: "the accounts stay as they were" in caplog.text))
+    assert (desk.accounts.token(token).name, desk.sessions.user(secret).name) == ("script", "Ada")
+    away.replace(store.path)
+    store.revoke_token("script")
+    await eventually(lambda: after_refresh(lambda: not desk.accounts.token(token)), "the revocation")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot sync a folder")
+def test_a_removal_syncs_the_folder_once_the_new_file_is_in_place(store, tmp_path, monkeypatch):
+    synced, fsync = [], os.fsync
+
+    def watched(handle):
+        synced.append((os.path.samestat(os.fstat(handle), tmp_path.stat()), len(store.read().users)))
+        fsync(handle)
+
+    monkeypatch.setattr(os, "fsync", watched)
+    store.remove_user("ada")
+    assert synced == [(False, 1), (True, 0)]
 
 
 def test_commands_run_at_once_lose_nothing(store):

@@ -9,6 +9,7 @@ import typer
 
 from plantgate.cli.asking import confirm
 from plantgate.cli.targets import TARGET_HELP, PlantName, StateDir, Target, choose_state_dir, plan_visit, refuse
+from plantgate.private_files import sync_folder
 
 commands = typer.Typer()
 cert = typer.Typer(no_args_is_help=True, help="This gateway's certificate, and the servers that it trusts.")
@@ -103,6 +104,7 @@ def distrust(target: Target, plant: PlantName = None, state_dir: StateDir = None
     if not path.exists():
         refuse("", f"no certificate is trusted for {visit.spec.endpoint}", "Check the address and the state folder.")
     path.unlink()
+    sync_folder(path.parent)
     print(f"Forgot the certificate of {visit.spec.endpoint}.")
 
 

@@ -48,9 +48,9 @@ class Account(msgspec.Struct, frozen=True):
 
 
 class Roster(msgspec.Struct):
-    format: int = FORMAT
-    users: list[Account] = []
-    tokens: list[Account] = []
+    format: int
+    users: list[Account]
+    tokens: list[Account]
 
 
 def digest(secret: str) -> str:
@@ -64,7 +64,7 @@ class AccountStore:
         self.path = state_dir / FILE
 
     def read(self) -> Roster:
-        return read_versioned(self.path, Roster, FORMAT) or Roster()
+        return read_versioned(self.path, Roster, FORMAT) or Roster(FORMAT, [], [])
 
     def add_token(self, name: str, role: Role) -> str:
         token = f"pg_{secrets.token_urlsafe(32)}"
@@ -140,7 +140,10 @@ class LiveAccounts:
     async def _read_again(self) -> None:
         self._version = self._stat()
         try:
-            self._adopt(await asyncio.to_thread(self._store.read))
+            if not (roster := await asyncio.to_thread(read_versioned, self._store.path, Roster, FORMAT)):
+                remedy = "Put it back, or add every account again, before the next restart."
+                raise ProblemError(Problem(str(self._store.path), "", "has gone", remedy))
+            self._adopt(roster)
             self._retry_at = math.inf
         except ProblemError as error:
             if self._retry_at == math.inf:
