@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from plantgate.opcua.identity import certificate_path, load_identity
 from plantgate.opcua.trust import TrustList
+from plantgate.storage.schema import sqlite_uri
 from plantgate_policies.bundled import PUMP
 from support.peer import NAMESPACE, PASSWORD, USER, Peer
 from support.policies import SAMPLES, copy_policy
@@ -108,7 +109,7 @@ class Fleet:
 
     def journal_size(self):
         """Bytes and decisions, as of the last commit."""
-        with closing(sqlite3.connect(f"{(self.state_dir / 'journal.db').as_uri()}?mode=ro", uri=True)) as db:
+        with closing(sqlite3.connect(sqlite_uri(self.state_dir / "journal.db", "ro"), uri=True)) as db:
             size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
             return db.execute(f"SELECT ({size}), max(id) FROM decisions").fetchone()
 

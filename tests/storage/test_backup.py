@@ -1,12 +1,16 @@
 import asyncio
 import shutil
+import sqlite3
 import stat
+from contextlib import closing
+from pathlib import PureWindowsPath
 
 import pytest
 
 from plantgate.core.records import Mode
 from plantgate.storage.accounts import AccountStore
 from plantgate.storage.backup import back_up
+from plantgate.storage.schema import sqlite_uri
 from plantgate.storage.state_dir import exclusive
 from plantgate_policies.problems import ProblemError
 from support.journals import World, bench_on, command, copy_format_1, records, timed_site
@@ -68,3 +72,13 @@ def test_a_backup_that_fails_leaves_nothing_that_looks_like_one(tmp_path):
     with pytest.raises(ProblemError, match=r"the backup failed .*client\.key"):
         back_up(state, tmp_path / "backups/copy")
     assert not list((tmp_path / "backups").iterdir())
+
+
+def test_a_database_opens_on_a_unc_path_with_odd_characters(tmp_path):
+    """Linux reads //server/share/file as /server/share/file, so SQLite opens a real file."""
+    file = tmp_path / "año #1 50%?.db"
+    unc = PureWindowsPath(f"/{file}")
+    assert unc.drive.startswith("\\\\")
+    with closing(sqlite3.connect(sqlite_uri(unc, "rwc"), uri=True)) as db:
+        db.execute("CREATE TABLE t (x)")
+    assert list(tmp_path.iterdir()) == [file]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plantgate.storage import accounts_sessions
+from plantgate.storage.schema import sqlite_uri
 from plantgate_policies.problems import Problem, ProblemError
 
 # Restoring the sessions would log people in again who have since logged out.
@@ -55,7 +56,7 @@ def _copy_database(source: Path, to: Path) -> str:
     """What is wrong with it; empty text if nothing. The copy is of one moment, and the writer never waits for it."""
     try:
         with (
-            closing(sqlite3.connect(f"{source.absolute().as_uri()}?mode=ro", uri=True)) as live,
+            closing(sqlite3.connect(sqlite_uri(source, "ro"), uri=True)) as live,
             closing(sqlite3.connect(to)) as copy,
         ):
             live.backup(copy)

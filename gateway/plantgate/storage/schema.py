@@ -1,11 +1,13 @@
 """The journal's format. Every released version must open in every later release."""
 
 import json
+import os
 import sqlite3
 import struct
 import zlib
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePath
+from urllib.parse import quote
 
 from pydantic import TypeAdapter
 
@@ -60,13 +62,18 @@ COMMIT;
 """
 
 
+def sqlite_uri(path: PurePath, mode: str) -> str:
+    """Slashes are escaped too: SQLite would take the server of a UNC path for the URI's host, and refuse it."""
+    return f"file:{quote(os.fsencode(path.as_posix()), safe='')}?mode={mode}"
+
+
 def connect(path: Path, *, writable: bool, busy_s: float = 5) -> sqlite3.Connection:
     """In autocommit mode. A writable journal is made if there is none."""
     if not (writable or path.exists()):
         raise ProblemError(Problem(str(path), "", "there is no journal yet", "Run the gateway on this site first."))
     db = None
     try:
-        uri = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'ro'}"
+        uri = sqlite_uri(path, "rwc" if writable else "ro")
         db = sqlite3.connect(uri, uri=True, timeout=busy_s, isolation_level=None, check_same_thread=False)
         # One damaged or edited value must not end the query that it is in. Checksums tell of it.
         db.text_factory = lambda text: text.decode(errors="replace")
