@@ -13,6 +13,7 @@ RUN if ls /wheels/*.whl >/dev/null 2>&1; then export PIP_NO_INDEX=1; fi \
     && /opt/tools/bin/pip install --quiet -r build.txt \
     && /opt/tools/bin/pip --python /opt/plantgate/bin/python install --quiet --no-deps -r image.txt
 COPY pyproject.toml README.md LICENSE ./
+COPY common common
 COPY gateway gateway
 COPY policies policies
 COPY simulator simulator

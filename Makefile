@@ -16,7 +16,7 @@ HAVE_NPM := $(shell command -v npm)
 # More workers than cores: much of a test is waiting on a simulated plant.
 PYTEST := $(RUN)/python -m pytest -n 4 --dist loadfile
 # These alone must cover every branch of plantgate.core. Measuring slows a test by a third, so the rest run without.
-COVERING := tests/core tests/service/test_loading.py tests/runtime/test_control.py
+COVERING := tests/core tests/service/test_site_file.py tests/runtime/test_control.py
 
 .PHONY: help demo test test-sb3 lint soak bench lock clean
 

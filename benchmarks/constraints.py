@@ -14,16 +14,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plantgate.core.model import Model
+from plantgate.config.site import Bounds, ConstraintsSpec, LoopSpec
+from plantgate.core.constraints.model import Model
 from plantgate.core.records import Verdict
-from plantgate.core.site import Bounds, ConstraintsSpec, LoopSpec
-from plantgate.offline.closedloop import ClosedLoop
-from plantgate.service.loading import load_model, load_site
-from plantgate.service.starter import EXAMPLES
+from plantgate.demo.starter import EXAMPLES
+from plantgate.design.closed_loop import ClosedLoop
+from plantgate.service.site_file import load_model, load_site
+from plantgate_common.problems import read_toml
 from plantgate_policies import bundled
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Batch, Policy, Proposals, Rule
-from plantgate_policies.problems import read_toml
 from plantgate_policies.saving import build_policy
 from plantgate_sim.process import Process
 from plantgate_sim.pump import Pump

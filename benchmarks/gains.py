@@ -10,9 +10,9 @@ import statistics
 from collections.abc import Iterable
 from itertools import product
 
-from plantgate.offline.closedloop import ClosedLoop
-from plantgate.service.loading import load_site
-from plantgate.service.starter import EXAMPLES
+from plantgate.demo.starter import EXAMPLES
+from plantgate.design.closed_loop import ClosedLoop
+from plantgate.service.site_file import load_site
 from plantgate_policies.policy import Policy
 from plantgate_sim.pump_pi import PumpPI
 

@@ -21,8 +21,8 @@ LOAD_LOOPS, LOAD_PERIOD_S = 100, 0.1  # 1,000 decisions a second
 
 def simulated(folder):
     """The starter site's pump in auto with a noisy sensor, and a new target every hour."""
-    from plantgate.offline.closedloop import ClosedLoop
-    from plantgate.service.loading import load_site
+    from plantgate.design.closed_loop import ClosedLoop
+    from plantgate.service.site_file import load_site
     from plantgate_sim.pump import Pump
 
     loaded = load_site(folder / "site.toml")
@@ -39,9 +39,9 @@ def fill(folder, decisions):
     """Each of the loops gets the same run, which ends now."""
     from contextlib import closing
 
+    from plantgate.demo.starter import write_starter
     from plantgate.runtime.ports import Entry
-    from plantgate.service.starter import write_starter
-    from plantgate.storage.journal import SqliteJournal
+    from plantgate.storage.journal.writer import SqliteJournal
     from plantgate.storage.state_dir import make_state_dir
 
     write_starter(folder)
@@ -83,12 +83,12 @@ def measure(title, *arguments):
 async def beside_commits(folder):
     from contextlib import closing
 
-    from plantgate.core.site import ServiceSpec
+    from plantgate.config.site import ServiceSpec
     from plantgate.runtime.ports import Entry
     from plantgate.service.evidence import scorecard_json
     from plantgate.service.upkeep import keep_up
-    from plantgate.storage.history import History
-    from plantgate.storage.journal import SqliteJournal
+    from plantgate.storage.journal.reader import History
+    from plantgate.storage.journal.writer import SqliteJournal
 
     loop, state_dir = simulated(folder), folder / "state"
     named, record = setups(loop, LOAD_LOOPS), loop.step().record

@@ -13,21 +13,21 @@ from dataclasses import replace
 from itertools import chain, product, takewhile
 from pathlib import Path
 
+from plantgate.config.site import LoopSpec
 from plantgate.core.records import Approve, Mode, Reject, SetMode, Written
-from plantgate.core.site import LoopSpec
-from plantgate.offline.closedloop import Beat, ClosedLoop
-from plantgate.offline.refine.challenger import refine
+from plantgate.demo.starter import EXAMPLES
+from plantgate.design.closed_loop import Beat, ClosedLoop
+from plantgate.design.refine.challenger import refine
 from plantgate.runtime.early_warning import EarlyWarning
+from plantgate.runtime.policy_runner import take_sample
 from plantgate.runtime.ports import Entry
-from plantgate.runtime.seat import take_sample
 from plantgate.runtime.views import Moment
-from plantgate.service.starter import EXAMPLES
-from plantgate.storage.history import History
-from plantgate.storage.journal import SqliteJournal
+from plantgate.storage.journal.reader import History
+from plantgate.storage.journal.writer import SqliteJournal
+from plantgate_common.problems import read_toml
 from plantgate_policies import bundled
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Policy
-from plantgate_policies.problems import read_toml
 from plantgate_policies.saving import build_policy
 from plantgate_sim.pump import Pump, steady_pressure_kpa
 

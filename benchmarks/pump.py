@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from plantgate.offline.evaluate.bench import make_bench
-from plantgate.offline.evaluate.scores import Evaluation, Plan, evaluate
-from plantgate.offline.train import train_pump
+from plantgate.design.evaluate.bench import make_bench
+from plantgate.design.evaluate.scores import Evaluation, Plan, evaluate
+from plantgate.design.train import train_pump
 from plantgate_policies import bundled
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Policy

@@ -5,9 +5,9 @@ import tomllib
 
 import pytest
 
+from plantgate.config.site import Table
 from plantgate.core.conditions import MEANINGS
-from plantgate.core.site import Table
-from plantgate.service.loading import load_site
+from plantgate.service.site_file import load_site
 from support.machine import ROOT
 from support.sites import write_site
 

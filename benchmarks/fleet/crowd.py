@@ -12,10 +12,10 @@ from itertools import count
 import numpy as np
 
 from fleet.bench_site import fleet
-from plantgate.service.loading import load_site
-from plantgate.storage.accounts import AccountStore
-from plantgate.storage.trends import Trends
-from plantgate.storage.trends_samples import keys_of
+from plantgate.service.site_file import load_site
+from plantgate.storage.accounts.store import AccountStore
+from plantgate.storage.trends.samples import keys_of
+from plantgate.storage.trends.store import Trends
 
 LOOPS, CONSOLES, FLOODERS, STOPS = 100, 20, 8, 5
 WEEK_S = 7 * 86400

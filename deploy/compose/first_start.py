@@ -10,11 +10,11 @@ from pathlib import Path
 
 from cryptography import x509
 
-from plantgate.core.site import Site
+from plantgate.config.site import Site
 from plantgate.opcua.files import save
 from plantgate.opcua.identity import certificate_path, load_identity
 from plantgate.opcua.trust import TrustList
-from plantgate.storage.accounts import AccountStore
+from plantgate.storage.accounts.store import AccountStore
 from plantgate_sim.options import Security
 from plantgate_sim.security import Doorkeeper
 

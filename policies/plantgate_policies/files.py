@@ -5,8 +5,8 @@ import stat
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.manifest import MANIFEST_NAME
-from plantgate_policies.problems import Problem, ProblemError
 
 MAX_FILE_BYTES = 64_000_000
 MAX_POLICY_BYTES = 128_000_000

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.files import PolicyFiles, read_file
 from plantgate_policies.loading import load_rule
 from plantgate_policies.manifest import FORMAT, MANIFEST_NAME, parse_manifest
 from plantgate_policies.policy import Policy
-from plantgate_policies.problems import Problem, ProblemError
 from plantgate_policies.saving import name_for_known_answers, require_vacant, save_policy
 
 _KIND_BY_SUFFIX = {".onnx": "onnx", ".npy": "qtable", ".txt": "qtable", ".csv": "qtable", ".tsv": "qtable"}

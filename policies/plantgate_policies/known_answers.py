@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.manifest import Manifest
 from plantgate_policies.observation_file import ObservationFile
 from plantgate_policies.observations import Floats
 from plantgate_policies.policy import Answer, Policy
-from plantgate_policies.problems import Problem, ProblemError
 
 KNOWN_ANSWERS_NAME = "expected.csv"
 MAX_KNOWN_ANSWERS_BYTES = 8_000_000

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.manifest import Manifest
 from plantgate_policies.observations import Floats
 from plantgate_policies.policy import Batch, Proposals, Rule
-from plantgate_policies.problems import Problem, ProblemError
 
 
 def load(manifest: Manifest, files: PolicyFiles) -> "Linear":

@@ -3,12 +3,12 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from plantgate_common.problems import MAX_TOML_BYTES, Problem, ProblemError, parse_toml
 from plantgate_policies import linear, pid, qtable
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.known_answers import MAX_KNOWN_ANSWERS_BYTES, check_known_answers
 from plantgate_policies.manifest import MANIFEST_NAME, Manifest, parse_manifest
 from plantgate_policies.policy import Policy, Rule
-from plantgate_policies.problems import MAX_TOML_BYTES, Problem, ProblemError, parse_toml
 
 
 def load_policy(folder: Path) -> Policy:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from plantgate_policies.problems import Problem, ProblemError, validation_problems
+from plantgate_common.problems import Problem, ProblemError, validation_problems
 
 FORMAT = 1
 MANIFEST_NAME = "policy.toml"

@@ -9,12 +9,12 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.manifest import Action, Manifest
 from plantgate_policies.observations import Floats
 from plantgate_policies.onnx_file import read_model
 from plantgate_policies.policy import Batch, Proposals, Rule
-from plantgate_policies.problems import Problem, ProblemError
 
 MAX_MEMORY_VALUES = 1_000_000
 _TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from plantgate_common.problems import ProblemError
 from plantgate_policies.manifest import Manifest, Observation
 from plantgate_policies.observations import Floats, look_back
-from plantgate_policies.problems import ProblemError
 from plantgate_policies.sheets import SEPARATORS, Row, Sheet, number
 
 _MAX_TITLE_LINES = 50

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 import onnx
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.files import MAX_POLICY_BYTES, PolicyFiles
-from plantgate_policies.problems import Problem, ProblemError
 
 
 def read_model(name: str, files: PolicyFiles) -> bytes:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.linear import Linear
 from plantgate_policies.manifest import Manifest
-from plantgate_policies.problems import Problem, ProblemError
 
 
 def load(manifest: Manifest, files: PolicyFiles) -> tuple[Manifest, Linear]:

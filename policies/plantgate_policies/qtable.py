@@ -5,11 +5,11 @@ from itertools import pairwise, product
 import numpy as np
 from numpy.typing import NDArray
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.manifest import Manifest, Observation
 from plantgate_policies.observations import Floats
 from plantgate_policies.policy import Batch, Neighbour, Proposals, Rule
-from plantgate_policies.problems import Problem, ProblemError
 from plantgate_policies.table_file import axes_of, read_table, shape_of
 
 MAX_CELLS = 4_000_000

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.known_answers import KNOWN_ANSWERS_NAME, write_known_answers
 from plantgate_policies.loading import load_from
 from plantgate_policies.manifest import MANIFEST_NAME, Manifest
 from plantgate_policies.observations import Floats, span_of
 from plantgate_policies.policy import Policy
-from plantgate_policies.problems import Problem, ProblemError
 
 KNOWN_ANSWER_ROWS = 200
 

@@ -12,11 +12,11 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.known_answers import KNOWN_ANSWERS_NAME, write_known_answers
 from plantgate_policies.manifest import FORMAT, MANIFEST_NAME, Action, Manifest, parse_manifest
 from plantgate_policies.observations import Floats
 from plantgate_policies.policy import Policy
-from plantgate_policies.problems import Problem, ProblemError
 from plantgate_policies.saving import require_vacant, save_policy, spread_observations
 
 MODEL_NAME = "model.onnx"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.observations import Floats
-from plantgate_policies.problems import Problem, ProblemError
 
 SEPARATORS = "\t;|, "
 MAX_LINES = 1_100_000

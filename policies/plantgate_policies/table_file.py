@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.manifest import Manifest, Observation
 from plantgate_policies.observations import Floats
-from plantgate_policies.problems import Problem, ProblemError
 from plantgate_policies.sheets import Row, Sheet, number
 from plantgate_policies.table_labels import check_header, check_row_labels
 

@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from plantgate.core import moves
 from plantgate.core.conditions import Condition, Finding
+from plantgate.core.limits import moves
 from plantgate.core.records import Mode, Proposal
 from support.desk import Desk
 

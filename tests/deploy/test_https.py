@@ -10,8 +10,8 @@ import httpx
 
 from plantgate.opcua.identity import certificate_path, load_identity
 from plantgate.service.http import serving
-from plantgate.service.loading import load_site
 from plantgate.service.run import opened
+from plantgate.service.site_file import load_site
 from support.machine import ROOT
 from support.sites import pump_site, write_site
 

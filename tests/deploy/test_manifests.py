@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from plantgate.service.loading import load_site
+from plantgate.service.site_file import load_site
 from support.machine import ROOT, require_program
 
 KUBERNETES = ROOT / "deploy" / "kubernetes"

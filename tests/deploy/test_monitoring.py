@@ -10,10 +10,10 @@ import yaml
 from cryptography import x509
 
 from plantgate.core.records import Mode
+from plantgate.demo.starter import EXAMPLES
 from plantgate.opcua.identity import certificate_path, load_identity
 from plantgate.opcua.trust import TrustList
 from plantgate.service.http import serving
-from plantgate.service.starter import EXAMPLES
 from plantgate_sim.options import Security
 from support.machine import ROOT, require_program
 from support.prometheus import prometheus

@@ -41,7 +41,7 @@ def test_the_wheel_holds_every_file_of_its_packages(unpacked):
     assert wanted - held == set()
     assert held >= {
         "plantgate_policies/bundled/pump/q.txt",
-        "plantgate/service/examples/pump/site.toml",
+        "plantgate/demo/examples/pump/site.toml",
         "plantgate/web/console/index.html",
     }
 

@@ -10,7 +10,7 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from plantgate.core.records import EventKind, Mode
-from plantgate.service.starter import EXAMPLES
+from plantgate.demo.starter import EXAMPLES
 from plantgate.web import live
 from support.browser import button, chromium, log_in, new_page
 from support.policies import copy_policy

@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from plantgate.cli.demo import Plant
-from plantgate.service.demo import _write_site
-from plantgate.service.loading import load_site
+from plantgate.demo.run import _write_site
+from plantgate.service.site_file import load_site
 from support.processes import plantgate, started
 from support.waiting import wait_until
 

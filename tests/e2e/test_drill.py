@@ -9,13 +9,13 @@ import pytest
 from typer.testing import CliRunner
 
 from plantgate.cli.main import app
+from plantgate.commissioning.drill.report import Report, Result
+from plantgate.commissioning.drill.steps import drill_site, run_drill
 from plantgate.core.records import Verdict
-from plantgate.service.drill import drill_site, run_drill
-from plantgate.service.drill_report import Report, Result
-from plantgate.service.loading import load_site
-from plantgate.storage.history import History
+from plantgate.service.site_file import load_site
+from plantgate.storage.journal.reader import History
 from plantgate.storage.state_dir import exclusive
-from plantgate_policies.problems import ProblemError
+from plantgate_common.problems import ProblemError
 from plantgate_sim import dcs
 from plantgate_sim.options import Options
 from plantgate_sim.server import Simulator

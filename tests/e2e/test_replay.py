@@ -4,7 +4,7 @@ import asyncio
 import signal
 
 from plantgate.core.records import Verdict
-from plantgate.storage.accounts import AccountStore
+from plantgate.storage.accounts.store import AccountStore
 from support.journals import records, sql
 from support.policies import copy_policy
 from support.processes import gateway_process, plantgate

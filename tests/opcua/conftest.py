@@ -3,7 +3,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from plantgate.core.site import PlantSpec
+from plantgate.config.site import PlantSpec
 from plantgate.opcua.identity import certificate_path, load_identity
 from plantgate.opcua.plant import OpcUaPlant
 from plantgate.opcua.trust import TrustList

@@ -8,11 +8,11 @@ import pytest
 from typer.testing import CliRunner
 
 from plantgate.cli.main import app
-from plantgate.core.nodes import parse_node
+from plantgate.config.nodes import parse_node
 from plantgate.opcua.identity import certificate_path
-from plantgate.opcua.ties import save_ties, ties_path
+from plantgate.opcua.namespace_pins import save_ties, ties_path
 from plantgate.opcua.trust import TrustList, fingerprint, thumbprint
-from plantgate_policies.problems import ProblemError
+from plantgate_common.problems import ProblemError
 from support.peer import NAMESPACE, PASSWORD, USER
 
 LOGIN = ("--user", USER, "--password-env", "PLC_PASSWORD")

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import pytest
 from asyncua.server.internal_session import InternalSession
 
-from plantgate.core.nodes import parse_node
-from plantgate.opcua import link
-from plantgate.opcua.ties import ties_path
+from plantgate.config.nodes import parse_node
+from plantgate.opcua import connection as link
+from plantgate.opcua.namespace_pins import ties_path
 from plantgate.runtime.ports import LinkError
 from plantgate_sim.options import NAMESPACE
 from support import peer as peers

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, NoEncryption, PrivateFormat
 
-from plantgate.core.nodes import parse_node
-from plantgate.core.site import PlantSpec
+from plantgate.config.nodes import parse_node
+from plantgate.config.site import PlantSpec
 from plantgate.opcua.credentials import Login, credential_problems, load_login
 from plantgate.opcua.endpoints import POLICIES, choose, choose_token
 from plantgate.opcua.identity import certificate_path, load_identity

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from plantgate.core.nodes import parse_node
+from plantgate.config.nodes import parse_node
 from plantgate.opcua import session
 from plantgate.runtime.ports import LinkError, NodeFacts
 from support.peer import NAMESPACE

@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from plantgate_common.problems import ProblemError
 from plantgate_policies.bundled import PUMP
-from plantgate_policies.problems import ProblemError
 from plantgate_policies.saving import save_policy
 from support.policies import ERROR, SAMPLES, SPEED, document
 

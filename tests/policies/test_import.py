@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from plantgate_common.problems import ProblemError
 from plantgate_policies.bundled import PUMP
 from plantgate_policies.loading import load_policy
-from plantgate_policies.problems import ProblemError
 from support.policies import SAMPLES, ask_one, edit_manifest
 
 ERROR = "error input=pressure minus=target unit=kPa"

@@ -4,12 +4,12 @@ from pathlib import Path
 import plotly.graph_objects as go
 import pytest
 
-from plantgate.offline.html import Notice, Section, Table, label, render_report
-from plantgate.offline.inspect_findings import OutputLimits, findings_of
-from plantgate.offline.inspect_report import report_sections
+from plantgate.design.inspect.findings import OutputLimits, findings_of
+from plantgate.design.inspect.report import report_sections
+from plantgate.html_report import Notice, Section, Table, label, render_report
+from plantgate_common.problems import ProblemError
 from plantgate_policies.bundled import PUMP
 from plantgate_policies.loading import load_policy
-from plantgate_policies.problems import ProblemError
 from plantgate_policies.saving import build_policy
 from support.policies import ERROR, PRESSURE, SAMPLES, SPEED, copy_policy, document, rows_choosing, table_policy
 

@@ -6,9 +6,9 @@ import onnx
 import onnx.parser
 import pytest
 
+from plantgate_common.problems import ProblemError
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Question
-from plantgate_policies.problems import ProblemError
 from plantgate_policies.saving import build_policy
 from support.policies import ERROR, PRESSURE, SAMPLES, SPEED, ask_one, copy_policy, document, edit_manifest
 

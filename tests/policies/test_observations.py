@@ -1,7 +1,7 @@
 import pytest
 
+from plantgate_common.problems import ProblemError
 from plantgate_policies.policy import Question
-from plantgate_policies.problems import ProblemError
 from plantgate_policies.saving import build_policy
 from support.policies import ERROR, PRESSURE, SPEED, ask_one, document
 

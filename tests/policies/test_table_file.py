@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from plantgate_common.problems import ProblemError
 from plantgate_policies.bundled import PUMP
 from plantgate_policies.loading import load_policy
 from plantgate_policies.manifest import parse_manifest
-from plantgate_policies.problems import ProblemError
 from plantgate_policies.table_file import read_table
 from support.policies import ERROR, SPEED, document
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from plantgate.cli.policy import RecipeName
-from plantgate.offline.train import RECIPES
+from plantgate.design.train import RECIPES
+from plantgate_common.problems import ProblemError
 from plantgate_policies.bundled import PUMP
 from plantgate_policies.loading import load_policy
-from plantgate_policies.problems import ProblemError
 from plantgate_policies.training import updated
 from plantgate_sim.pump import steady_pressure_kpa
 from support.policies import copy_policy

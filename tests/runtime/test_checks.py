@@ -2,9 +2,9 @@ import math
 
 import pytest
 
+from plantgate.config.site import Site
 from plantgate.core.records import Feedback, Writes
 from plantgate.core.setup import Setup
-from plantgate.core.site import Site
 from plantgate.runtime import checks
 from plantgate.runtime.ports import NodeFacts
 from plantgate.runtime.wiring import Wiring

@@ -7,8 +7,8 @@ import pytest
 
 from plantgate.core.records import EventKind, Mode, Verdict, Written
 from plantgate.runtime.gateway import RefusedError, UnknownError
-from plantgate.service.loading import load_site
 from plantgate.service.run import opened
+from plantgate.service.site_file import load_site
 from support.rigs import gateway_on, running_rig, simulator
 from support.sites import pump_site, write_site
 from support.waiting import eventually

@@ -2,8 +2,8 @@
 
 import tomli_w
 
-from plantgate.service.starter import write_starter
-from plantgate_policies.problems import read_toml
+from plantgate.demo.starter import write_starter
+from plantgate_common.problems import read_toml
 from support.policies import edit_manifest
 from support.rigs import gateway_on, simulator
 from support.waiting import eventually

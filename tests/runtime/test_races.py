@@ -140,7 +140,7 @@ async def test_a_raise_whose_commit_fails_is_refused_and_writes_nothing(tmp_path
 
 
 async def test_a_fault_in_decide_trips_that_loop_alone(tmp_path, monkeypatch):
-    from plantgate.core import moves
+    from plantgate.core.limits import moves
 
     async with running_rig(tmp_path, pumps=2) as rig:
         await asyncio.gather(rig.engage(), rig.engage(loop="pump2"))

@@ -8,7 +8,7 @@ import pytest
 import tomli_w
 
 from plantgate.core.records import Mode
-from plantgate.service.starter import write_starter
+from plantgate.demo.starter import write_starter
 from support.policies import edit_manifest
 from support.rigs import gateway_on, simulator
 from support.waiting import eventually

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from plantgate.core.records import EventKind, Mode
-from plantgate.core.surprise import LEARNING_STEPS
+from plantgate.core.sensing.early_warning import LEARNING_STEPS
 from support.machine import ROOT
 from support.policies import copy_policy
 from support.rigs import running_rig

@@ -12,9 +12,9 @@ from gymnasium.wrappers import RescaleAction, TransformAction
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+from plantgate_common.problems import ProblemError
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Question
-from plantgate_policies.problems import ProblemError
 from plantgate_policies.sb3 import export_sb3
 from plantgate_sim.gym import PumpEnv
 from support.policies import ERROR, PRESSURE, SPEED, edit_manifest

@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from plantgate.cli.sim import commands
-from plantgate_policies.problems import ProblemError
+from plantgate_common.problems import ProblemError
 from support.machine import free_port
 
 

@@ -6,10 +6,10 @@ import pytest
 from typer.testing import CliRunner
 
 from plantgate.cli.main import app
-from plantgate.service.starter import write_starter
-from plantgate.storage.accounts import AccountStore, LiveAccounts
-from plantgate.storage.accounts_sessions import IDLE_S, LIFE_S, MAX_PER_USER, Sessions
-from plantgate_policies.problems import ProblemError
+from plantgate.demo.starter import write_starter
+from plantgate.storage.accounts.logins import IDLE_S, LIFE_S, MAX_PER_USER, Sessions
+from plantgate.storage.accounts.store import AccountStore, LiveAccounts
+from plantgate_common.problems import ProblemError
 from support.waiting import eventually
 
 PASSWORD = "café au lait"

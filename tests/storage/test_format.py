@@ -5,13 +5,13 @@ import json
 import pytest
 
 from plantgate.core.records import EventKind, Mode
-from plantgate.offline.replay import replay
-from plantgate.offline.timespan import Span
-from plantgate.storage import schema
-from plantgate.storage.accounts import LiveAccounts
-from plantgate.storage.history import History
-from plantgate.storage.journal import SqliteJournal
-from plantgate_policies.problems import ProblemError
+from plantgate.history.replay.verify import replay
+from plantgate.history.timespan import Span
+from plantgate.storage.accounts.store import LiveAccounts
+from plantgate.storage.journal import schema
+from plantgate.storage.journal.reader import History
+from plantgate.storage.journal.writer import SqliteJournal
+from plantgate_common.problems import ProblemError
 from support.journals import FORMAT_1, World, bench_on, copy_format_1, records, sql, timed_site
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from plantgate.core.records import Event, EventKind
 from plantgate.runtime.ports import Entry
-from plantgate.storage.history import History
-from plantgate.storage.journal import SqliteJournal
+from plantgate.storage.journal.reader import History
+from plantgate.storage.journal.writer import SqliteJournal
 from support.journals import copy_format_1, records
 
 # Past one block of ids, with several records at each time and a clock that steps back.

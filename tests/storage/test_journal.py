@@ -9,10 +9,10 @@ import pytest
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Event, EventKind, Record, State, Written
 from plantgate.runtime.ports import Entry, JournalError, Kept
-from plantgate.storage.history import History
-from plantgate.storage.journal import SqliteJournal
+from plantgate.storage.journal.reader import History
+from plantgate.storage.journal.writer import SqliteJournal
 from plantgate.storage.state_dir import exclusive
-from plantgate_policies.problems import ProblemError
+from plantgate_common.problems import ProblemError
 from support.desk import Desk
 from support.waiting import eventually
 

@@ -6,14 +6,14 @@ from contextlib import closing
 import pytest
 
 from plantgate.core.records import EventKind, Mode
-from plantgate.offline.replay import replay
-from plantgate.offline.timespan import Span
+from plantgate.history.replay.verify import replay
+from plantgate.history.timespan import Span
 from plantgate.runtime.ports import Entry
 from plantgate.service.upkeep import keeping_up
-from plantgate.storage import retention, schema
-from plantgate.storage.history import History
-from plantgate.storage.journal import SqliteJournal
-from plantgate.storage.retention import Outcome
+from plantgate.storage.journal import retention, schema
+from plantgate.storage.journal.reader import History
+from plantgate.storage.journal.retention import Outcome
+from plantgate.storage.journal.writer import SqliteJournal
 from support.journals import World, bench_on, copy_format_1, records, sql, timed_site
 from support.waiting import eventually
 

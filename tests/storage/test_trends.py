@@ -4,10 +4,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from plantgate.core.site import Site
-from plantgate.storage import trends_file
-from plantgate.storage.trends import Trends
-from plantgate_policies.problems import ProblemError
+from plantgate.config.site import Site
+from plantgate.storage.trends import database
+from plantgate.storage.trends.store import Trends
+from plantgate_common.problems import ProblemError
 from support.sites import pump_site
 
 START, WEEK_S = 1_800_000_000, 7 * 86400
@@ -67,19 +67,19 @@ def test_what_is_older_than_its_tier_keeps_is_dropped(tmp_path):
     record(tmp_path, {86400: 2})
     assert read(tmp_path, 86400, WEEK_S)[1][PRESSURE][0] == [1, None, 2]
     record(tmp_path, {10 * 86400: 3})
-    with closing(sqlite3.connect(tmp_path / trends_file.FILE)) as db:
+    with closing(sqlite3.connect(tmp_path / database.FILE)) as db:
         assert db.execute("SELECT min(start) FROM strips").fetchone()[0] > START + 9 * 86400
 
 
 def test_a_damaged_file_costs_only_the_older_trends_and_is_reported_once(tmp_path, caplog):
-    (tmp_path / trends_file.FILE).write_text("not a database" * 100)
+    (tmp_path / database.FILE).write_text("not a database" * 100)
     trends = record(tmp_path, {0: 20, 1: 21})
     assert trends.read(["pump2"], START + 2, 300, 1100)[0][2][PRESSURE][0] == [20, 21]
     assert caplog.text.count("trends are not being saved") == 1
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    with closing(sqlite3.connect(tmp_path / trends_file.FILE)) as db:
-        db.execute(f"PRAGMA user_version = {trends_file.FORMAT + 1}")
+    with closing(sqlite3.connect(tmp_path / database.FILE)) as db:
+        db.execute(f"PRAGMA user_version = {database.FORMAT + 1}")
     with pytest.raises(ProblemError, match="newer plantgate"):
         Trends(tmp_path, site())

@@ -18,7 +18,7 @@ from cryptography import x509
 from plantgate.core.records import Written
 from plantgate.opcua.identity import certificate_path, load_identity
 from plantgate.opcua.trust import TrustList
-from plantgate.storage.history import History
+from plantgate.storage.journal.reader import History
 from plantgate_sim.options import Options, Security
 from plantgate_sim.server import Simulator
 from support import audit

@@ -1,9 +1,9 @@
 """Drive `decide` by hand, with plain values and a DCS that does as it is told."""
 
+from plantgate.config.site import LoopSpec
 from plantgate.core.decide import decide
 from plantgate.core.records import Feedback, Mode, Proposal, Scan, SetMode, State, Written
 from plantgate.core.setup import Setup
-from plantgate.core.site import LoopSpec
 
 
 def pump_setup(*, pressure=None, speed=None, data_type="Double", delta=True, model=None, **loop):

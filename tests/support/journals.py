@@ -11,9 +11,9 @@ from plantgate.cli.main import app
 from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.ports import Clock, LinkError, NodeFacts
 from plantgate.service.evidence import journal_evidence
-from plantgate.service.loading import load_site
-from plantgate.storage.history import History
-from plantgate.storage.journal import SqliteJournal
+from plantgate.service.site_file import load_site
+from plantgate.storage.journal.reader import History
+from plantgate.storage.journal.writer import SqliteJournal
 from plantgate_sim.options import Options
 from plantgate_sim.rig import Rig
 from plantgate_sim.tags import RefusedError, rig_tags

@@ -1,6 +1,6 @@
 """Small process models whose predictions can be worked out by hand."""
 
-from plantgate.core.model import Model
+from plantgate.core.constraints.model import Model
 
 
 def output(effects, past=None, **changes):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from plantgate.core.records import Mode
 from plantgate.runtime.gateway import Gateway
-from plantgate.service.loading import load_site
 from plantgate.service.run import opened, scanning
-from plantgate.storage.history import History
+from plantgate.service.site_file import load_site
+from plantgate.storage.journal.reader import History
 from plantgate_sim.options import Options
 from plantgate_sim.server import Simulator
 from support.sites import TIME_SCALE, pump_site, write_site

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tomli_w
 
-from plantgate.service.starter import EXAMPLES
+from plantgate.demo.starter import EXAMPLES
 from support.policies import copy_policy
 
 SCAN_S, INTERVAL_S = 0.05, 0.25

@@ -8,7 +8,7 @@ import httpx
 
 from plantgate.core.records import Mode, Phase
 from plantgate.service.http import serving
-from plantgate.storage.accounts import AccountStore
+from plantgate.storage.accounts.store import AccountStore
 from plantgate_sim.faults import Fault
 from support.rigs import Rig, running_rig
 from support.waiting import eventually

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from plantgate.core.records import EventKind, Mode
-from plantgate.web.envelope import MAX_BODY_BYTES
+from plantgate.web.middleware import MAX_BODY_BYTES
 from support.waiting import eventually
 from support.web import PUMP
 

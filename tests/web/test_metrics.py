@@ -9,10 +9,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from plantgate.core.conditions import Condition
 from plantgate.core.records import Mode
 from plantgate.runtime.views import Histogram
-from plantgate.service.loading import load_site
 from plantgate.service.run import opened
-from plantgate.web.metrics import metrics_router
-from plantgate.web.metrics_text import gauge, histogram, label
+from plantgate.service.site_file import load_site
+from plantgate.web.metrics.route import metrics_router
+from plantgate.web.metrics.text import gauge, histogram, label
 from support.machine import ROOT, require_program
 from support.rigs import running_rig
 from support.sites import pump_site, write_site

@@ -13,10 +13,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from plantgate.service.http import serving
-from plantgate.service.loading import load_site
 from plantgate.service.run import opened
-from plantgate.storage.accounts import AccountStore
-from plantgate_policies.problems import ProblemError
+from plantgate.service.site_file import load_site
+from plantgate.storage.accounts.store import AccountStore
+from plantgate_common.problems import ProblemError
 from support.machine import BEYOND_LOOPBACK, free_port
 from support.sites import pump_site, write_site
 from support.waiting import eventually

@@ -12,7 +12,7 @@ import typer
 from plantgate.cli.arguments import SiteFile
 
 if TYPE_CHECKING:
-    from plantgate.storage.accounts import Account, AccountStore
+    from plantgate.storage.accounts.store import Account, AccountStore
 
 tokens = typer.Typer(no_args_is_help=True, help="Tokens for the REST API.")
 users = typer.Typer(no_args_is_help=True, help="Users of the console.")
@@ -82,8 +82,8 @@ def remove_user(site: SiteFile, name: Existing) -> None:
 
 
 def _store(site: Path) -> "AccountStore":
-    from plantgate.service.loading import state_dir_of
-    from plantgate.storage.accounts import AccountStore
+    from plantgate.service.site_file import state_dir_of
+    from plantgate.storage.accounts.store import AccountStore
 
     return AccountStore(state_dir_of(site))
 

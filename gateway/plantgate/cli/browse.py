@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from plantgate.cli.arguments import SiteFile
-from plantgate.cli.targets import (
+from plantgate.cli.server_arguments import (
     PlantName,
     StateDir,
     Target,
@@ -40,11 +40,11 @@ def browse(
     import asyncio
     from dataclasses import replace
 
-    from plantgate.core.nodes import parse_node
+    from plantgate.config.nodes import parse_node
     from plantgate.opcua import listing
     from plantgate.opcua.credentials import Login
+    from plantgate.opcua.survey import can_do_without, can_encrypt
     from plantgate.opcua.trust import TrustList
-    from plantgate.opcua.visits import can_do_without, can_encrypt
 
     logins = {"user": user, "user_certificate": user_certificate, "user_key": user_key}
     passwords = {"password_env": password_env, "password_file": password_file}
@@ -83,7 +83,7 @@ def untie(
     plant: Annotated[str | None, typer.Argument(metavar="[PLANT]", help="Which plant, if it has several.")] = None,
 ) -> None:
     """Forget which namespaces a plant's bare ns= indexes meant. The next connect takes them as they then stand."""
-    from plantgate.opcua.ties import ties_path
+    from plantgate.opcua.namespace_pins import ties_path
     from plantgate.storage.state_dir import exclusive
 
     state_dir = choose_state_dir(site, None)

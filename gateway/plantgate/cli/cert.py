@@ -7,8 +7,16 @@ from typing import Annotated
 
 import typer
 
-from plantgate.cli.asking import confirm
-from plantgate.cli.targets import TARGET_HELP, PlantName, StateDir, Target, choose_state_dir, plan_visit, refuse
+from plantgate.cli.prompts import confirm
+from plantgate.cli.server_arguments import (
+    TARGET_HELP,
+    PlantName,
+    StateDir,
+    Target,
+    choose_state_dir,
+    plan_visit,
+    refuse,
+)
 from plantgate.private_files import sync_folder
 
 commands = typer.Typer()
@@ -39,9 +47,9 @@ def show(
 
     from cryptography import x509
 
-    from plantgate.core.text import printable
     from plantgate.opcua import listing
     from plantgate.opcua.trust import TrustList
+    from plantgate.text import printable
 
     visit = plan_visit(target, plant, state_dir) if target else None
     folder = visit.state_dir if visit else choose_state_dir(None, state_dir)

@@ -23,8 +23,8 @@ def demo(
     """Run a simulated plant, the gateway and its console. Nothing is kept afterwards."""
     import asyncio
 
-    from plantgate.service.demo import run_demo
-    from plantgate.service.demo_terminal import terminal
+    from plantgate.demo.run import run_demo
+    from plantgate.demo.terminal import terminal
 
     with terminal():
         asyncio.run(run_demo(plant.value, port))

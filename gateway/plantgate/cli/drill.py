@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from plantgate.cli.arguments import SiteFile
-from plantgate.cli.asking import confirm
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate.cli.prompts import confirm
+from plantgate_common.problems import Problem, ProblemError
 
 commands = typer.Typer()
 
@@ -35,9 +35,9 @@ def drill(
     import logging
     from functools import partial
 
-    from plantgate.service.drill import drill_site, run_drill
-    from plantgate.service.drill_report import Report, Result
-    from plantgate.service.loading import load_site
+    from plantgate.commissioning.drill.report import Report, Result
+    from plantgate.commissioning.drill.steps import drill_site, run_drill
+    from plantgate.service.site_file import load_site
     from plantgate.storage.state_dir import make_state_dir
 
     loaded = drill_site(load_site(site), loop)

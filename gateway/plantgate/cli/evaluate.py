@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError
 
 if TYPE_CHECKING:
-    from plantgate.offline.evaluate.bench import Bench, SiteLoop
+    from plantgate.design.evaluate.bench import Bench, SiteLoop
     from plantgate_policies.policy import Policy
 
 policy_commands = typer.Typer()
@@ -36,8 +36,8 @@ def evaluate(
     from rich.progress import Progress
 
     from plantgate.cli.tables import print_scores
-    from plantgate.offline.evaluate import report, scores
-    from plantgate.offline.html import write_report
+    from plantgate.design.evaluate import report, scores
+    from plantgate.html_report import write_report
 
     if loop and not site:
         raise ProblemError(Problem("", "--loop", "names a loop of a site", "Give --site too."))
@@ -74,7 +74,7 @@ def _numbers(option: str, text: str, above: float = -_LARGEST) -> list[float]:
 
 def _benches(folders: list[Path], site: Path | None, loop: str | None) -> dict[str, "Bench"]:
     """By folder name, or by path where two folders have one name."""
-    from plantgate.offline.evaluate.bench import make_bench
+    from plantgate.design.evaluate.bench import make_bench
     from plantgate_policies.loading import load_policy
 
     problems: list[Problem] = []
@@ -96,8 +96,8 @@ def _benches(folders: list[Path], site: Path | None, loop: str | None) -> dict[s
 
 
 def _site_loop(path: Path, chosen: str | None, policy: "Policy") -> "SiteLoop":
-    from plantgate.offline.evaluate.bench import SiteLoop
-    from plantgate.service.loading import load_site
+    from plantgate.design.evaluate.bench import SiteLoop
+    from plantgate.service.site_file import load_site
 
     loaded, outputs = load_site(path), {action.output for action in policy.manifest.actions}
     fitting = [name for name, spec in loaded.site.loops.items() if spec.outputs.keys() == outputs]

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError
 
 commands = typer.Typer()
 policy_commands = typer.Typer()
@@ -54,12 +54,12 @@ def identify(
     force: Annotated[bool, typer.Option("--force", help="Replace the model file if it exists.")] = False,
 ) -> None:
     """Fit a process model for a loop's constraints. If the data cannot support one, it says why."""
-    from plantgate.core.model import MAX_VARIABLES
-    from plantgate.offline.identify import fit
-    from plantgate.offline.identify.historian import Spelling, read_historian
-    from plantgate.offline.identify.model_file import write_model
-    from plantgate.offline.identify.recording import Timing
-    from plantgate.offline.identify.report import summary, write_fit_report
+    from plantgate.core.constraints.model import MAX_VARIABLES
+    from plantgate.design.identify import fit
+    from plantgate.design.identify.historian import Spelling, read_historian
+    from plantgate.design.identify.model_file import write_model
+    from plantgate.design.identify.recording import Timing
+    from plantgate.design.identify.report import summary, write_fit_report
 
     if out.suffix.lower() != ".toml" or out.resolve() == source.resolve():
         raise ProblemError(Problem(str(out), "", "cannot be the model file", "Give --out a new name ending in .toml."))
@@ -72,9 +72,9 @@ def identify(
         raise typer.BadParameter(f"a model has at most {MAX_VARIABLES} inputs and {MAX_VARIABLES} outputs")
 
     if loop:
-        from plantgate.offline.identify.journal import read_journal
-        from plantgate.service.loading import state_dir_of
-        from plantgate.storage.history import History
+        from plantgate.design.identify.journal import read_journal
+        from plantgate.service.site_file import state_dir_of
+        from plantgate.storage.journal.reader import History
 
         with History(state_dir_of(source)) as past:
             recording, interval_s = read_journal(past, str(source), loop, list(moved), list(measured), hours)
@@ -107,8 +107,8 @@ def lqr(
     ] = 1.0,
 ) -> None:
     """Compute an LQR policy from an identified model."""
-    from plantgate.offline.lqr import lqr_policy
-    from plantgate.service.loading import load_model
+    from plantgate.design.lqr import lqr_policy
+    from plantgate.service.site_file import load_model
     from plantgate_policies.saving import save_policy
 
     document = lqr_policy(load_model(model), _pairs("--track", track, "{}_target"), move_weight, str(model))

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from plantgate.cli.arguments import SiteFile, site_file
-from plantgate.core.text import one_line
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate.text import one_line
+from plantgate_common.problems import Problem, ProblemError
 
 if TYPE_CHECKING:
-    from plantgate.offline.timespan import Span
-    from plantgate.storage.history import History
+    from plantgate.history.timespan import Span
+    from plantgate.storage.journal.reader import History
 
 commands = typer.Typer()
 
@@ -51,9 +51,9 @@ def replay(
     window: Window = "15m",
 ) -> None:
     """Repeat every recorded decision. Exits 1 and shows the first difference unless all agree."""
-    from plantgate.offline import replay as replaying
-    from plantgate.offline.replay_candidate import Candidate
-    from plantgate.offline.replay_words import comparison, verdict
+    from plantgate.history.replay import verify
+    from plantgate.history.replay.candidate import Candidate
+    from plantgate.history.replay.summary import comparison, verdict
     from plantgate_policies.loading import load_policy
 
     candidate = Candidate(load_policy(policy)) if policy else None
@@ -61,7 +61,7 @@ def replay(
         _journal(site, loop, since, until, around, window) as (history, span),
         _progress("Replaying", lambda: history.count(loop, *span)) as progress,
     ):
-        result = replaying.replay(history, loop, span, progress, candidate.watch if candidate else None)
+        result = verify.replay(history, loop, span, progress, candidate.watch if candidate else None)
     unasked = bool(candidate and not candidate.loops)
     for line in (*(comparison(candidate, span) if candidate else ()), *verdict(result, span)):
         _say(line)
@@ -79,8 +79,8 @@ def report(
     window: Window = "15m",
 ) -> None:
     """Write one HTML file with trends, scorecards and a timeline. By default it covers the journal's last day."""
-    from plantgate.offline.html import write_report
-    from plantgate.offline.report import Report, closed_span
+    from plantgate.history.report.page import Report, closed_span
+    from plantgate.html_report import write_report
 
     with _journal(site, loop, since, until, around, window) as (history, asked):
         if not (span := closed_span(history, loop, asked)):
@@ -110,8 +110,8 @@ def export(
     window: Window = "15m",
 ) -> None:
     """Write the journal's decisions or events as CSV or Parquet."""
-    from plantgate.offline import export as exporting
-    from plantgate.offline.reading import Reader
+    from plantgate.history import export as exporting
+    from plantgate.history.reading import Reader
 
     out = None if out == Path("-") else out
     parquet = _format_of(out, kind) is Format.PARQUET
@@ -139,7 +139,7 @@ def backup(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the copy.")],
 ) -> None:
     """Copy the state folder. It holds the journal, accounts, certificates and trends. The gateway may keep running."""
-    from plantgate.service.loading import state_dir_of
+    from plantgate.service.site_file import state_dir_of
     from plantgate.storage.backup import back_up
 
     sizes, damaged = back_up(state_dir_of(site), folder)
@@ -153,9 +153,9 @@ def backup(
 def _journal(site: Path, loop: str | None, *times: str | None) -> Iterator[tuple["History", "Span"]]:
     import sqlite3
 
-    from plantgate.offline.timespan import choose_span
-    from plantgate.service.loading import state_dir_of
-    from plantgate.storage.history import History
+    from plantgate.history.timespan import choose_span
+    from plantgate.service.site_file import state_dir_of
+    from plantgate.storage.journal.reader import History
 
     since, until, around, window = times
     state_dir = site if site.is_dir() else state_dir_of(site)

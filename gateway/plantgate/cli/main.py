@@ -7,7 +7,7 @@ import typer
 
 from plantgate import __version__
 from plantgate.cli import accounts, browse, cert, demo, drill, evaluate, identify, journal, policy, refine, sim, site
-from plantgate_policies.problems import ProblemError
+from plantgate_common.problems import ProblemError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for module in (demo, site, sim, accounts, browse, cert, drill, identify, journal):

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError
 
 if TYPE_CHECKING:
-    from plantgate.offline.inspect_findings import OutputLimits
+    from plantgate.design.inspect.findings import OutputLimits
     from plantgate_policies.policy import Policy
 
 policy_commands = typer.Typer()
@@ -115,9 +115,9 @@ def inspect(
     loop: Annotated[str | None, typer.Option(help="Left out: each loop that has the policy's outputs.")] = None,
 ) -> None:
     """Write a report on a policy's flaws. It looks for untrained rows, dead bands, cliffs and moves beyond limits."""
-    from plantgate.offline.html import write_report
-    from plantgate.offline.inspect_findings import findings_of
-    from plantgate.offline.inspect_report import report_sections, summary_lines
+    from plantgate.design.inspect.findings import findings_of
+    from plantgate.design.inspect.report import report_sections, summary_lines
+    from plantgate.html_report import write_report
     from plantgate_policies.loading import load_policy
 
     if loop and not site:
@@ -133,8 +133,8 @@ def inspect(
 
 
 def _site_limits(policy: "Policy", path: Path, chosen: str | None) -> list["OutputLimits"]:
-    from plantgate.offline.inspect_findings import OutputLimits
-    from plantgate.service.loading import load_site
+    from plantgate.design.inspect.findings import OutputLimits
+    from plantgate.service.site_file import load_site
 
     units = {action.output: action.unit for action in policy.manifest.actions}
     limits = [
@@ -163,7 +163,7 @@ def train(
     from rich.console import Console
     from rich.progress import Progress
 
-    from plantgate.offline.train import RECIPES, train_pump
+    from plantgate.design.train import RECIPES, train_pump
     from plantgate_policies.saving import require_vacant, save_policy
 
     if not 0 < gain < math.inf:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from plantgate.cli.arguments import SiteFile
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError
 
 policy_commands = typer.Typer()
 
@@ -26,11 +26,11 @@ def refine(
     from rich.console import Console
     from rich.progress import track
 
-    from plantgate.offline.reading import Reader
-    from plantgate.offline.refine import challenger
-    from plantgate.runtime.shelf import Shelf
-    from plantgate.service.loading import load_site
-    from plantgate.storage.history import History
+    from plantgate.design.refine import challenger
+    from plantgate.history.reading import Reader
+    from plantgate.runtime.policy_folders import Shelf
+    from plantgate.service.site_file import load_site
+    from plantgate.storage.journal.reader import History
     from plantgate_policies.loading import load_policy
     from plantgate_policies.saving import require_vacant, save_policy
 

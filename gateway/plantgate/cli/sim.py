@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_sim.dcs import Fallback
 from plantgate_sim.faults import Fault
 from plantgate_sim.options import MAX_GAIN, MIN_GAIN, Options, Security, SimulatorError
@@ -98,6 +98,16 @@ def serve(
             security=security,
         )
         _serve(options)
+
+
+@sim.command()
+def steps(plant: Annotated[str, typer.Argument(help="pump or tanks.")]) -> None:
+    """Print a step test of a simulated plant, as a historian would export it."""
+    from plantgate_sim.step_test import PLANS, step_test
+
+    if plant.lower() not in PLANS:
+        raise ProblemError(Problem("", "", f"there is no step test of {plant!r}", f"Name {' or '.join(PLANS)}."))
+    print(*step_test(plant.lower()), sep="\n")
 
 
 @sim.command()

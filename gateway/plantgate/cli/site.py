@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from plantgate.cli.arguments import SiteFile
-from plantgate_policies.problems import ProblemError
+from plantgate_common.problems import ProblemError
 
 commands = typer.Typer()
 
@@ -24,7 +24,7 @@ def init(
     plant: Annotated[Example, typer.Option(help="The simulated plant that the site is for.")] = Example.PUMP,
 ) -> None:
     """Write a commented site file and its policy, to edit."""
-    from plantgate.service.starter import write_starter
+    from plantgate.demo.starter import write_starter
 
     site = write_starter(folder, plant)
     simulator = "plantgate sim" if plant is Example.PUMP else f"plantgate sim --plant {plant}"
@@ -38,8 +38,8 @@ def check(
     offline: Annotated[bool, typer.Option("--offline", help="Check the files only.")] = False,
 ) -> None:
     """Check a site's files, then its live servers. Writes nothing to a plant; exits 1 on any problem."""
-    from plantgate.core.site_rules import notes
-    from plantgate.service.loading import load_site
+    from plantgate.config.rules import notes
+    from plantgate.service.site_file import load_site
 
     loaded = load_site(site)
     for note in notes(loaded.site):
@@ -48,7 +48,7 @@ def check(
         import asyncio
 
         from plantgate.cli.tables import print_problems
-        from plantgate.service.check import live_problems
+        from plantgate.commissioning.check import live_problems
 
         if problems := asyncio.run(live_problems(loaded)):
             print_problems(site, problems)
@@ -68,9 +68,9 @@ def run(
     import asyncio
     import logging
 
-    from plantgate.service.loading import load_site
     from plantgate.service.logs import start_logging
     from plantgate.service.run import run_site
+    from plantgate.service.site_file import load_site
 
     logs = start_logging(as_json=json_logs)
     try:

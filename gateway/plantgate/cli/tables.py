@@ -8,10 +8,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from plantgate_policies.problems import Problem
+from plantgate_common.problems import Problem
 
 if TYPE_CHECKING:
-    from plantgate.offline import html
+    from plantgate import html_report
 
 _UNWRAPPED = 2000
 
@@ -27,7 +27,7 @@ def print_problems(site: Path, problems: Sequence[Problem]) -> None:
     console.print(table)
 
 
-def print_scores(scores: "html.Table") -> None:
+def print_scores(scores: "html_report.Table") -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for heading in scores.header:
         table.add_column(

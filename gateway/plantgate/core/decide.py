@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from plantgate.core import detect, guard, handshake, modes, moves, recommendations
+from plantgate.core import guard
+from plantgate.core.authority import handshake, modes, recommendations
 from plantgate.core.conditions import Condition, Consequence, Finding
+from plantgate.core.limits import moves
 from plantgate.core.records import (
     WRITING_MODES,
     Decision,
@@ -21,6 +23,7 @@ from plantgate.core.records import (
     Verdict,
     Writes,
 )
+from plantgate.core.sensing import readings as detect
 from plantgate.core.setup import Setup
 from plantgate.core.turn import Turn
 

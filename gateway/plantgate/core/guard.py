@@ -2,9 +2,9 @@
 
 import math
 
+from plantgate.config.site import Span
 from plantgate.core.records import WRITING_MODES, Feedback, Phase, Scan, State, Values
 from plantgate.core.setup import Output, Setup
-from plantgate.core.site import Span
 
 _ROUNDING = 1e-9  # sums of travel are not exact
 

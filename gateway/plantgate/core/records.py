@@ -9,7 +9,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from plantgate.core.conditions import Finding
-from plantgate.core.lookahead import Tracking
+from plantgate.core.constraints.lookahead import Tracking
 
 Reading = float | str
 """A Good value, or else the name of its status: a value that is not Good cannot be used by mistake."""

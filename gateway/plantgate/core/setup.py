@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from plantgate.core.encoding import Encoding
-from plantgate.core.lookahead import Lookahead
-from plantgate.core.model import Model
-from plantgate.core.site import InputSpec, LoopSpec, OutputSpec
+from plantgate.config.site import InputSpec, LoopSpec, OutputSpec
+from plantgate.core.constraints.lookahead import Lookahead
+from plantgate.core.constraints.model import Model
+from plantgate.core.limits.encoding import Encoding
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from plantgate.core.conditions import Condition, Finding
-from plantgate.core.limits import Position
+from plantgate.core.limits.outputs import Position
 from plantgate.core.records import Decision, Event, EventKind, Scan, State, Values, Writes
 from plantgate.core.setup import Setup
 

@@ -10,7 +10,7 @@ from asyncua import ua
 from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
 
-from plantgate.core.nodes import Node
+from plantgate.config.nodes import Node
 from plantgate.opcua.describe import describe, from_node_id, namespace_index, plain, to_node_id
 from plantgate.opcua.session import Session, attribute, status_name
 from plantgate.runtime.ports import LinkError, NodeFacts

@@ -11,8 +11,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
-from plantgate.core.site import PlantSpec
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate.config.site import PlantSpec
+from plantgate_common.problems import Problem, ProblemError
 
 MAX_FILE_BYTES = 4_000_000
 PEM_MARK = b"-----BEGIN "

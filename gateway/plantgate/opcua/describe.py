@@ -11,11 +11,11 @@ from asyncua import ua
 from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
 
-from plantgate.core.nodes import Node
-from plantgate.core.text import printable
+from plantgate.config.nodes import Node
 from plantgate.opcua.channel import RefusedError
 from plantgate.opcua.session import Session, attribute, good_value, status_name
 from plantgate.runtime.ports import NodeFacts
+from plantgate.text import printable
 
 MAX_TYPE_DEPTH = 16
 

@@ -6,10 +6,10 @@ from asyncua import ua
 from asyncua.crypto import security_policies
 from cryptography import x509
 
-from plantgate.core.text import printable
 from plantgate.opcua.channel import Channel
 from plantgate.opcua.credentials import Login, parse_certificates
 from plantgate.runtime.ports import LinkError
+from plantgate.text import printable
 
 POLICIES: dict[str, Callable[..., security_policies.SecurityPolicy]] = {  # strongest first
     "Aes256_Sha256_RsaPss": security_policies.SecurityPolicyAes256Sha256RsaPss,

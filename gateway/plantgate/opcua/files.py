@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from plantgate.private_files import replace_file
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError
 
 
 def save(path: Path, content: bytes) -> None:

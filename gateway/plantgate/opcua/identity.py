@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from plantgate.opcua.credentials import parse_certificates, parse_key, read_file
 from plantgate.opcua.files import save, unwritable
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError
 
 LIFETIME = timedelta(days=5 * 365)
 CLOCK_SLACK = timedelta(days=2)  # a controller's clock is often behind, or set to local time

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 import tomli_w
 from cryptography import x509
 
-from plantgate.core.site import PlantSpec
-from plantgate.core.text import printable
+from plantgate.config.site import PlantSpec
 from plantgate.opcua.browse import Branch, Tree
 from plantgate.opcua.endpoints import login_names, mode_name, policy_name
 from plantgate.opcua.identity import alternative_names
+from plantgate.opcua.survey import Offers, can_encrypt
 from plantgate.opcua.trust import fingerprint, thumbprint
-from plantgate.opcua.visits import Offers, can_encrypt
+from plantgate.text import printable
 
 _WIDEST_COLUMN = 40  # a longer cell pushes only its own row along
 _PLANT_KEYS = ("endpoint", "security", "user", "password_env", "password_file", "user_certificate", "user_key")

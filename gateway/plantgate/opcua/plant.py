@@ -12,18 +12,18 @@ from asyncua import ua
 from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.ua_binary import pack_uatype
 
-from plantgate.core.nodes import Node
+from plantgate.config.nodes import Node
+from plantgate.config.site import PlantSpec
 from plantgate.core.records import Reading
-from plantgate.core.site import PlantSpec
-from plantgate.core.text import printable
+from plantgate.opcua.connection import Link
 from plantgate.opcua.credentials import load_login
 from plantgate.opcua.describe import describe, namespace_index, to_node_id
-from plantgate.opcua.link import Link
+from plantgate.opcua.namespace_pins import load_ties, save_ties, ties_path
 from plantgate.opcua.session import MAX_BATCH, Session, attribute, status_name
-from plantgate.opcua.ties import load_ties, save_ties, ties_path
 from plantgate.opcua.trust import command_line
 from plantgate.runtime.ports import LinkError, NodeFacts
-from plantgate_policies.problems import ProblemError
+from plantgate.text import printable
+from plantgate_common.problems import ProblemError
 
 log = logging.getLogger(__name__)
 

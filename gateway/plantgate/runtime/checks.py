@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from plantgate.core.encoding import INTEGERS, NUMBERS, Encoding
-from plantgate.core.handshake import HEARTBEAT_WRAP
-from plantgate.core.site import LoopSpec, OutputSpec, PlantSpec, same_unit
-from plantgate.core.site_rules import Breach, Tag, Use, tags
+from plantgate.config.rules import Breach, Tag, Use, tags
+from plantgate.config.site import LoopSpec, OutputSpec, PlantSpec, same_unit
+from plantgate.core.authority.handshake import HEARTBEAT_WRAP
+from plantgate.core.limits.encoding import INTEGERS, NUMBERS, Encoding
 from plantgate.runtime.ports import NodeFacts
 from plantgate.runtime.wiring import LoopWiring
 

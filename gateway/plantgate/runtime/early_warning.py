@@ -1,9 +1,9 @@
 """Feeds one loop's decisions to `core.surprise`."""
 
 from plantgate.core.records import Event, EventKind, Mode, Verdict
+from plantgate.core.sensing.early_warning import Surprise, after_decision
 from plantgate.core.setup import Setup
-from plantgate.core.surprise import Surprise, after_decision
-from plantgate.runtime.seat import Sample
+from plantgate.runtime.policy_runner import Sample
 from plantgate.runtime.views import Moment
 from plantgate_policies.policy import Policy
 

@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from plantgate import __version__
+from plantgate.config.site import Site
+from plantgate.core.authority.modes import lowers
 from plantgate.core.conditions import Condition, Finding
-from plantgate.core.model import Model
-from plantgate.core.modes import lowers
+from plantgate.core.constraints.model import Model
 from plantgate.core.records import Acknowledge, AnyCommand, Approve, Event, EventKind, Mode, Reject, SetMode, Stop
-from plantgate.core.site import Site
 from plantgate.runtime.loop import Change, Loop, Reply
+from plantgate.runtime.policy_folders import Shelf
+from plantgate.runtime.policy_runner import make_setup
 from plantgate.runtime.ports import Clock, Entry, Journal, Kept, Plant
 from plantgate.runtime.scanner import Listener, Scanner
-from plantgate.runtime.seat import make_setup
-from plantgate.runtime.shelf import Shelf
 from plantgate.runtime.wiring import Wiring
+from plantgate_common.problems import ProblemError
 from plantgate_policies.policy import Policy
-from plantgate_policies.problems import ProblemError
 
 log = logging.getLogger("plantgate")
 

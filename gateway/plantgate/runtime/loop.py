@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from plantgate.config.rules import Breach
+from plantgate.core.authority.modes import lowers
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.decide import Outcome, decide
-from plantgate.core.modes import lowers
 from plantgate.core.records import (
     AnyCommand,
     Approve,
@@ -26,13 +27,12 @@ from plantgate.core.records import (
     Written,
 )
 from plantgate.core.setup import Setup
-from plantgate.core.site_rules import Breach
-from plantgate.core.text import one_line
 from plantgate.runtime.early_warning import EarlyWarning
+from plantgate.runtime.policy_runner import Sample, Seat, make_setup
 from plantgate.runtime.ports import Entry, Kept
-from plantgate.runtime.seat import Sample, Seat, make_setup
 from plantgate.runtime.views import LoopTally, LoopView, Moment
 from plantgate.runtime.wiring import LoopWiring, Sensed
+from plantgate.text import one_line
 from plantgate_policies.policy import Answer, Policy
 
 log = logging.getLogger("plantgate")

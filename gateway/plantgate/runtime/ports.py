@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from plantgate.config.nodes import Node
 from plantgate.core.conditions import Finding
-from plantgate.core.nodes import Node
 from plantgate.core.records import Event, Reading, Record, Written
 from plantgate.core.setup import Setup
 

@@ -6,17 +6,17 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from plantgate.config.site import PlantSpec
 from plantgate.core.conditions import Condition, Consequence, Finding
 from plantgate.core.decide import is_due
-from plantgate.core.pulse import Pulse
 from plantgate.core.records import Mode, Phase, Stop, Written
-from plantgate.core.site import PlantSpec
+from plantgate.core.sensing.plant_heartbeat import Pulse
 from plantgate.runtime import checks
 from plantgate.runtime.inference import Inference
 from plantgate.runtime.link import Link
 from plantgate.runtime.loop import Change, Loop, Reply, Step, answer_with
+from plantgate.runtime.policy_runner import Seat, take_sample
 from plantgate.runtime.ports import Clock, Entry, Journal, JournalError, NodeFacts, Plant
-from plantgate.runtime.seat import Seat, take_sample
 from plantgate.runtime.views import LoopView, PlantTally
 from plantgate.runtime.wiring import Wiring
 from plantgate.runtime.writer import Writer, hands_back

@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from plantgate.core.encoding import unscale
-from plantgate.core.nodes import Node, parse_node
+from plantgate.config.nodes import Node, parse_node
+from plantgate.config.rules import tags
+from plantgate.config.site import LoopSpec, PlantSpec, Scale
+from plantgate.core.limits.encoding import unscale
 from plantgate.core.records import Feedback, Reading, Writes
 from plantgate.core.setup import Setup
-from plantgate.core.site import LoopSpec, PlantSpec, Scale
-from plantgate.core.site_rules import tags
 
 
 class Sensed(NamedTuple):

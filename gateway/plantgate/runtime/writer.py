@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from plantgate.core.nodes import Node
+from plantgate.config.nodes import Node
 from plantgate.core.records import Phase, Writes, Written
 from plantgate.runtime.link import Link
 from plantgate.runtime.loop import Loop, Step

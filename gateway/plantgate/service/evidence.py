@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from plantgate.core.records import EventKind
-from plantgate.offline.reading import Reader
-from plantgate.offline.scorecard import Budget, Scorecard, scorecards, shortfalls
+from plantgate.history.reading import Reader
+from plantgate.history.scorecard import Budget, Scorecard, scorecards, shortfalls
 from plantgate.runtime.gateway import Evidence
 from plantgate.runtime.loop import Loop
-from plantgate.storage.history import History
+from plantgate.storage.journal.reader import History
+from plantgate_common.problems import ProblemError
 from plantgate_policies.policy import Policy
-from plantgate_policies.problems import ProblemError
 
 NEWEST = 5000  # decisions, and events of each sort, unless the site requires more
 STINTS = 200

@@ -15,15 +15,15 @@ import uvicorn
 
 from plantgate.runtime.gateway import Gateway, LoadedSite
 from plantgate.service.evidence import scorecard_json
-from plantgate.storage.accounts import LiveAccounts
-from plantgate.storage.accounts_sessions import Sessions
-from plantgate.storage.history import History
-from plantgate.storage.trends import Trends
+from plantgate.storage.accounts.logins import Sessions
+from plantgate.storage.accounts.store import LiveAccounts
+from plantgate.storage.journal.reader import History
+from plantgate.storage.trends.store import Trends
 from plantgate.web.app import create_app
 from plantgate.web.auth import KNOWN_CALLER
 from plantgate.web.context import Context
 from plantgate.web.demo import Demo
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError
 
 MAX_CONNECTIONS = 500  # the journal and the plants' links need file handles too
 _GRACE_S = 2  # for a new connection to show who it is

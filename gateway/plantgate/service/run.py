@@ -7,16 +7,16 @@ import signal
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
 
-from plantgate.core.site_rules import notes
+from plantgate.config.rules import notes
 from plantgate.opcua.credentials import credential_problems
 from plantgate.opcua.plant import OpcUaPlant
 from plantgate.runtime.gateway import Gateway, LoadedSite
 from plantgate.runtime.ports import Clock
 from plantgate.service.evidence import journal_evidence
 from plantgate.service.upkeep import keeping_up
-from plantgate.storage.journal import SqliteJournal
+from plantgate.storage.journal.writer import SqliteJournal
 from plantgate.storage.state_dir import exclusive
-from plantgate_policies.problems import ProblemError
+from plantgate_common.problems import ProblemError
 
 log = logging.getLogger("plantgate")
 

@@ -7,12 +7,12 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from plantgate.core.site import ServiceSpec
+from plantgate.config.site import ServiceSpec
 from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.ports import JournalError
-from plantgate.storage import retention
-from plantgate.storage.journal import SqliteJournal
-from plantgate.storage.retention import Outcome
+from plantgate.storage.journal import retention
+from plantgate.storage.journal.retention import Outcome
+from plantgate.storage.journal.writer import SqliteJournal
 
 log = logging.getLogger("plantgate")
 

@@ -7,12 +7,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from plantgate.storage import accounts_sessions
-from plantgate.storage.schema import sqlite_uri
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate.storage.accounts import logins
+from plantgate.storage.journal.schema import sqlite_uri
+from plantgate_common.problems import Problem, ProblemError
 
 # Restoring the sessions would log people in again who have since logged out.
-_TRANSIENT = ("*.lock", "*.db-wal", "*.db-shm", "*.db-journal", accounts_sessions.FILE)
+_TRANSIENT = ("*.lock", "*.db-wal", "*.db-shm", "*.db-journal", logins.FILE)
 
 
 class Backup(NamedTuple):

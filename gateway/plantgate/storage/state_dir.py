@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from plantgate_policies.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError
 
 
 def make_state_dir(state_dir: Path) -> Path:

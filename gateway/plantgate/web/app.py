@@ -9,14 +9,14 @@ from fastapi.exceptions import RequestValidationError
 
 from plantgate import __version__
 from plantgate.runtime.gateway import RefusedError, UnknownError
-from plantgate.runtime.stored import DamagedRecordError
-from plantgate.web import health, live, loops, pages, past, policies, session, why
+from plantgate.runtime.journal_reading import DamagedRecordError
+from plantgate.web import explanation, health, history, live, loops, pages, policies, session
 from plantgate.web.context import Context
 from plantgate.web.demo import Demo, demo_routers
-from plantgate.web.envelope import Envelope
-from plantgate.web.metrics import metrics_router
-from plantgate.web.shapes import Json, Refusal
-from plantgate_policies.problems import ProblemError
+from plantgate.web.metrics.route import metrics_router
+from plantgate.web.middleware import Envelope
+from plantgate.web.schemas import Json, Refusal
+from plantgate_common.problems import ProblemError
 
 _DESCRIPTION = """\
 Send `Authorization: Bearer TOKEN`, with a token from `plantgate token add`. Viewers read. Operators also set modes \
@@ -45,7 +45,7 @@ _STATUSES: dict[type[Exception], int] = {
 def create_app(context: Context, demo: Demo | None = None) -> FastAPI:
     app = FastAPI(title="plantgate", version=__version__, description=_DESCRIPTION, openapi_url=None)
     app.state.context = context
-    api = [loops.router, why.router, past.router, policies.router, session.router, live.router]
+    api = [loops.router, explanation.router, history.router, policies.router, session.router, live.router]
     outer = [health.router, metrics_router(context.gateway), pages.pages_router(demo=bool(demo))]
     if demo:
         panel, link = demo_routers(demo)

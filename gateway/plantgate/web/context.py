@@ -11,7 +11,7 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, HTTPException, Request
 
 from plantgate.runtime.gateway import Gateway
-from plantgate.web.board import Board
+from plantgate.web.overview import Board
 from plantgate.web.ports import Accounts, OpenPast, Scorecard, Sessions, Trends
 from plantgate.web.throttle import LoginThrottle
 

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from plantgate.web.auth import Operator, Viewer
 from plantgate.web.context import Here
+from plantgate.web.schemas import Body
 from plantgate.web.session import give_cookie
-from plantgate.web.shapes import Body
 
 LINK_PATH = "/demo/login"
 

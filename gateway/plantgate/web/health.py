@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from plantgate.web.context import Here
-from plantgate.web.shapes import Json, Readiness
+from plantgate.web.schemas import Json, Readiness
 
 router = APIRouter(tags=["health"])
 

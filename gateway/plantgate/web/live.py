@@ -15,9 +15,9 @@ from fastapi.responses import StreamingResponse
 
 from plantgate.web import present
 from plantgate.web.auth import Caller, Viewer, identify
-from plantgate.web.board import Show
 from plantgate.web.context import Context, Here
-from plantgate.web.shapes import Json
+from plantgate.web.overview import Show
+from plantgate.web.schemas import Json
 
 router = APIRouter(prefix="/console", include_in_schema=False)
 

@@ -10,7 +10,7 @@ from plantgate.runtime.loop import Loop
 from plantgate.web import present
 from plantgate.web.auth import Operator, Viewer
 from plantgate.web.context import Context, Here
-from plantgate.web.shapes import MAX_REASON, InputChange, Json, LoopState, ModeChange, Remark
+from plantgate.web.schemas import MAX_REASON, InputChange, Json, LoopState, ModeChange, Remark
 
 router = APIRouter(tags=["loops"])
 

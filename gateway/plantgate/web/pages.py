@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import FileResponse
 
 from plantgate.web.auth import Viewer
-from plantgate.web.shapes import Json
+from plantgate.web.schemas import Json
 
 FOLDER = Path(__file__).parent / "console"
 

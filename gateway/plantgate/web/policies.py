@@ -10,7 +10,7 @@ from plantgate.web import present
 from plantgate.web.auth import Engineer, Viewer
 from plantgate.web.context import Here
 from plantgate.web.loops import state_of
-from plantgate.web.shapes import Body, Json, LoopState
+from plantgate.web.schemas import Body, Json, LoopState
 
 router = APIRouter(tags=["policies"])
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from plantgate.runtime.stored import Past
+from plantgate.runtime.journal_reading import Past
 
 OpenPast = Callable[[], AbstractContextManager[Past]]
 Scorecard = Callable[[str, str, float], dict[str, Any]]  # of a loop and a policy's digest, over so many days; slow

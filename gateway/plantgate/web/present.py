@@ -8,10 +8,10 @@ from pathlib import PurePath
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Decision, Event, Proposal, Reading, Scan, Written
 from plantgate.core.setup import Setup
-from plantgate.runtime.stored import StoredDecision, StoredEvent
+from plantgate.runtime.journal_reading import StoredDecision, StoredEvent
 from plantgate.runtime.views import LoopView, Moment
-from plantgate.web import shapes
-from plantgate.web.shapes import Numbers, time_text
+from plantgate.web import schemas
+from plantgate.web.schemas import Numbers, time_text
 from plantgate_policies.policy import Policy
 
 
@@ -42,7 +42,7 @@ def named(names: Iterable[str], values: Sequence[Reading | None]) -> Numbers:
     return {name: number(value) for name, value in zip(names, values, strict=True)}
 
 
-def loop_state(view: LoopView) -> shapes.LoopState:
+def loop_state(view: LoopView) -> schemas.LoopState:
     latest, decided = view.latest, view.decided
     state, spec = latest.state, latest.setup.spec
     inputs, readbacks = readings(latest)
@@ -80,19 +80,19 @@ def _folder_name(path: str) -> str:
     return PurePath(path).name
 
 
-def trouble(finding: Finding) -> shapes.Trouble:
+def trouble(finding: Finding) -> schemas.Trouble:
     return {"condition": finding.condition, "message": finding.message, "remedy": finding.remedy}
 
 
-def happening(told: Event) -> shapes.Happening:
+def happening(told: Event) -> schemas.Happening:
     return {"kind": told.kind, "subject": told.subject, "text": told.text, "who": told.who or None}
 
 
-def event(stored: StoredEvent) -> shapes.Event:
+def event(stored: StoredEvent) -> schemas.Event:
     return {"id": stored.id, "at": time_text(stored.at), **happening(stored.event)}
 
 
-def decision(stored: StoredDecision) -> shapes.Decision:
+def decision(stored: StoredDecision) -> schemas.Decision:
     setup, scan, made = stored.setup, stored.record.scan, stored.record.decision
     return {
         "id": stored.id,
@@ -114,7 +114,7 @@ def _status(reading: Reading) -> str:
     return reading if isinstance(reading, str) else "Good" if math.isfinite(reading) else "NotFinite"
 
 
-def _inputs(moment: Moment, values: Sequence[Reading]) -> dict[str, shapes.Input]:
+def _inputs(moment: Moment, values: Sequence[Reading]) -> dict[str, schemas.Input]:
     constraints = moment.setup.spec.constraints
     limits = constraints.limits if constraints else {}
     targets = {seen.minus: seen.input for seen in moment.policy.manifest.observations}
@@ -135,7 +135,7 @@ def _inputs(moment: Moment, values: Sequence[Reading]) -> dict[str, shapes.Input
     }
 
 
-def _outputs(moment: Moment, values: Sequence[Reading]) -> dict[str, shapes.Output]:
+def _outputs(moment: Moment, values: Sequence[Reading]) -> dict[str, schemas.Output]:
     specs = moment.setup.spec.outputs.items()
     return {
         name: {
@@ -151,7 +151,7 @@ def _outputs(moment: Moment, values: Sequence[Reading]) -> dict[str, shapes.Outp
     }
 
 
-def _choice(at: float, setup: Setup, scan: Scan, made: Decision) -> shapes.Choice:
+def _choice(at: float, setup: Setup, scan: Scan, made: Decision) -> schemas.Choice:
     outputs = setup.spec.outputs
     return {
         "at": time_text(at),
@@ -163,7 +163,7 @@ def _choice(at: float, setup: Setup, scan: Scan, made: Decision) -> shapes.Choic
     }
 
 
-def _recommendation(raised: Moment | None) -> shapes.Recommendation | None:
+def _recommendation(raised: Moment | None) -> schemas.Recommendation | None:
     if not (raised and (standing := raised.state.recommendation)):
         return None
     return {
@@ -177,11 +177,11 @@ def _recommendation(raised: Moment | None) -> shapes.Recommendation | None:
     }
 
 
-def _policy(name: str, policy: Policy) -> shapes.PolicyInUse:
+def _policy(name: str, policy: Policy) -> schemas.PolicyInUse:
     return {"name": name, "kind": policy.manifest.kind, "digest": policy.digest}
 
 
-def _challenger(view: LoopView) -> shapes.Challenger | None:
+def _challenger(view: LoopView) -> schemas.Challenger | None:
     if not view.challenger:
         return None
     decided = view.decided

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from plantgate.web.auth import Caller, Viewer
 from plantgate.web.context import Context, Here
 from plantgate.web.ports import Account
-from plantgate.web.shapes import Body, Json
+from plantgate.web.schemas import Body, Json
 
 log = logging.getLogger("plantgate")
 router = APIRouter(tags=["session"])

@@ -1,0 +1,1 @@
+"""Prove a site against its live plant: `check` and `drill`."""

@@ -1,0 +1,230 @@
+"""Prove on the real plant that the DCS gives the loop without a bump, and takes it back in each of three ways.
+
+The drill runs the real gateway in advisory and approves nothing. So its only setpoint writes are the journalled copies
+of the working setpoint that any engage makes, and every condition that would trip the loop trips the drill.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from plantgate.commissioning.drill.instruments import SILENCED, Sight, SwitchedPlant, Witness
+from plantgate.commissioning.drill.report import Report, Result
+from plantgate.core.conditions import Finding
+from plantgate.core.records import Mode, Phase
+from plantgate.opcua.plant import OpcUaPlant
+from plantgate.runtime.gateway import Gateway, LoadedSite, RefusedError
+from plantgate.runtime.ports import LinkError
+from plantgate.runtime.wiring import Wiring
+from plantgate.service.run import on_signals, opened, scanning
+from plantgate_common.problems import Problem, ProblemError
+
+READY_WITHIN_S = 10
+BUMP_SHARE = 0.02  # of an output's range: a DCS grants within a tolerance, and its own controller moves until then
+_REASON = "Drill."
+_WATCHDOG = "Do not run this loop until the DCS's watchdog works, and handshake.watchdog_s states its time."
+
+
+class _FailedError(Exception):
+    """The step failed. The message says how, and what to do."""
+
+
+def drill_site(loaded: LoadedSite, name: str | None) -> LoadedSite:
+    """The site with only the loop to drill, and its plant."""
+    site, file = loaded.site, str(loaded.path)
+    name = name or (next(iter(site.loops)) if len(site.loops) == 1 else None)
+    if name not in site.loops:
+        cause = f"has no loop {name!r}" if name else f"has {len(site.loops)} loops"
+        raise ProblemError(Problem(file, "", cause, f"Name one of them: {', '.join(list(site.loops)[:20])}."))
+    loop = site.loops[name]
+    if not loop.handshake:
+        cause = "is none, so nothing can take this loop back and there is nothing to drill"
+        raise ProblemError(Problem(file, f"loops.{name}.handshake", cause, "Put a handshake in the DCS first."))
+    only = {"loops": {name: loop}, "plants": {loop.plant: site.plants[loop.plant]}}
+    return replace(loaded, site=site.model_copy(update=only))
+
+
+async def run_drill(loaded: LoadedSite, report: Report) -> None:
+    """Fill in the report. Raises `ProblemError` only before the first write."""
+    async with opened(loaded) as gateway:
+        drill = _Drill(gateway, report)
+        steps = asyncio.create_task(drill.run())
+        with on_signals(steps.cancel):
+            async with scanning(gateway):
+                await asyncio.wait([steps])
+                await drill.put_back()
+        if not steps.cancelled():
+            steps.result()
+
+
+class _Drill:
+    def __init__(self, gateway: Gateway, report: Report) -> None:
+        loaded = gateway.loaded
+        (self._loop,), (self._scanner,) = gateway.loops.values(), gateway.scanners.values()
+        self._gateway, self._report, self._who = gateway, report, f"drill ({report.who})"
+        spec, link = self._scanner.spec, self._scanner.link
+        plant = partial(OpcUaPlant, self._scanner.name, spec, loaded.path, loaded.state_dir)
+        link.plant = self._switch = SwitchedPlant(plant())
+        self._witness = Witness(plant(), Wiring(spec, loaded.site.loops), self._loop.kept.inputs)
+        self._mode_before = self._loop.state.mode
+        self._watchdog_s = self._loop.setup.watchdog_s
+        self._slack_s = max(1.0, self._watchdog_s / 5)  # for the DCS's own scan, and its OPC UA server's
+
+    async def run(self) -> None:
+        await self._prepare()
+        steps: dict[str, Callable[[], Awaitable[str]]] = {
+            # The first stay outlasts the watchdog, to show that the heartbeat is what keeps the loop.
+            "Engage": partial(self._engage, self._watchdog_s + self._slack_s),
+            "Hand back": self._hand_back,
+            "Engage again": self._engage,
+            "Stop the heartbeat": self._fall_silent,
+            "Engage once more": self._engage,
+            "Drop the connection": partial(self._fall_silent, drop=True),
+        }
+        self._report.plan(steps)
+        for name, step in steps.items():
+            try:
+                self._report.note(name, Result.PASS, await step())
+            except (_FailedError, RefusedError, LinkError) as error:
+                self._report.note(name, Result.FAIL, str(error))
+                return  # a DCS that has failed once is not asked for the loop again
+            except asyncio.CancelledError:
+                self._report.note(name, Result.INTERRUPTED, "")
+                raise
+
+    async def put_back(self) -> None:
+        """However the drill ended: hand back, and leave the loop's mode as it was found."""
+        try:
+            if self._report.steps:
+                await self._recover()
+                await self._gateway.set_mode(self._loop.name, self._mode_before, self._who, _REASON)
+                await self._witness.connect()  # afresh: a fault may have ended its session too
+                free = await self._witness.until(lambda sight: sight.in_control == 0, self._watchdog_s + self._slack_s)
+                self._report.handed_back = free is not None
+        except (_FailedError, RefusedError, LinkError):
+            self._report.handed_back = False
+        finally:
+            self._report.trip = self._loop.state.trip.message if self._loop.state.trip else ""
+            await self._witness.close()
+
+    async def _prepare(self) -> None:
+        try:
+            if trip := self._loop.state.trip:
+                raise _FailedError(f"It has tripped. {trip.message} Have an operator acknowledge that first.")
+            await self._witness.connect()
+            await self._await_ready()
+            if (await self._witness.look()).in_control != 0:
+                raise _FailedError("The DCS does not show in_control off. Stop whatever else has this loop.")
+        except (_FailedError, LinkError) as error:
+            key = f"loops.{self._loop.name}"
+            raise ProblemError(Problem(str(self._gateway.loaded.path), key, "cannot be drilled", str(error))) from None
+
+    async def _engage(self, stay_s: float = 0) -> str:
+        await self._recover()
+        self._fail_if_tripped()
+        await self._await_ready()
+        loop, witness = self._loop, self._witness
+        await witness.look()
+        first = len(witness.sights) - 1
+        asked = asyncio.create_task(self._gateway.set_mode(loop.name, Mode.ADVISORY, self._who, _REASON))
+        try:
+            await witness.until(
+                lambda sight: asked.done() and (sight.in_control == 1 or loop.state.mode is not Mode.ADVISORY),
+                loop.setup.engage_timeout_s + self._watchdog_s,
+            )
+        finally:
+            await asked  # also on Ctrl-C, so that the hand-back comes after it
+        self._fail_if_tripped()
+        granted = next((at for at in range(first, len(witness.sights)) if witness.sights[at].in_control == 1), None)
+        if granted is None:
+            raise _FailedError("The DCS did not grant control. Switch the operator's permit on.")
+        took_s = witness.sights[granted].at - loop.state.requested_at
+
+        stay_s = max(stay_s, loop.setup.readback_wait_s + loop.setup.scan_s)
+        lost = await witness.until(lambda sight: sight.in_control == 0 or loop.state.trip, stay_s)
+        bumps = self._judge_bumps(
+            witness.sights[granted - 1], [s for s in witness.sights[granted:] if s.in_control == 1]
+        )
+        self._fail_if_tripped()
+        if lost:
+            raise _FailedError("The DCS took the loop back while the heartbeat moved. See why in the DCS.")
+        return f"Granted in {took_s:.2f} s, and kept for {stay_s:.1f} s. {bumps}"
+
+    def _judge_bumps(self, before: Sight, after: list[Sight]) -> str:
+        bumps, too_large = [], False
+        for place, output in enumerate(self._loop.setup.outputs):
+            start, *later = (sight.working[place] for sight in (before, *after))
+            if isinstance(start, str):
+                raise _FailedError(f"The read-back of {output.name} was {start} at the grant. Check its tag.")
+            bump = max((abs(value - start) for value in later if not isinstance(value, str)), default=0)
+            limit = max(output.tolerance, BUMP_SHARE * (output.spec.range[1] - output.spec.range[0]))
+            too_large |= not bump <= limit
+            bumps.append(f"{output.name} {bump:.3g} {output.spec.unit} (limit {limit:.3g})")
+        if too_large:
+            raise _FailedError(f"Bump: {', '.join(bumps)}. The DCS must grant only when its two setpoints agree.")
+        return f"Bump: {', '.join(bumps)}."
+
+    async def _hand_back(self) -> str:
+        limit_s = self._watchdog_s - self._loop.setup.scan_s  # any later, and the watchdog may have done it
+        started = time.monotonic()
+        await self._gateway.set_mode(self._loop.name, Mode.SHADOW, self._who, _REASON)
+        free = await self._witness.until(lambda sight: sight.in_control == 0, started + limit_s - time.monotonic())
+        if not free or free.at - started > limit_s:
+            raise _FailedError(f"The DCS still followed after {limit_s:.2f} s. It must let go when request goes off.")
+        return f"The DCS had the loop back in {free.at - started:.2f} s (limit {limit_s:.2f})."
+
+    async def _fall_silent(self, *, drop: bool = False) -> str:
+        await self._switch.switch_off()
+        if drop:
+            await self._switch.plant.drop()
+        limit_s = self._watchdog_s + self._slack_s
+        wait_s = limit_s + self._watchdog_s
+        shed = await self._witness.until(lambda sight: sight.in_control == 0, wait_s)
+        if not shed:
+            raise _FailedError(f"No shed in {wait_s:.1f} s: a dead gateway would keep this loop. {_WATCHDOG}")
+        took_s = shed.at - self._switch.last_write_at
+        measured = f"Shed {took_s:.2f} s after the last heartbeat"
+        # The gateway writes on scans up to half of watchdog_s old, so a much shorter timer is wrong too.
+        if took_s > limit_s or (not drop and took_s < self._watchdog_s / 2):
+            raise _FailedError(f"{measured}, but handshake.watchdog_s is {self._watchdog_s:g}. {_WATCHDOG}")
+        if not await self._witness.until(lambda sight: sight.request == 0, self._slack_s):
+            await self._witness.clear_request()
+            raise _FailedError(f"{measured}, but request stayed on. The DCS must clear it, or it will grant again.")
+        return f"{measured} (limit {limit_s:.2f}), and request was cleared."
+
+    async def _recover(self) -> None:
+        """Give the gateway its link again, and acknowledge the trip if the drill caused it."""
+        loop = self._loop
+        if not self._switch.on.is_set():
+            await self._await(lambda: "" if loop.state.trip else "The gateway did not notice its link go.")
+            self._switch.on.set()
+            await self._await(lambda: self._scanner.link.failure)
+        if _is_ours(loop.state.trip):
+            await self._gateway.acknowledge(loop.name, self._who)
+
+    async def _await_ready(self) -> None:
+        def obstacle() -> str:
+            for finding in self._loop.view.findings:
+                return f"{finding.message} {finding.remedy}"
+            return self._scanner.unready or ("" if self._loop.state.phase is Phase.IDLE else "The DCS has not let go.")
+
+        await self._await(obstacle)
+
+    async def _await(self, obstacle: Callable[[], str]) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(READY_WITHIN_S + self._scanner.spec.stale_s):
+                while obstacle():  # noqa: ASYNC110 - the scanner has no event for these
+                    await asyncio.sleep(self._scanner.spec.scan_s / 4)
+        if cause := obstacle():
+            raise _FailedError(cause)
+
+    def _fail_if_tripped(self) -> None:
+        if trip := self._loop.state.trip:
+            raise _FailedError(f"{trip.message} {trip.remedy}")
+
+
+def _is_ours(trip: Finding | None) -> bool:
+    return trip is not None and SILENCED in trip.detail

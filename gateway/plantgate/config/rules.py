@@ -1,0 +1,236 @@
+"""Rules that span the keys of a site file."""
+
+import math
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import NamedTuple
+
+from plantgate.config.nodes import Node, parse_node
+from plantgate.config.site import InputSpec, LoopSpec, OutputSpec, PlantSpec, Scale, ServiceSpec, Site, Span
+
+
+class Breach(NamedTuple):
+    key: str
+    cause: str
+    remedy: str
+
+
+class Use(Enum):
+    """What the gateway does with a node."""
+
+    READ_NUMBER = "a number"
+    READ_FLAG = "a flag"
+    WRITE_NUMBER = "a setpoint"
+    WRITE_FLAG = "the request"
+    WRITE_COUNTER = "a counter"
+
+    @property
+    def writes(self) -> bool:
+        return self in (Use.WRITE_NUMBER, Use.WRITE_FLAG, Use.WRITE_COUNTER)
+
+
+class Tag(NamedTuple):
+    key: str  # within the loop
+    node: str
+    use: Use
+    unit: str | None = None  # what the server should give, if it gives one
+
+
+def tags(loop: LoopSpec) -> Iterator[Tag]:
+    """Every node that a loop names."""
+    for name, spec in loop.inputs.items():
+        if spec.node:
+            yield Tag(f"inputs.{name}", spec.node, Use.READ_NUMBER, _server_unit(spec, spec.scale))
+    for name, out in loop.outputs.items():
+        key, unit = f"outputs.{name}", _server_unit(out, out.readback_scale)
+        yield Tag(key, out.node, Use.WRITE_NUMBER, _server_unit(out, out.scale))
+        for suffix, node, use, expected in (
+            ("readback", out.readback, Use.READ_NUMBER, unit),
+            ("low_limit_node", out.low_limit_node, Use.READ_NUMBER, unit),
+            ("high_limit_node", out.high_limit_node, Use.READ_NUMBER, unit),
+            ("windup_low_node", out.windup_low_node, Use.READ_FLAG, None),
+            ("windup_high_node", out.windup_high_node, Use.READ_FLAG, None),
+        ):
+            if node:
+                yield Tag(f"{key}.{suffix}", node, use, expected)
+    for place, permissive in enumerate(loop.permissives):
+        yield Tag(f"permissives.{place}", permissive.node, Use.READ_FLAG)
+    if handshake := loop.handshake:
+        yield Tag("handshake.request", handshake.request, Use.WRITE_FLAG)
+        yield Tag("handshake.heartbeat", handshake.heartbeat, Use.WRITE_COUNTER)
+        yield Tag("handshake.in_control", handshake.in_control, Use.READ_FLAG)
+        if handshake.commit:
+            yield Tag("handshake.commit", handshake.commit, Use.WRITE_COUNTER)
+
+
+def service_breaches(service: ServiceSpec) -> Iterator[Breach]:
+    if bool(service.tls_certificate) != bool(service.tls_key):
+        yield Breach("service", "has only one of tls_certificate and tls_key", "Give both.")
+    elif not (service.on_loopback or service.tls_certificate or service.allow_plain_http):
+        yield Breach(
+            "service.listen",
+            f"{service.listen} is beyond this machine, and passwords and tokens would cross the network in clear",
+            "Set tls_certificate and tls_key, or allow_plain_http = true behind a proxy that does TLS.",
+        )
+
+
+def plant_breaches(name: str, plant: PlantSpec) -> Iterator[Breach]:
+    key = f"plants.{name}"
+    if plant.stale_s < 2 * plant.scan_s:
+        yield Breach(f"{key}.stale_after_s", "is less than two scans", f"Make it {2 * plant.scan_s:g} or more.")
+    passwords = bool(plant.password_env) + bool(plant.password_file)
+    if passwords != bool(plant.user):
+        remedy = "Give user with one of password_env and password_file, or none of the three."
+        yield Breach(f"{key}.user", "does not have exactly one source for its password", remedy)
+    if bool(plant.user_certificate) != bool(plant.user_key):
+        yield Breach(key, "has only one of user_certificate and user_key", "Give both.")
+    if plant.user and plant.user_certificate:
+        yield Breach(key, "has both user and user_certificate", "Log in one way: remove the other.")
+    if plant.heartbeat and parse_node(plant.heartbeat, plant.namespace).namespace is None:
+        yield _no_namespace(f"{key}.heartbeat", plant.heartbeat, name)
+
+
+def loop_breaches(name: str, loop: LoopSpec, plant: PlantSpec | None) -> Iterator[Breach]:
+    """`plant` is None where it has problems of its own."""
+    key = f"loops.{name}"
+    for input_name, spec in loop.inputs.items():
+        yield from _input_breaches(f"{key}.inputs.{input_name}", spec)
+    for output_name, output in loop.outputs.items():
+        yield from _output_breaches(f"{key}.outputs.{output_name}", output)
+        if output_name in loop.inputs:
+            yield Breach(f"{key}.outputs.{output_name}", "has the name of an input", "Rename one of the two.")
+        if loop.handshake and parse_node(output.node) == parse_node(output.readback):
+            remedy = "Name the DCS's working setpoint, which shows what it really follows."
+            yield Breach(f"{key}.outputs.{output_name}.readback", "is the node that the gateway writes", remedy)
+    if loop.max_hold_s and loop.max_hold_s < 2 * loop.interval_s:
+        yield Breach(f"{key}.max_hold_s", "is less than two intervals", f"Make it {2 * loop.interval_s:g} or more.")
+    for limited, bounds in loop.constraints.limits.items() if loop.constraints else ():
+        place = f"{key}.constraints.limits.{limited}"
+        if bounds.min is None and bounds.max is None:
+            yield Breach(place, "has no limit", "Give min, max or both.")
+        elif bounds.min is not None and bounds.max is not None:
+            yield from _crossed(place, (bounds.min, bounds.max))
+    if plant:
+        yield from _timing_breaches(key, loop, plant)
+        for tag in tags(loop) if plant.namespace is None else ():
+            if parse_node(tag.node).namespace is None:
+                yield _no_namespace(f"{key}.{tag.key}", tag.node, loop.plant)
+
+
+def shared_writes(loops: Mapping[str, LoopSpec], plants: Mapping[str, PlantSpec]) -> Iterator[Breach]:
+    """No node has two writers or confirms two, and the gateway never writes what it takes as the DCS's word."""
+    writers: dict[tuple[str, Node], str] = {}
+    confirmers: dict[tuple[str, Node], str] = {}
+    witnesses = [(plant, f"plants.{name}.heartbeat", plant.heartbeat) for name, plant in plants.items()]
+    for name, loop in loops.items():
+        if not (plant := plants.get(loop.plant)):
+            continue
+        if loop.handshake:
+            witnesses.append((plant, f"loops.{name}.handshake.in_control", loop.handshake.in_control))
+        for tag in tags(loop):
+            if tag.use.writes or tag.key.endswith((".readback", "handshake.in_control")):
+                key, place = (
+                    f"loops.{name}.{tag.key}",
+                    (plant.endpoint.rstrip("/"), parse_node(tag.node, plant.namespace)),
+                )
+                verb, users = ("writes", writers) if tag.use.writes else ("relies on", confirmers)
+                if (first := users.setdefault(place, key)) != key:
+                    yield Breach(key, f"{verb} {tag.node}, as {first} does", "Give each its own node.")
+    for plant, key, node in witnesses:
+        if node and (writer := writers.get((plant.endpoint.rstrip("/"), parse_node(node, plant.namespace)))):
+            yield Breach(key, f"reads {node}, which {writer} writes", "Name a node that only the DCS writes.")
+
+
+def notes(site: Site) -> Iterator[str]:
+    """What is allowed, but may not be what was meant."""
+    for name, loop in site.loops.items():
+        if not loop.handshake:
+            yield f"loop {name} has no handshake, so nothing takes it back if the gateway dies"
+        scan_s = site.plants[loop.plant].scan_s
+        if not math.isclose(every_s := math.ceil(round(loop.interval_s / scan_s, 9)) * scan_s, loop.interval_s):
+            yield f"loop {name} decides every {every_s:g} s, as its interval_s is not a whole number of scans"
+        for key, spec in loop.inputs.items():
+            if _or(spec.trip_above, -math.inf) > spec.valid[1] or _or(spec.trip_below, math.inf) < spec.valid[0]:
+                yield f"loop {name} has a trip limit on {key} that no valid reading can pass"
+
+
+def _or(limit: float | None, absent: float) -> float:
+    return absent if limit is None else limit
+
+
+def _server_unit(spec: InputSpec | OutputSpec, scale: Scale | None) -> str | None:
+    return spec.server_unit or (None if scale else spec.unit)
+
+
+def _no_namespace(key: str, node: str, plant: str) -> Breach:
+    return Breach(key, f"{node} has no namespace", f"Set plants.{plant}.namespace, or write nsu=URI;{node}.")
+
+
+def _crossed(key: str, span: Span) -> Iterator[Breach]:
+    if span[0] >= span[1]:
+        yield Breach(key, f"{span[0]:g} is not below {span[1]:g}", "Put the lower limit first.")
+
+
+def _scale_breaches(key: str, scale: Scale | None) -> Iterator[Breach]:
+    if scale:
+        yield from _crossed(f"{key}.raw", scale.raw)
+        yield from _crossed(f"{key}.value", scale.value)
+
+
+def _input_breaches(key: str, spec: InputSpec) -> Iterator[Breach]:
+    crossed = list(_crossed(f"{key}.valid", spec.valid))
+    yield from crossed
+    yield from _scale_breaches(f"{key}.scale", spec.scale)
+    if (spec.node is None) == (spec.initial is None):
+        remedy = "Give node to read it from the plant, or initial to have the gateway hold it."
+        yield Breach(key, "needs exactly one of node and initial", remedy)
+    elif spec.initial is not None:
+        if not crossed and not spec.valid[0] <= spec.initial <= spec.valid[1]:
+            yield Breach(f"{key}.initial", f"{spec.initial:g} is outside valid", "Start from a valid value.")
+        if spec.initial > _or(spec.trip_above, math.inf) or spec.initial < _or(spec.trip_below, -math.inf):
+            yield Breach(f"{key}.initial", f"{spec.initial:g} is past its trip limit", "Start from a safe value.")
+        if spec.frozen_after_s or spec.scale:
+            yield Breach(key, "is held by the gateway, yet has frozen_after_s or scale", "Remove them.")
+    if spec.trip_below is not None and spec.trip_above is not None and spec.trip_below >= spec.trip_above:
+        yield Breach(f"{key}.trip_below", "is not below trip_above", "Swap them.")
+
+
+def _output_breaches(key: str, spec: OutputSpec) -> Iterator[Breach]:
+    yield from _crossed(f"{key}.range", spec.range)
+    yield from _scale_breaches(f"{key}.scale", spec.scale)
+    if spec.readback_scale != spec.scale:
+        yield from _scale_breaches(f"{key}.readback_scale", spec.readback_scale)
+    step = min(spec.max_move, spec.max_travel_per_min or spec.max_move)
+    for name, size in (("deadband", spec.deadband), ("min_recommended_move", spec.min_recommended_move or 0)):
+        if size >= step:
+            yield Breach(f"{key}.{name}", f"{size:g} leaves no move within the limit of {step:g}", "Make it smaller.")
+    if (spec.readback_tolerance or 0) >= spec.max_move:
+        yield Breach(f"{key}.readback_tolerance", "would pass a move that never landed", "Keep it under max_move.")
+    if spec.low_limit_node and spec.low_limit_node == spec.high_limit_node:
+        yield Breach(f"{key}.high_limit_node", "is the same node as low_limit_node", "Name the high limit's node.")
+    below = -math.inf
+    for low, high in sorted(spec.skip_bands):
+        place, band = f"{key}.skip_bands", f"[{low:g}, {high:g}]"
+        yield from _crossed(place, (low, high))
+        if low < below:
+            yield Breach(place, f"{band} overlaps another band", "Join them into one.")
+        if low < spec.range[0] < high and low < spec.range[1] < high:
+            yield Breach(place, f"{band} covers the whole range", "Narrow the band.")
+        elif spec.range[0] <= low and high <= spec.range[1] and high - low > step:
+            remedy = "Allow a larger move, or end the range at the band."
+            yield Breach(place, f"{band} is too wide to cross in one move of {step:g}", remedy)
+        below = max(below, high)
+
+
+def _timing_breaches(key: str, loop: LoopSpec, plant: PlantSpec) -> Iterator[Breach]:
+    handshake = loop.handshake
+    for name, seconds, scans in (
+        ("interval_s", loop.interval_s, 1),
+        ("recommendation_ttl_s", loop.recommendation_ttl_s, 2),
+        ("readback_wait_s", loop.readback_wait_s, 1),
+        ("handshake.watchdog_s", handshake and handshake.watchdog_s, 3),
+        ("engage_timeout_s", handshake and (handshake.engage_timeout_s or loop.engage_timeout_s), 3),
+    ):
+        if seconds and round(seconds / plant.scan_s, 9) < scans:
+            cause = f"{seconds:g} s is less than {scans} × scan_s ({plant.scan_s:g} s)"
+            yield Breach(f"{key}.{name}", cause, f"Lengthen it, or shorten plants.{loop.plant}.scan_s.")

@@ -1,0 +1,220 @@
+"""The site file's keys, types and defaults. Rules that span keys are in `site_rules`.
+
+A validator's message reads "cause. Remedy.".
+"""
+
+import re
+from ipaddress import ip_address
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from plantgate.config.nodes import parse_node
+
+SECURITY = ("best", "Basic256Sha256", "Aes128_Sha256_RsaOaep", "Aes256_Sha256_RsaPss", "none")
+
+
+def same_unit(ours: str, theirs: str) -> bool:
+    """A DCS or historian often spells units in capitals, but milli is not mega."""
+    ours, theirs = ours.strip(), theirs.strip()
+    return ours.casefold() == theirs.casefold() and {ours[:1], theirs[:1]} != {"m", "M"}
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", text):
+        raise ValueError(f"{text!r} is not a usable name. Use up to 64 letters, digits, '_', '-' and '.'.")
+    return text
+
+
+def _node(text: str) -> str:
+    parse_node(text)
+    return text.strip()
+
+
+def _listen(text: str) -> str:
+    host, _, port = text.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 65536 and "/" not in host):
+        raise ValueError(f'{text!r} is not an address and a port. Write it like "127.0.0.1:8080".')
+    return text
+
+
+def _endpoint(text: str) -> str:
+    match = re.fullmatch(r"opc\.tcp://(\[[\w:.%]+\]|[^\s/:@]+)(?::(\d{1,5}))?(/.*)?", text.strip(), re.I)
+    if not match or int(match[2] or 0) > 65535:
+        # The text is not repeated, since it may hold a password.
+        raise ValueError('is not an OPC UA address. Write it like "opc.tcp://plc:4840", with no user or password.')
+    return f"opc.tcp://{match[1]}:{match[2] or 4840}{match[3] or ''}"
+
+
+def _security(text: str) -> str:
+    for choice in SECURITY:
+        if re.sub("[-_]", "", text).lower() == choice.replace("_", "").lower():
+            return choice
+    raise ValueError(f"{text!r} is not a security policy. Leave the key out, or use one of {', '.join(SECURITY)}.")
+
+
+def _none_by_name(value: Any) -> Any:
+    """Doing without a safeguard takes the word "none": leaving the key out is an error."""
+    return None if isinstance(value, str) and value.lower() == "none" else value
+
+
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+Seconds = Annotated[Number, Field(ge=0.001, le=1e7)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Count = Annotated[int, Field(strict=True, ge=0)]
+Span = tuple[Number, Number]
+Name = Annotated[str, AfterValidator(_name)]
+NodeId = Annotated[str, AfterValidator(_node)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class ServiceSpec(Table):
+    listen: Annotated[str, AfterValidator(_listen)] = "127.0.0.1:8080"
+    state_dir: str = "state"
+    tls_certificate: str | None = None
+    tls_key: str | None = None
+    allow_plain_http: bool = False
+    public_metrics: bool = False
+    journal_keep_days: Positive = 365
+    journal_max_mb: Positive = 20_000
+
+    @property
+    def host(self) -> str:
+        return self.listen.rpartition(":")[0].strip("[]")
+
+    @property
+    def port(self) -> int:
+        return int(self.listen.rpartition(":")[2])
+
+    @property
+    def on_loopback(self) -> bool:
+        try:
+            return ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host.lower() == "localhost"
+
+
+class PlantSpec(Table):
+    endpoint: Annotated[str, AfterValidator(_endpoint)]
+    security: Annotated[str, AfterValidator(_security)] = "best"
+    user: str | None = None
+    password_env: str | None = None
+    password_file: str | None = None
+    user_certificate: str | None = None
+    user_key: str | None = None
+    namespace: str | None = None
+    scan_s: Annotated[Seconds, Field(ge=0.01)] = 1
+    heartbeat: Annotated[NodeId | None, BeforeValidator(_none_by_name)]
+    stale_after_s: Seconds | None = None
+    timeout_s: Seconds = 2
+    policy_deadline_s: Seconds | None = None
+
+    @property
+    def stale_s(self) -> float:
+        return self.stale_after_s or max(3, 3 * self.scan_s)
+
+
+class Scale(Table):
+    """A straight line from a node's raw counts to plant units."""
+
+    raw: Span
+    value: Span
+
+
+class InputSpec(Table):
+    node: NodeId | None = None
+    initial: Number | None = None  # with no node: the gateway holds the value, and operators set it
+    unit: str
+    server_unit: str | None = None
+    scale: Scale | None = None
+    valid: Span
+    trip_above: Number | None = None
+    trip_below: Number | None = None
+    frozen_after_s: Seconds | None = None
+    recommendation_drift: Positive | None = None
+
+
+class OutputSpec(Table):
+    node: NodeId
+    readback: NodeId
+    unit: str
+    server_unit: str | None = None
+    scale: Scale | None = None
+    readback_scale: Annotated[Scale | None, BeforeValidator(_none_by_name)] = Field(
+        default_factory=lambda given: given.get("scale")
+    )
+    range: Span
+    max_move: Positive
+    max_travel_per_min: Positive | None = None
+    deadband: Annotated[Number, Field(ge=0)] = 0
+    skip_bands: tuple[Span, ...] = ()
+    low_limit_node: NodeId | None = None
+    high_limit_node: NodeId | None = None
+    windup_low_node: NodeId | None = None
+    windup_high_node: NodeId | None = None
+    readback_tolerance: Positive | None = None
+    min_recommended_move: Positive | None = None
+
+
+class Permissive(Table):
+    node: NodeId
+    equals: Annotated[float, Field(allow_inf_nan=False)]  # true and false are 1 and 0, as Boolean tags read
+
+
+class HandshakeSpec(Table):
+    request: NodeId
+    heartbeat: NodeId
+    in_control: NodeId
+    commit: NodeId | None = None
+    watchdog_s: Seconds = 5
+    engage_timeout_s: Seconds | None = None
+
+
+class Bounds(Table):
+    min: Number | None = None
+    max: Number | None = None
+
+
+class ConstraintsSpec(Table):
+    model: str
+    limits: Annotated[dict[str, Bounds], Field(min_length=1)]
+    horizon: Annotated[Count, Field(ge=1, le=500)] | None = None
+
+
+class EvidenceSpec(Table):
+    """What the journal must show of the active policy before the loop may go to auto."""
+
+    window_days: Positive = 30
+    min_decisions: Count = 0
+    min_approvals: Count = 0
+    min_approval_rate: Share = 0
+    max_limited_share: Share = 1
+    max_outside_trained_share: Share = 1
+
+
+class LoopSpec(Table):
+    plant: str
+    policy: str
+    interval_s: Seconds
+    bad_scans: Annotated[Count, Field(ge=1)] = 3
+    recommendation_ttl_s: Seconds = 60
+    max_hold_s: Seconds | None = None
+    readback_wait_s: Seconds | None = None
+    engage_timeout_s: Seconds = 10
+    permissives: tuple[Permissive, ...] = ()
+    inputs: Annotated[dict[Name, InputSpec], Field(min_length=1)]
+    outputs: Annotated[dict[Name, OutputSpec], Field(min_length=1)]
+    handshake: Annotated[HandshakeSpec | None, BeforeValidator(_none_by_name)]
+    constraints: ConstraintsSpec | None = None
+    require_for_auto: EvidenceSpec | None = None
+
+
+class Site(Table):
+    format: Literal[1] = 1
+    service: ServiceSpec = ServiceSpec()
+    plants: Annotated[dict[Name, PlantSpec], Field(min_length=1)]
+    loops: dict[Name, LoopSpec] = {}

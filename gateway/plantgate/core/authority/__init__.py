@@ -1,0 +1,1 @@
+"""Who may write: modes, the handshake with the DCS, and approvals."""

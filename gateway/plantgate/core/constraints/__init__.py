@@ -1,0 +1,1 @@
+"""Keeps the process itself inside limits, by predicting it with a model."""

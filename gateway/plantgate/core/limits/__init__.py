@@ -1,0 +1,1 @@
+"""From a proposal to a setpoint that every limit allows."""

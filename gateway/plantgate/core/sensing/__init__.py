@@ -1,0 +1,1 @@
+"""What the readings of a scan say about the plant."""

@@ -1,0 +1,1 @@
+"""The demo, the starter site and the bundled examples."""

@@ -1,0 +1,94 @@
+"""A loop in auto on a simulated process, through the same `decide` as live running, with no clock to wait for."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from plantgate.config.site import LoopSpec
+from plantgate.core.constraints.model import Model
+from plantgate.core.decide import decide
+from plantgate.core.records import AnyCommand, Decision, Feedback, Mode, Record, Scan, SetMode, State, Verdict, Written
+from plantgate.runtime.inference import answer
+from plantgate.runtime.policy_runner import Seat, make_setup, take_sample
+from plantgate_policies.policy import Policy
+from plantgate_sim.process import Process
+
+
+class Beat(NamedTuple):
+    """One decision."""
+
+    time_s: float
+    true: Mapping[str, float]  # the process's inputs without noise, before the move
+    record: Record
+    state: State  # after it
+
+    @property
+    def decision(self) -> Decision:
+        return self.record.decision
+
+
+class ClosedLoop:
+    """Scans once a decision. The DCS is ideal: it needs no handshake, follows every write, and no sensor sticks.
+
+    A loop input is the process's input of that name, or else comes from `held`, which the caller may change between
+    decisions, as it may the process's gain. After a trip the setpoints stay where they are.
+    """
+
+    def __init__(
+        self,
+        spec: LoopSpec,
+        policy: Policy,
+        process: Process,
+        held: Mapping[str, float],
+        model: Model | None = None,
+        *,
+        shadow_decisions: int = 0,
+    ) -> None:
+        """The loop is in auto at time 0. `shadow_decisions` before that fill the policy's and the model's history."""
+        inputs = {name: given.model_copy(update={"frozen_after_s": None}) for name, given in spec.inputs.items()}
+        ideal = spec.model_copy(update={"handshake": None, "permissives": (), "inputs": inputs})
+        self.setup = make_setup("simulated", ideal, spec.interval_s, policy, model)
+        self.process, self.held, self.time_s = process, dict(held), -shadow_decisions * spec.interval_s
+        self._seat, self.state = Seat(policy, self.setup), State()
+        for _ in range(shadow_decisions):
+            self.step()
+        self.time_s = 0.0
+        engage = Scan(-spec.interval_s, 0, *self._sense(), commands=(SetMode("simulation", Mode.AUTO),))
+        self.state, decision, _ = decide(self.setup, self.state, engage)
+        if refusal := decision.refusals[0]:
+            raise ValueError(refusal)
+        self._seat.reset_memory()
+
+    def __iter__(self) -> Iterator[Beat]:
+        while True:
+            yield self.step()
+
+    def step(self) -> Beat:
+        """Decide, then let one interval pass."""
+        beat = self.scan()
+        self.wait(self.setup.spec.interval_s)
+        return beat
+
+    def scan(self, *commands: AnyCommand) -> Beat:
+        """Read, decide and write, in no time."""
+        now, before, true = self.time_s, self.state, self.process.true_values()
+        inputs, outputs = self._sense()
+        sample = take_sample(self.setup, inputs, outputs)
+        given = answer(self._seat.policy, [self._seat.question(sample, now)])[0] if sample else None
+        proposal = None if given is None else self._seat.proposal(given)
+        written = Written.OK if before.sent else None
+        scan = Scan(now, 0, inputs, outputs, proposal=proposal, written=written, commands=commands)
+        self.state, decision, _ = decide(self.setup, before, scan)
+        if sample and given is not None and self.state.decided_at == now and decision.verdict is not Verdict.APPROVED:
+            self._seat.advance(sample, given, now)
+        if decision.writes and decision.writes.setpoints:
+            self.process.set_setpoints(dict(zip(self.setup.spec.outputs, decision.writes.setpoints, strict=True)))
+        return Beat(now, true, Record(before, scan, decision), self.state)
+
+    def wait(self, duration_s: float) -> None:
+        self.process.advance(duration_s)
+        self.time_s += duration_s
+
+    def _sense(self) -> tuple[tuple[float, ...], tuple[Feedback, ...]]:
+        values = self.held | self.process.measure()
+        inputs = tuple(float(values[name]) for name in self.setup.spec.inputs)
+        return inputs, tuple(Feedback(float(self.process.setpoints[name])) for name in self.setup.spec.outputs)

@@ -1,0 +1,101 @@
+"""Puts a policy on a simulated plant: which plant, which inputs are targets, and within which limits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from plantgate.config.site import InputSpec, LoopSpec, OutputSpec
+from plantgate.core.constraints.model import Model
+from plantgate.runtime.policy_runner import misfits
+from plantgate_common.problems import Problem, ProblemError
+from plantgate_policies.policy import Policy
+from plantgate_sim.plants import PROCESSES
+from plantgate_sim.process import Process
+
+
+@dataclass(frozen=True)
+class SiteLoop:
+    file: str
+    name: str
+    spec: LoopSpec
+    model: Model | None
+
+
+@dataclass(frozen=True)
+class Bench:
+    plant: str
+    policy: Policy
+    spec: LoopSpec
+    model: Model | None
+    targets: Mapping[str, str]  # by the loop input that holds one: the measurement that it is the target of
+
+    @property
+    def process(self) -> type[Process]:
+        return PROCESSES[self.plant]
+
+
+def plant_of(policy: Policy) -> str:
+    """The simulated plant that has the policy's outputs."""
+    outputs = {action.output for action in policy.manifest.actions}
+    for name, process in PROCESSES.items():
+        if outputs == {output.name for output in process.outputs}:
+            return name
+    known = "; ".join(f"{name}: {', '.join(o.name for o in process.outputs)}" for name, process in PROCESSES.items())
+    cause = f"no simulated plant has the outputs {', '.join(sorted(outputs))}"
+    raise ProblemError(Problem(str(policy.folder), "actions", cause, f"Use the names of one ({known})."))
+
+
+def make_bench(policy: Policy, site: SiteLoop | None = None) -> Bench:
+    """With no site, the only limits are the ends of the equipment's range."""
+    plant = plant_of(policy)
+    process = PROCESSES[plant]
+    targets = _targets(policy, plant)
+    spec = _equipment(process, targets, policy.manifest.interval_s)
+    problems = [
+        Problem(str(policy.folder), "", f"{key.removeprefix('loops.')} {cause}", remedy)
+        for key, cause, remedy in misfits(plant, spec, policy)
+    ]
+    if site and not problems:
+        # Inputs that the simulator lacks, such as a bearing's temperature, take no part.
+        inputs = {name: item for name, item in site.spec.inputs.items() if name in spec.inputs}
+        spec = site.spec.model_copy(update={"inputs": inputs})
+        problems = [Problem(site.file, *breach) for breach in misfits(site.name, spec, policy)]
+        if site.model and (lacking := site.model.outputs.keys() - inputs.keys()):
+            cause = f"needs {', '.join(sorted(lacking))}, which the simulated {plant} lacks"
+            problems.append(Problem(site.file, f"loops.{site.name}.constraints", cause, "Leave out --site."))
+    if problems:
+        raise ProblemError(*problems)
+    return Bench(plant, policy, spec, site.model if site else None, targets)
+
+
+def _targets(policy: Policy, plant: str) -> dict[str, str]:
+    process = PROCESSES[plant]
+    controlled = list(process.nominal_targets)
+    known = {f"{name}_target": name for name in controlled} | ({} if controlled[1:] else {"target": controlled[0]})
+    for item in policy.manifest.observations:
+        for measured, target in ((item.input, item.minus), (item.minus, item.input)):
+            if target and measured in controlled:
+                known[target] = measured
+    wanted = {name for _, role, name, _ in policy.needs if role == "input"} - {item.name for item in process.inputs}
+    if strangers := wanted - known.keys():
+        cause = f"the simulated {plant} has no input {', '.join(sorted(strangers))}"
+        remedy = f"It measures {', '.join(item.name for item in process.inputs)}, and gives targets."
+        raise ProblemError(Problem(str(policy.folder), "observations", cause, remedy))
+    return {name: known[name] for name in sorted(wanted)}
+
+
+def _equipment(process: type[Process], targets: Mapping[str, str], interval_s: float) -> LoopSpec:
+    # A noisy sensor reads past the ends of its range.
+    inputs = {
+        item.name: InputSpec(node="s=Input", unit=item.unit, valid=(item.low - item.high, 2 * item.high))
+        for item in process.inputs
+    }
+    outputs = {
+        item.name: OutputSpec(
+            node="s=Output", readback="s=Readback", unit=item.unit, range=(item.low, item.high), max_move=item.high
+        )
+        for item in process.outputs
+    }
+    inputs |= {name: inputs[measured] for name, measured in targets.items()}
+    return LoopSpec.model_construct(
+        plant="simulated", policy="", interval_s=interval_s, inputs=inputs, outputs=outputs, handshake=None
+    )

@@ -1,0 +1,60 @@
+"""A loop's journal as data to identify from."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from plantgate.design.identify.recording import Recording, Timing
+from plantgate.runtime.journal_reading import DamagedRecordError, Past, StoredDecision
+from plantgate_common.problems import Problem, ProblemError
+
+MAX_RECORDS = 200_000
+
+
+def read_journal(
+    past: Past, site: str, loop: str, inputs: Sequence[str], outputs: Sequence[str], hours: float | None
+) -> tuple[Recording, float]:
+    """The newest records, and the loop's interval. By default the model spans its outputs and its limited inputs."""
+
+    def refusal(cause: str, remedy: str) -> ProblemError:
+        return ProblemError(Problem(site, f"loops.{loop}", cause, remedy))
+
+    try:
+        if not (newest := next(past.decisions(loop, newest_first=True, page=1), None)):
+            known = ", ".join(past.loops()) or "none"
+            raise refusal(f"has no decision in the journal (its loops: {known})", "Run the loop first; shadow will do.")
+        spec = newest.setup.spec
+        inputs = tuple(inputs or spec.outputs)
+        outputs = tuple(outputs or (spec.constraints.limits if spec.constraints else ()))
+        if not outputs:
+            raise refusal("has no constraints to say what to predict", f"Give --outputs, of {', '.join(spec.inputs)}.")
+        if unknown := sorted({*inputs} - spec.outputs.keys() | {*outputs} - spec.inputs.keys()):
+            remedy = f"Take --inputs from {', '.join(spec.outputs)}, and --outputs from {', '.join(spec.inputs)}."
+            raise refusal(f"{', '.join(unknown)} does not fit", remedy)
+        units = {name: spec.outputs[name].unit for name in inputs} | {name: spec.inputs[name].unit for name in outputs}
+        since = newest.at - 3600 * hours if hours else -math.inf
+        records = itertools.islice(past.decisions(loop, since, newest_first=True), MAX_RECORDS)
+        rows = np.array([[stored.at, *_values(stored, units)] for stored in records])
+    except DamagedRecordError as error:
+        raise refusal(str(error), "Leave the damaged part out with --hours.") from None
+    rows = rows[np.unique(rows[:, 0], return_index=True)[1]]
+    times, setpoints, measured = np.split(rows, [1, 1 + len(inputs)], axis=1)
+    notes = (f"Only the newest {MAX_RECORDS:,} records were read.",) if len(rows) == MAX_RECORDS else ()
+    recording = Recording(
+        site, inputs, outputs, times[:, 0] - times[0], setpoints, measured, Timing.BEFORE, units, notes
+    )
+    return recording, spec.interval_s
+
+
+def _values(stored: StoredDecision, units: dict[str, str]) -> list[float]:
+    """NaN for what was not Good, was in another unit then, or was read while the plant was at fault."""
+    spec, scan = stored.setup.spec, stored.record.scan
+    readings = {(name, item.unit): value for (name, item), value in zip(spec.inputs.items(), scan.inputs, strict=False)}
+    for (name, output), feedback in zip(spec.outputs.items(), scan.outputs, strict=False):
+        readings[name, output.unit] = feedback.readback
+    permitted = all(value == needed.equals for value, needed in zip(scan.permissives, spec.permissives, strict=False))
+    sound = stored.intact and permitted and not scan.faults
+    values = (readings.get(key) for key in units.items())
+    return [value if sound and isinstance(value, float) and math.isfinite(value) else math.nan for value in values]

@@ -1,0 +1,81 @@
+"""The journal as steps: what the policy would have seen, the move that was really made, and what followed."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from plantgate.core.records import WRITING_MODES, EventKind, Phase, Verdict, Written
+from plantgate.history.reading import Found
+from plantgate.runtime.journal_reading import StoredDecision
+from plantgate.runtime.policy_runner import Sample, misfits, take_sample
+from plantgate_policies.observations import observe
+from plantgate_policies.policy import Policy
+
+_DECIDED = frozenset({Verdict.MOVE, Verdict.STAY, Verdict.RECOMMEND, Verdict.WAIT, Verdict.APPROVED})
+
+
+class Step(NamedTuple):
+    """From one decision or approval to the next. A recommendation that nobody approved is a move of 0."""
+
+    before: Sample
+    after: Sample
+    observed_before: tuple[float, ...]
+    observed_after: tuple[float, ...]
+    intervals: float  # its length
+
+
+class _Point(NamedTuple):
+    now: float
+    sample: Sample
+    observed: tuple[float, ...]
+
+
+def steps_of(decisions: Iterable[Found], policy: Policy, skipped: Counter[str]) -> Iterator[Step]:
+    """Whichever policy made the decisions, they are seen through this one's observations. Counts into `skipped`."""
+    manifest = policy.manifest
+    history: deque[Sample] = deque(maxlen=policy.history - 1)
+    last: _Point | None = None
+    setup, fits = None, False
+
+    def break_chain(why: str) -> None:
+        nonlocal last
+        skipped[why] += 1
+        last = None
+        history.clear()
+
+    for stored in decisions:
+        if not isinstance(stored, StoredDecision):
+            break_chain("damaged")
+            continue
+        scan, verdict = stored.record.scan, stored.record.decision.verdict
+        if stored.setup is not setup:
+            setup, fits = stored.setup, not any(misfits(stored.setup.name, stored.setup.spec, policy))
+        flaw = _flaw(stored) if fits else "made with other units, names or interval"
+        if not flaw and verdict not in _DECIDED:
+            continue  # such as a rejection, between two decisions
+        if flaw or not (sample := take_sample(stored.setup, scan.inputs, scan.outputs)):
+            break_chain(flaw or "damaged")
+            continue
+        if len(history) == history.maxlen:
+            observed = tuple(observe(manifest.observations, [[*history, sample]])[0].tolist())
+            if last and 0 < (duration_s := scan.now - last.now) < math.inf:
+                yield Step(last.sample, sample, last.observed, observed, duration_s / manifest.interval_s)
+            last = _Point(scan.now, sample, observed)
+        if verdict is not Verdict.APPROVED:
+            history.append(sample)
+
+
+def _flaw(stored: StoredDecision) -> str:
+    """Why no step may start at, end at or pass over this record."""
+    state, decision = stored.record.state, stored.record.decision
+    if not stored.intact:
+        return "damaged"
+    # Out of our control, the DCS or an operator may move the output at any time, and the journal does not see when.
+    if state.mode not in WRITING_MODES or state.phase is not Phase.ENGAGED:
+        return "not in control"
+    if decision.hold or any(event.kind is EventKind.TRIP for event in decision.events):
+        return "held or tripped"
+    if decision.writes and decision.writes.setpoints and stored.written is not Written.OK:
+        return "write not confirmed"
+    return ""

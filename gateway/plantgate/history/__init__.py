@@ -1,0 +1,1 @@
+"""What the journal can tell: replay, report, export and scorecards."""

@@ -1,0 +1,175 @@
+"""The journal as a table, in CSV or Parquet, streamed."""
+
+import csv
+import math
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+from plantgate.core.records import Event, Reading
+from plantgate.core.setup import Setup
+from plantgate.history.reading import Ledger, Progress, Reader
+from plantgate.history.timespan import Span
+from plantgate.runtime.journal_reading import Past, StoredDecision
+from plantgate_common.problems import Problem, ProblemError
+
+MAX_COLUMNS = 2000
+_CELLS_IN_MEMORY = 400_000
+_STAGES = ("readback", "proposed", "allowed", "sent")
+_FIRST = {"id": int, "time": datetime, "loop": str, "mode": str, "verdict": str}
+_LAST = dict.fromkeys(("write_result", "write_detail", "limits", "hold", "bad_readings", "events", "who"), str)
+_LAST |= {"policy": str, "policy_digest": str}
+# A spreadsheet runs a cell that starts like this. One that is set to semicolons or tabs starts a cell after each.
+_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@])""")
+# Bare, these would steer a terminal, or end the text for a reader that stops at NUL.
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+
+Row = list[object]
+
+
+class Sheet(NamedTuple):
+    columns: dict[str, type]
+    rows: Iterator[Row]
+
+
+def decisions_sheet(ledger: Ledger, reader: Reader, loop: str | None, span: Span, progress: Progress) -> Sheet:
+    """Loops share the columns that have the same name and unit."""
+    numbers = list(dict.fromkeys(name for setup in ledger.setups(loop) for name in _number_columns(setup)))
+    if len(numbers) > MAX_COLUMNS:
+        cause = f"these loops need {len(numbers):,} columns, and {MAX_COLUMNS:,} is the limit"
+        raise ProblemError(Problem("", "", cause, "Export one loop at a time with --loop."))
+    last_id, place_of = ledger.last_id(), {name: place for place, name in enumerate(numbers)}
+
+    def rows() -> Iterator[Row]:
+        layouts: dict[str, tuple[Setup, list[int | None]]] = {}
+        for stored in reader.decisions(loop, *span):
+            if stored.id > last_id:
+                return
+            setup = stored.setup
+            if setup.name not in layouts or layouts[setup.name][0] is not setup:
+                layouts[setup.name] = setup, [place_of.get(name) for name in _number_columns(setup)]
+            yield _row(stored, layouts[setup.name][1], len(numbers))
+            progress()
+
+    return Sheet({**_FIRST, **dict.fromkeys(numbers, float), "policy_value": float, **_LAST}, rows())
+
+
+def events_sheet(past: Past, loop: str | None, span: Span, progress: Progress) -> Sheet:
+    def rows() -> Iterator[Row]:
+        for stored in past.events(loop, *span):
+            event, at = stored.event, datetime.fromtimestamp(stored.at, UTC)
+            yield [stored.id, at, stored.loop, str(event.kind), event.subject, event.who, event.text, stored.decision]
+            progress()
+
+    words = dict.fromkeys(("loop", "kind", "subject", "who", "text"), str)
+    return Sheet({"id": int, "time": datetime, **words, "decision": int}, rows())
+
+
+def write_csv(sheet: Sheet, file: TextIO) -> int:
+    """Returns the number of rows."""
+    writer, count = csv.writer(file), 0
+    writer.writerow(map(_as_text, sheet.columns))
+    texts = [place for place, kind in enumerate(sheet.columns.values()) if kind is str]
+    for row in sheet.rows:
+        row[1] = f"{row[1].isoformat(timespec='milliseconds')[:-6]}Z"  # type: ignore[attr-defined]
+        for place in texts:
+            if text := row[place]:
+                row[place] = _as_text(str(text))
+        writer.writerow(row)
+        count += 1
+    return count
+
+
+def write_file(sheet: Sheet, path: Path, *, parquet: bool) -> int:
+    with _new_file(path) as partial:
+        if parquet:
+            return _write_parquet(sheet, partial)
+        with partial.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to see UTF-8
+            return write_csv(sheet, file)
+
+
+def _write_parquet(sheet: Sheet, path: Path) -> int:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetWriter
+
+    types = {int: pa.int64(), float: pa.float64(), str: pa.string(), datetime: pa.timestamp("us", "UTC")}
+    schema, count = pa.schema([(name, types[kind]) for name, kind in sheet.columns.items()]), 0
+    with path.open("wb") as file, ParquetWriter(file, schema, compression="zstd") as writer:
+        while rows := list(islice(sheet.rows, _CELLS_IN_MEMORY // len(schema))):
+            writer.write_table(pa.table(list(zip(*rows, strict=True)), schema=schema))
+            count += len(rows)
+    return count
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[Path]:
+    """The name appears only once the file is whole, so half an export never passes for all of it."""
+    if path.exists():
+        raise ProblemError(Problem(str(path), "", "already exists", "Name another file, or remove this one."))
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            partial.rename(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        cause = f"cannot be written ({error.strerror})"
+        raise ProblemError(Problem(str(path), "", cause, "Check the folder and its free space.")) from None
+
+
+def _as_text(text: str) -> str:
+    if not text.isprintable():
+        text = _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+    return _FORMULA.sub(r"\1'", text) if _FORMULA.search(text) else text
+
+
+def _number_columns(setup: Setup) -> Iterable[str]:
+    yield from (f"{name} [{spec.unit}]" for name, spec in setup.inputs)
+    yield from (f"{output.name}.{stage} [{output.spec.unit}]" for output in setup.outputs for stage in _STAGES)
+
+
+def _row(stored: StoredDecision, places: list[int | None], width: int) -> Row:
+    setup, scan, decision = stored.setup, stored.record.scan, stored.record.decision
+    sent = decision.writes.setpoints if decision.writes and stored.written not in ("withheld", "late") else None
+    values: list[Reading | None] = list(scan.inputs)
+    for index, feedback in enumerate(scan.outputs):
+        values.append(feedback.readback)
+        values += [stage[index] if stage else None for stage in (decision.proposed, decision.values, sent)]
+    numbers: Row = [None] * width
+    for place, value in zip(places, values, strict=True):
+        if place is not None and _is_number(value):
+            numbers[place] = value
+    readings = zip(setup.names, (*scan.inputs, *[feedback.readback for feedback in scan.outputs]), strict=True)
+    return [
+        stored.id,
+        datetime.fromtimestamp(stored.at, UTC),
+        setup.name,
+        str(stored.record.state.mode),
+        str(decision.verdict),
+        *numbers,
+        scan.proposal.value if scan.proposal else None,
+        str(stored.written or ("unrecorded" if decision.writes else "")),
+        stored.write_detail,
+        " ".join(decision.limits),
+        decision.hold.message if decision.hold else "",
+        ", ".join([f"{name} {reading}" for name, reading in readings if not _is_number(reading)]),
+        " | ".join(map(_told, decision.events)),
+        ", ".join(dict.fromkeys(event.who for event in decision.events if event.who)),
+        setup.policy,
+        setup.policy_digest,
+    ]
+
+
+def _told(event: Event) -> str:
+    title = f"{event.kind} {event.subject}".rstrip()
+    return f"{title}: {event.text}" if event.text else title
+
+
+def _is_number(value: Reading | None) -> bool:
+    return value is not None and not isinstance(value, str) and math.isfinite(value)

@@ -1,0 +1,1 @@
+"""`plantgate report`."""

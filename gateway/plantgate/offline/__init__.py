@@ -1,1 +1,0 @@
-"""Work that needs no live plant: evaluate, identify, replay, report."""

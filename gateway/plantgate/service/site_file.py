@@ -1,0 +1,195 @@
+"""Read a site file and all that it names, and report every problem at once."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from plantgate.config import rules
+from plantgate.config.site import LoopSpec, Name, PlantSpec, ServiceSpec, Site, Table
+from plantgate.config.templates import MAX_LOOPS, expand
+from plantgate.core.constraints import model as models
+from plantgate.runtime import policy_runner
+from plantgate.runtime.gateway import LoadedSite
+from plantgate_common.problems import Problem, ProblemError, read_toml, validation_problems
+from plantgate_policies.loading import load_policy
+from plantgate_policies.policy import Policy
+
+Spec = TypeVar("Spec", bound=BaseModel)
+Loaded = TypeVar("Loaded")
+
+_KEYS = {key for table in Table.__subclasses__() for key in table.model_fields}
+_NAME = TypeAdapter(Name)
+_REMEDIES = {
+    "handshake": 'Give request, heartbeat and in_control. A lab rig with no watchdog says handshake = "none".',
+    "heartbeat": 'Name the counter\'s node. A plant whose controller steps none says heartbeat = "none".',
+    "password": "Keep passwords out of this file: use password_env or password_file.",
+}
+
+
+def state_dir_of(path: Path) -> Path:
+    """For commands that need only the state folder, and should work while a policy is broken."""
+    reader = _Reader(path)
+    document = read_toml(path)
+    service = reader.table(ServiceSpec, "service", document.get("service", {}))
+    if "plants" not in document:
+        reader.problems.append(Problem(str(path), "plants", "is missing", "Check that this is a site file."))
+    if reader.problems or not service:
+        raise ProblemError(*reader.problems)
+    return path.parent / service.state_dir
+
+
+def load_site(path: Path) -> LoadedSite:
+    document, reader = read_toml(path), _Reader(path)
+    reader.outline(document)
+    service = reader.table(ServiceSpec, "service", document.get("service", {}))
+    plant_tables = _tables(document, "plants")
+    plants = reader.tables(PlantSpec, "plants", plant_tables)
+    loop_tables = reader.expanded(_tables(document, "loops"))
+    loops = reader.tables(LoopSpec, "loops", loop_tables)
+
+    reader.breaches(rules.service_breaches(service) if service else ())
+    for name, plant in plants.items():
+        reader.breaches(rules.plant_breaches(name, plant))
+    reader.breaches(rules.shared_writes(loops, plants))
+    for name, loop in loops.items():
+        if loop.plant not in plant_tables:
+            remedy = f"Use one of: {', '.join(plant_tables)}." if plant_tables else f"Add [plants.{loop.plant}]."
+            reader.breaches([(f"loops.{name}.plant", f"there is no plant {loop.plant!r}", remedy)])
+        reader.breaches(rules.loop_breaches(name, loop, plants.get(loop.plant)))
+    policies = {name: found for name, table in loop_tables.items() if (found := reader.policy(name, table, loops))}
+    constraints = {name: model for name, loop in loops.items() if (model := reader.model(name, loop))}
+
+    if reader.problems or not service:
+        raise ProblemError(*dict.fromkeys(reader.problems))
+    site = Site.model_construct(service=service, plants=plants, loops=loops)
+    return LoadedSite(path, site, hashlib.sha256(path.read_bytes()).hexdigest(), policies, constraints)
+
+
+def load_model(path: Path) -> models.Model:
+    try:
+        return models.Model.model_validate(read_toml(path))
+    except ValidationError as error:
+        raise ProblemError(*validation_problems(path, error, models.Model.model_fields)) from None
+
+
+def _tables(document: dict[str, Any], key: str) -> dict[str, Any]:
+    tables = document.get(key)
+    return tables if isinstance(tables, dict) else {}
+
+
+class _Reader:
+    """Takes each table by itself, so that a fault in one does not hide those in the others."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.problems: list[Problem] = []
+        self._files: dict[tuple[object, Path], Any] = {}
+
+    def breaches(self, breaches: Iterable[tuple[str, str, str]]) -> None:
+        self.problems += [Problem(str(self.path), *breach) for breach in breaches]
+
+    def outline(self, document: dict[str, Any]) -> None:
+        if document.get("format", 1) != 1:
+            cause = f"is {document['format']!r}, and this plantgate knows format 1"
+            raise ProblemError(Problem(str(self.path), "format", cause, "Upgrade plantgate."))
+        for key in sorted(document.keys() - Site.model_fields.keys()):
+            self.breaches([(key, "unknown key", "The file's tables are [service], [plants.NAME] and [loops.NAME].")])
+        if not _tables(document, "plants"):
+            self.breaches([("plants", "names no plant", "Add [plants.NAME]. `plantgate init DIR` writes an example.")])
+        if not isinstance(document.get("loops", {}), dict):
+            self.breaches([("loops", "is not a table", "Write each loop as [loops.NAME].")])
+
+    def expanded(self, tables: dict[str, Any]) -> dict[str, Any]:
+        loops: dict[str, Any] = {}
+        for name, table in tables.items():
+            try:
+                for made, loop in (
+                    expand(name, table) if isinstance(table, dict) and "each" in table else [(name, table)]
+                ):
+                    if made in loops:
+                        raise ValueError(f"gives a second loop the name {made}. Put a placeholder in the name.")
+                    if len(loops) == MAX_LOOPS:
+                        raise ValueError(f"takes the site past {MAX_LOOPS:,} loops. Split it between gateways.")
+                    loops[made] = loop
+            except ValueError as error:
+                cause, _, remedy = str(error).partition(". ")
+                self.breaches([(f"loops.{name}.each", cause, remedy)])
+        return loops
+
+    def tables(self, kind: type[Spec], key: str, tables: dict[str, Any]) -> dict[str, Spec]:
+        for name in tables:
+            try:
+                _NAME.validate_python(name)
+            except ValidationError as error:
+                self._report(f"{key}.{name}", error)
+        return {name: spec for name, table in tables.items() if (spec := self.table(kind, f"{key}.{name}", table))}
+
+    def table(self, kind: type[Spec], key: str, given: Any) -> Spec | None:
+        try:
+            return kind.model_validate(given)
+        except ValidationError as error:
+            self._report(key, error)
+            faulty = [item["loc"] for item in error.errors()]
+        if any(place[-1:] in (("node",), ("initial",)) for place in faulty):
+            return None  # dropping these would make up a problem
+        # Without its faulty keys the table may still be whole enough for the rules that span keys.
+        try:
+            return kind.model_validate(_without(given, faulty))
+        except ValidationError:
+            return None
+
+    def policy(self, name: str, table: Any, loops: dict[str, LoopSpec]) -> Policy | None:
+        folder = table.get("policy") if isinstance(table, dict) else None
+        policy = self._once(load_policy, folder) if isinstance(folder, str) else None
+        if policy and name in loops:
+            self.breaches(policy_runner.misfits(name, loops[name], policy))
+        return policy
+
+    def model(self, name: str, loop: LoopSpec) -> models.Model | None:
+        if not (loop.constraints and (model := self._once(load_model, loop.constraints.model))):
+            return None
+        ranges = {output: spec.range for output, spec in loop.outputs.items()}
+        misfits = models.misfits(model, loop.interval_s, ranges, loop.inputs, loop.constraints.limits)
+        for variables, specs in ((model.inputs, loop.outputs), (model.outputs, loop.inputs)):
+            misfits += models.unit_misfits(variables, {tag: spec.unit for tag, spec in specs.items()})
+        self.breaches((f"loops.{name}.constraints.model", *misfit) for misfit in misfits)
+        return model
+
+    def _once(self, load: Callable[[Path], Loaded], relative: str) -> Loaded | None:
+        """Loops that name the same files share one copy."""
+        path = self.path.parent / relative
+        if (load, path) not in self._files:
+            try:
+                self._files[load, path] = load(path)
+            except ProblemError as error:
+                self._files[load, path] = None
+                self.problems += error.problems
+        loaded: Loaded | None = self._files[load, path]
+        return loaded
+
+    def _report(self, key: str, error: ValidationError) -> None:
+        for item, found in zip(error.errors(), validation_problems(self.path, error, _KEYS), strict=True):
+            if item["type"] == "default_factory_not_called":
+                continue
+            special = item["type"] in ("missing", "extra_forbidden") and len(item["loc"]) == 1
+            remedy = _REMEDIES.get(found.key, found.remedy) if special else found.remedy
+            self.breaches([(f"{key}.{found.key}".rstrip("."), found.cause, remedy)])
+
+
+def _without(table: Any, places: Iterable[tuple[int | str, ...]]) -> Any:
+    table = deepcopy(table)
+    for place in places:
+        parent, last = None, None
+        item = table
+        for step in place:
+            if isinstance(item, dict) and step in item:
+                parent, last, item = item, step, item[step]
+            else:
+                break
+        if parent is not None and not (isinstance(item, dict) and last != place[-1]):
+            del parent[last]
+    return table

@@ -1,0 +1,31 @@
+"""Small JSON files that carry a format number."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from plantgate_common.problems import Problem, ProblemError
+
+Content = TypeVar("Content")
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def read_versioned(path: Path, kind: type[Content], known_format: int) -> Content | None:
+    """None if there is no such file."""
+    try:
+        text = path.read_bytes()
+        if (found := msgspec.json.decode(text, type=_Header).format) <= known_format:
+            return msgspec.json.decode(text, type=kind)
+        cause = f"is in format {found}, from a newer plantgate; this one knows format {known_format}"
+        remedy = "Upgrade plantgate. The file has not been changed."
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        cause, remedy = f"cannot be read ({error.strerror})", "It must belong to the user that runs the gateway."
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        cause, remedy = f"is damaged ({error})", "Restore a backup, or move it away and start afresh."
+    raise ProblemError(Problem(str(path), "", cause, remedy))

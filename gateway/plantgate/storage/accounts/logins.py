@@ -1,0 +1,84 @@
+"""Who is logged in to the console. Sessions are served from memory, and saved so that a restart logs nobody out."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import msgspec
+
+from plantgate.private_files import replace_file
+from plantgate.storage.accounts.json_file import read_versioned
+from plantgate.storage.accounts.store import Account, LiveAccounts, digest
+
+log = logging.getLogger("plantgate")
+
+FILE = "sessions.json"
+FORMAT = 1
+IDLE_S = 12 * 3600  # an open console is never idle
+LIFE_S = 30 * 86400
+MAX_PER_USER = 50
+_SAVE_USE_EVERY_S = 1800
+
+
+class _Session(msgspec.Struct):
+    user: str
+    stamp: str  # of the password that opened it
+    opened_at: float
+    used_at: float
+
+
+class _Saved(msgspec.Struct):
+    format: int = FORMAT
+    sessions: dict[str, _Session] = {}  # by the hash of the cookie
+
+
+class Sessions:
+    def __init__(self, state_dir: Path, accounts: LiveAccounts, wall: Callable[[], float] = time.time) -> None:
+        self._path, self._accounts, self._wall = state_dir / FILE, accounts, wall
+        self._sessions = (read_versioned(self._path, _Saved, FORMAT) or _Saved()).sessions
+        self._writer = ThreadPoolExecutor(1, "plantgate-sessions")
+
+    async def log_in(self, name: str, password_hash: str) -> str:
+        """The secret for the cookie. The session ends when the user's password is no longer this one."""
+        secret, now = secrets.token_urlsafe(32), self._wall()
+        own = sorted((session.used_at, key) for key, session in self._sessions.items() if session.user == name)
+        for _, key in own[: 1 - MAX_PER_USER]:
+            del self._sessions[key]
+        self._sessions[digest(secret)] = _Session(name, digest(password_hash), now, now)
+        await asyncio.wait([self._save()], timeout=1)
+        return secret
+
+    async def log_out(self, secret: str) -> None:
+        if self._sessions.pop(digest(secret), None):
+            await asyncio.wait([self._save()], timeout=1)
+
+    def user(self, secret: str) -> Account | None:
+        if not ((session := self._sessions.get(digest(secret))) and (user := self._owner(session))):
+            return None
+        if self._wall() - session.used_at > _SAVE_USE_EVERY_S:
+            session.used_at = self._wall()
+            self._save()
+        return user
+
+    def close(self) -> None:
+        self._writer.shutdown(wait=False)
+
+    def _owner(self, session: _Session) -> Account | None:
+        user, now = self._accounts.user(session.user), self._wall()
+        alive = now - session.used_at < IDLE_S and now - session.opened_at < LIFE_S
+        return user if alive and user and digest(user.hash) == session.stamp else None
+
+    def _save(self) -> asyncio.Future[None]:
+        self._sessions = {key: session for key, session in self._sessions.items() if self._owner(session)}
+        content = msgspec.json.encode(_Saved(sessions=self._sessions))
+        return asyncio.get_running_loop().run_in_executor(self._writer, self._write, content)
+
+    def _write(self, content: bytes) -> None:
+        try:
+            replace_file(self._path, content, for_folder_owner=True)
+        except OSError as error:
+            log.warning("%s cannot be written (%s): a restart will forget this login or logout", FILE, error.strerror)

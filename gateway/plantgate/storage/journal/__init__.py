@@ -1,0 +1,1 @@
+"""The journal: every decision and event, in SQLite."""

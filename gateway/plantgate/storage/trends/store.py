@@ -1,0 +1,184 @@
+"""Trends for the console, rolled up as they happen, so that a week costs no more to read than five minutes.
+
+Each scan is folded into four tiers of buckets, which keep the lowest and the highest value: a spike of one scan
+shows at every span. A thread saves the tiers, and drops what has grown too old.
+"""
+
+import logging
+import math
+import secrets
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plantgate.config.site import Site
+from plantgate.runtime.views import LoopView
+from plantgate.storage.trends import database
+from plantgate.storage.trends.database import BUCKETS, Extremes, Key, Strip
+from plantgate.storage.trends.samples import keys_of, sample
+
+log = logging.getLogger("plantgate")
+
+SPAN_S_BY_STEP_S = {1: 900, 10: 2 * 3600, 60: 86400, 600: 7 * 86400}
+_LOOPS_PER_COMMIT = 100
+_MAX_UNSAVED = 16  # sheets of one plant that wait for a stalled disk
+
+Line = list[float | None]
+Trend = tuple[int, list[int], dict[Key, tuple[Line, Line]]]  # step, each bucket's start, and lows and highs
+
+
+class _Sheet:
+    """One strip of time for every series of one plant."""
+
+    def __init__(self, step_s: int, start: int, width: int) -> None:
+        self.step_s, self.start, self.source = step_s, start, secrets.randbits(62)
+        self.extremes: Extremes = np.full((BUCKETS, 2, width), np.nan, np.float32)
+
+
+class _Plant:
+    def __init__(self, scan_s: float) -> None:
+        self.scan_s, self.width, self.saved_at = scan_s, 0, 0.0
+        self.loops: dict[str, tuple[list[Key], slice]] = {}
+        self.filling: dict[int, _Sheet] = {}
+        self.unsaved: set[_Sheet] = set()
+
+    def strip(self, sheet: _Sheet, loop: str) -> Strip:
+        keys, columns = self.loops[loop]
+        return Strip(sheet.step_s, sheet.start, loop, sheet.source, keys, sheet.extremes[:, :, columns])
+
+
+class Trends:
+    def __init__(self, state_dir: Path, site: Site) -> None:
+        self._path, self._site = state_dir / database.FILE, site
+        self._plants = {name: _Plant(spec.scan_s) for name, spec in site.plants.items()}
+        for name, spec in site.loops.items():
+            plant, keys = self._plants[spec.plant], keys_of(spec)
+            plant.loops[name] = keys, slice(plant.width, plant.width + len(keys))
+            plant.width += len(keys)
+        self._writer = ThreadPoolExecutor(1, "plantgate-trends")
+        self._lock = threading.Lock()  # over each plant's `unsaved`
+        self._closed = self._failing = False
+        with suppress(sqlite3.Error):  # the first save reports it
+            database.connect(self._path).close()
+
+    def record(self, views: Sequence[LoopView]) -> None:
+        """A listener for the gateway."""
+        if views and not self._closed and (values := sample(views)) is not None:
+            self.add(views[0].latest.setup.spec.plant, views[0].latest.at, values)
+
+    def add(self, plant_name: str, at: float, values: NDArray[np.float32]) -> None:
+        plant = self._plants[plant_name]
+        for step_s in SPAN_S_BY_STEP_S:
+            strip, bucket = divmod(int(at // step_s), BUCKETS)
+            sheet, start = plant.filling.get(step_s), strip * BUCKETS * step_s
+            if not sheet or sheet.start != start:
+                if sheet:
+                    self._save_later(plant, sheet, at)
+                sheet = plant.filling[step_s] = _Sheet(step_s, start, plant.width)
+            low, high = sheet.extremes[bucket]
+            np.fmin(low, values, out=low)
+            np.fmax(high, values, out=high)
+        # What a crash can lose: 10 s on a small site, and 5 minutes on one whose sheets are costly to write.
+        if abs(at - plant.saved_at) >= min(max(10, plant.width / 20), 300):
+            plant.saved_at = at
+            for sheet in plant.filling.values():
+                self._save_later(plant, sheet, at)
+
+    def read(self, loops: Sequence[str], until: float, span_s: float, points: int) -> list[Trend]:
+        """At most `points` buckets of each loop. It blocks: call it from a thread."""
+        step_s = next(step for step, longest_s in SPAN_S_BY_STEP_S.items() if span_s <= longest_s)
+        joined = math.ceil((span_s / step_s + 1) / (points - 1))  # buckets that make one point
+        wide_s = step_s * joined
+        first, end = int((until - span_s) // wide_s) * wide_s, int(until // wide_s + 1) * wide_s
+        strip_s = step_s * BUCKETS
+        starts = range(first // strip_s * strip_s, end, strip_s)
+        trends = []
+        for loop, strips in zip(loops, self._strips(loops, step_s, starts), strict=True):
+            plant = self._plants[self._site.loops[loop].plant]
+            keys = plant.loops[loop][0]
+            fine = _merged(strips, keys, starts)[(first - starts[0]) // step_s : (end - starts[0]) // step_s]
+            grouped = fine.reshape(-1, joined, 2, len(keys))
+            lows, highs = np.fmin.reduce(grouped[:, :, 0], axis=1), np.fmax.reduce(grouped[:, :, 1], axis=1)
+            shown = _shown(~np.isnan(lows).all(axis=1), 2 * plant.scan_s / wide_s)
+            lines = {key: (_line(lows[shown, i]), _line(highs[shown, i])) for i, key in enumerate(keys)}
+            trends.append((wide_s, (first + shown * wide_s).tolist(), lines))
+        return trends
+
+    def close(self) -> Future[None]:
+        """Record no more. The future ends when all is saved."""
+        self._closed = True
+        for plant in self._plants.values():
+            for sheet in plant.filling.values():
+                self._writer.submit(self._save, plant, sheet, plant.saved_at)
+        saved = self._writer.submit(lambda: None)
+        self._writer.shutdown(wait=False)
+        return saved
+
+    def _strips(self, loops: Sequence[str], step_s: int, starts: range) -> list[list[Strip]]:
+        """Memory first: a sheet that is saved meanwhile is then found twice, which does no harm, and never missed."""
+        found = [list(self._in_memory(loop, step_s, starts)) for loop in loops]
+        with suppress(sqlite3.Error, ValueError), closing(database.connect(self._path)) as db:
+            for loop, strips in zip(loops, found, strict=True):
+                strips += database.load(db, step_s, starts, loop)
+        return found
+
+    def _in_memory(self, loop: str, step_s: int, starts: range) -> Iterator[Strip]:
+        plant = self._plants[self._site.loops[loop].plant]
+        with self._lock:
+            sheets = {plant.filling.get(step_s), *plant.unsaved}
+        return (plant.strip(s, loop) for s in sheets if s and s.step_s == step_s and s.start in starts)
+
+    def _save_later(self, plant: _Plant, sheet: _Sheet, now: float) -> None:
+        with self._lock:
+            if len(plant.unsaved) >= _MAX_UNSAVED:
+                return
+            plant.unsaved.add(sheet)
+        self._writer.submit(self._save, plant, sheet, now)
+
+    def _save(self, plant: _Plant, sheet: _Sheet, now: float) -> None:
+        loops = list(plant.loops)
+        try:
+            with closing(database.connect(self._path)) as db:
+                for first in range(0, len(loops), _LOOPS_PER_COMMIT):
+                    database.save(db, (plant.strip(sheet, loop) for loop in loops[first:][:_LOOPS_PER_COMMIT]))
+                database.prune(db, {step: now - span - 2 * BUCKETS * step for step, span in SPAN_S_BY_STEP_S.items()})
+            self._failing = False
+        except sqlite3.Error as error:
+            if not self._failing:
+                log.warning("trends are not being saved (%s). If %s is damaged, delete it.", error, self._path)
+            self._failing = True
+        finally:
+            with self._lock:
+                plant.unsaved.discard(sheet)
+
+
+def _merged(strips: Sequence[Strip], keys: list[Key], starts: range) -> Extremes:
+    """A series whose name or unit has changed since a strip was saved is left out of that strip."""
+    whole = np.full((len(starts), BUCKETS, 2, len(keys)), np.nan, np.float32)
+    for strip in strips:
+        known = [key for key in keys if key in strip.keys]
+        to, given = [keys.index(key) for key in known], strip.extremes[:, :, [strip.keys.index(key) for key in known]]
+        part = whole[starts.index(strip.start)]
+        part[:, 0, to] = np.fmin(part[:, 0, to], given[:, 0])
+        part[:, 1, to] = np.fmax(part[:, 1, to], given[:, 1])
+    return whole.reshape(-1, 2, len(keys))
+
+
+def _shown(filled: NDArray[np.bool_], buckets_between_scans: float) -> NDArray[np.intp]:
+    """The buckets with data, and the first empty one of each gap that is more than the wait for the next scan."""
+    places = np.flatnonzero(filled)
+    gaps = places[:-1][np.diff(places) > 1 + buckets_between_scans] + 1
+    return np.sort(np.concatenate([places, gaps]))
+
+
+def _line(values: NDArray[np.float32]) -> Line:
+    """Rounded to the digits that a float32 holds, which halves the JSON."""
+    largest = float(np.fmax.reduce(np.abs(values), initial=1e-30))
+    rounded = values.astype(float).round(6 - math.floor(math.log10(largest)))
+    return [None if math.isnan(value) else value for value in rounded.tolist()]

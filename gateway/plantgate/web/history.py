@@ -1,0 +1,143 @@
+"""What a loop did: decisions and events from the journal, trends, and the scorecard. All is read in threads."""
+
+import math
+import re
+import time
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from pydantic import BeforeValidator
+
+from plantgate.core.records import EventKind
+from plantgate.runtime.journal_reading import StoredEvent
+from plantgate.web import present
+from plantgate.web.auth import Viewer
+from plantgate.web.context import Here
+from plantgate.web.schemas import Decision, Event, Json, Series, Trend
+
+router = APIRouter(tags=["history"])
+
+MAX_PAGE = 1000
+MAX_MARKS = 200
+_MARKED = (EventKind.START, EventKind.MODE, EventKind.TRIP, EventKind.POLICY)
+
+
+def _with_plus(text: str) -> str:
+    """A query turns the plus of "12:00+01:00" into a space, unless the caller has escaped it."""
+    return re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", text)
+
+
+When = Annotated[datetime, BeforeValidator(_with_plus)]
+Since = Annotated[When | None, Query(description="From this time on: ISO 8601 (UTC if no zone) or Unix seconds.")]
+Until = Annotated[When | None, Query(description="Before this time.")]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+Before = Annotated[int | None, Query(ge=0, le=2**53, description="Only entries with a lower `id`.")]
+
+
+def _span(since: datetime | None, until: datetime | None) -> tuple[float, float]:
+    def unix(when: datetime) -> float:
+        return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+
+    return unix(since) if since else -math.inf, unix(until) if until else math.inf
+
+
+def _next_page(request: Request, **changed: object) -> dict[str, str]:
+    return {"Link": f'<?{request.url.include_query_params(**changed).query}>; rel="next"'}
+
+
+@router.get("/loops/{loop}/decisions", response_model=list[Decision])
+async def list_decisions(
+    here: Here,
+    _: Viewer,
+    request: Request,
+    loop: str,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 100,
+    before: Before = None,
+) -> Response:
+    """Newest first. While there are more, the `Link` header names the next page."""
+    here.gateway.loop(loop)
+    span = _span(since, until)
+
+    def read() -> list[Decision]:
+        with here.past() as past:
+            found = past.decisions(loop, *span, newest_first=True, beyond=before, page=limit + 1)
+            return [present.decision(stored) for stored in islice(found, limit + 1)]
+
+    decisions = await here.reader.run(read)
+    more = _next_page(request, before=decisions[limit - 1]["id"]) if decisions[limit:] else None
+    return Json(decisions[:limit], headers=more)
+
+
+@router.get("/loops/{loop}/events", response_model=list[Event])
+async def list_events(
+    here: Here,
+    _: Viewer,
+    request: Request,
+    loop: str,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 100,
+    before: Before = None,
+) -> Response:
+    """Who did what, and every trip and hold. Newest first, and paged like the decisions."""
+    here.gateway.loop(loop)
+    start, end = _span(since, until)
+
+    def read() -> list[StoredEvent]:
+        with here.past() as past:
+            found = past.events(loop, start, end, newest_first=True, page=limit + 1)
+            # One scan's events share a time, so `until` alone cannot say where the last page ended.
+            unseen = (stored for stored in islice(found, limit + MAX_PAGE) if before is None or stored.id < before)
+            return list(islice(unseen, limit + 1))
+
+    events = await here.reader.run(read)
+    last = events[limit - 1] if events[limit:] else None
+    more = _next_page(request, until=f"{last.at + 1e-5:.6f}", before=last.id) if last else None
+    return Json([present.event(stored) for stored in events[:limit]], headers=more)
+
+
+@router.get("/loops/{loop}/trend", response_model=Trend)
+async def get_trend(
+    here: Here,
+    _: Viewer,
+    loop: str,
+    span_s: Annotated[int, Query(ge=60, le=7 * 86400, description="How far back from now.")] = 300,
+    points: Annotated[int, Query(ge=10, le=1500, description="The most buckets to give.")] = 1100,
+) -> Response:
+    """The lowest and highest value of each series in each bucket of time, so that a spike of one scan survives."""
+    here.gateway.loop(loop)
+    now = time.time()
+
+    def read() -> Response:
+        ((step_s, times, lines),) = here.trends.read([loop], now, span_s, points)
+        series = [
+            Series(kind=kind, name=name, unit=unit, low=low, high=high)
+            for (kind, name, unit), (low, high) in lines.items()
+        ]
+        with here.past() as past:
+            found = past.events(loop, now - span_s, kinds=_MARKED, newest_first=True, page=MAX_MARKS)
+            marks = [present.event(stored) for stored in islice(found, MAX_MARKS)]
+        return Json(Trend(step_s=step_s, times=times, series=series, marks=marks))
+
+    return await here.reader.run(read)
+
+
+@router.get("/loops/{loop}/scorecard", response_model=dict[str, Any])
+async def get_scorecard(
+    here: Here,
+    _: Viewer,
+    loop: str,
+    of: Literal["policy", "challenger"] = "policy",
+    days: Annotated[float | None, Query(gt=0, le=3660, description="By default the site's window, or 30.")] = None,
+) -> Response:
+    """What the journal shows of a policy on this loop: time in each mode, tracking, limits, approvals and trips."""
+    latest, challenger = (view := here.gateway.loop(loop).view).latest, view.challenger
+    if not (policy := latest.policy if of == "policy" else challenger):
+        raise HTTPException(409, "This loop has no challenger.")
+    required = latest.setup.spec.require_for_auto
+    window_days = days or (required.window_days if required else 30)
+    return Json(await here.scorer.run(lambda: here.scorecard(loop, policy.digest, window_days)))

@@ -1,0 +1,183 @@
+"""GET /metrics. Nothing is kept for it between scrapes: it reads the views and the tallies."""
+
+import asyncio
+import math
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cryptography import x509
+from fastapi import APIRouter, Depends, Response
+from prometheus_client import CollectorRegistry, PlatformCollector, ProcessCollector, generate_latest
+
+from plantgate import __version__
+from plantgate.core.conditions import Condition
+from plantgate.core.records import Written
+from plantgate.runtime.gateway import Gateway, LoadedSite
+from plantgate.runtime.scanner import Scanner
+from plantgate.runtime.views import Histogram, LoopTally, PlantTally
+from plantgate.web.auth import admit_scraper
+from plantgate.web.metrics.loops import Seen, loop_families
+from plantgate.web.metrics.text import CONTENT_TYPE, bare_gauge, counter, gauge, histogram, label
+
+Plants = Sequence[tuple[str, Scanner]]  # each with its labels
+
+
+def metrics_router(gateway: Gateway) -> APIRouter:
+    router, registry = APIRouter(dependencies=[Depends(admit_scraper)]), CollectorRegistry()
+    ProcessCollector(registry=registry)
+    PlatformCollector(registry=registry)
+    # Taking turns bounds what any number of scrapers can put in a scan's way.
+    turn = asyncio.Lock()
+    # Read once, as the server reads it: a renewed file is not in use until a restart.
+    https_expires_at = _https_expiry(gateway.loaded)
+
+    @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}, tags=["health"])
+    async def metrics() -> Response:
+        """Metrics in Prometheus's text format. Beyond loopback it needs a viewer's token."""
+        async with turn:
+            free_bytes = await asyncio.to_thread(_free_bytes, gateway.loaded.state_dir)
+            pieces = [generate_latest(registry)]
+            for piece in _families(gateway, free_bytes, https_expires_at):
+                pieces.append(piece.encode())
+                await asyncio.sleep(0)  # a scan that is due goes first
+        return Response(b"".join(pieces), media_type=CONTENT_TYPE)
+
+    return router
+
+
+def _families(gateway: Gateway, free_bytes: float, https_expires_at: float) -> Iterator[str]:
+    plants = [(label("plant", name), scanner) for name, scanner in gateway.scanners.items()]
+    loops = [
+        Seen(f"{labels},{label('loop', loop.name)}", loop.view, loop.tally)
+        for labels, scanner in plants
+        for loop in scanner.loops
+    ]
+    build = f"{label('version', __version__)},{label('site_digest', gateway.loaded.digest)}"
+    yield from gauge("plantgate_build_info", "The version, and the digest of the site file.", [(build, 1)])
+    yield from bare_gauge(
+        "plantgate_journal_writable", "1 while the journal can be written.", not gateway.journal.failure
+    )
+    yield from bare_gauge("plantgate_state_free_bytes", "Free space on the state folder's disk.", free_bytes)
+    yield from _links(plants)
+    yield from _certificates(plants, https_expires_at)
+    yield from _scans(plants)
+    yield from _breakdowns(plants)
+    yield from loop_families(loops)
+
+
+def _links(plants: Plants) -> Iterator[str]:
+    yield from gauge(
+        "plantgate_link_up",
+        "1 while the OPC UA link is up.",
+        ((labels, not scanner.link.failure) for labels, scanner in plants),
+    )
+    yield from gauge(
+        "plantgate_plant_ready",
+        "1 while the plant is connected and checked, and its heartbeat moves.",
+        ((labels, not scanner.unready) for labels, scanner in plants),
+    )
+    yield from counter(
+        "plantgate_link_connects_total",
+        "Times that the link came up.",
+        ((labels, scanner.link.connects) for labels, scanner in plants),
+    )
+
+
+def _certificates(plants: Plants, https_expires_at: float) -> Iterator[str]:
+    of_links = (
+        (f"{labels},{label('certificate', whose)}", expires_at)
+        for labels, scanner in plants
+        for whose, expires_at in scanner.link.plant.certificate_expiry().items()
+    )
+    yield from gauge(
+        "plantgate_certificate_expiry_timestamp_seconds",
+        "When a certificate expires: a link's client, server or user, or the gateway's for HTTPS.",
+        [*of_links, (label("certificate", "https"), https_expires_at)],
+    )
+
+
+def _scans(plants: Plants) -> Iterator[str]:
+    def times(pick: Callable[[PlantTally], Histogram]) -> Iterator[tuple[str, list[Histogram]]]:
+        return ((labels, [pick(scanner.tally)]) for labels, scanner in plants)
+
+    yield from gauge(
+        "plantgate_scan_period_seconds",
+        "The plant's scan_s.",
+        ((labels, scanner.spec.scan_s) for labels, scanner in plants),
+    )
+    yield from counter(
+        "plantgate_scans_total", "Scans completed.", ((labels, scanner.tally.scans) for labels, scanner in plants)
+    )
+    yield from counter(
+        "plantgate_missed_scans_total",
+        "Scans skipped because their time had passed.",
+        ((labels, scanner.tally.missed_scans) for labels, scanner in plants),
+    )
+    yield from histogram(
+        "plantgate_scan_duration_seconds", "From a scan's read to its last write.", times(lambda tally: tally.scan_s)
+    )
+    yield from histogram(
+        "plantgate_scan_start_delay_seconds", "How late a scan started.", times(lambda tally: tally.start_delay_s)
+    )
+    yield from histogram(
+        "plantgate_inference_duration_seconds",
+        "How long a scan waited for its policies.",
+        times(lambda tally: tally.inference_s),
+    )
+    yield from histogram(
+        "plantgate_journal_commit_duration_seconds",
+        "How long a scan waited for its decisions to be durable.",
+        times(lambda tally: tally.commit_s),
+    )
+
+
+def _breakdowns(plants: Plants) -> Iterator[str]:
+    def summed(
+        name: str, values: Iterable[str], counts_of: Callable[[LoopTally], Mapping[Any, int]]
+    ) -> Iterator[tuple[str, int]]:
+        for labels, scanner in plants:
+            total: Counter[str] = Counter()
+            for loop in scanner.loops:
+                for value, count in counts_of(loop.tally).items():
+                    total[value] += count
+            yield from ((f"{labels},{label(name, value)}", total[value]) for value in values)
+
+    yield from counter(
+        "plantgate_trips_total",
+        "Trips of the plant's loops, by condition.",
+        summed("condition", Condition, lambda tally: tally.trips),
+    )
+    yield from counter(
+        "plantgate_holds_total",
+        "Holds that the plant's loops began, by condition.",
+        summed("condition", Condition, lambda tally: tally.holds),
+    )
+    yield from counter(
+        "plantgate_writes_total",
+        "Setpoint writes of the plant's loops, by result.",
+        summed("result", Written, lambda tally: tally.writes),
+    )
+    yield from histogram(
+        "plantgate_recommendation_answer_seconds",
+        "From a recommendation to its approval or rejection.",
+        ((labels, [loop.tally.answer_s for loop in scanner.loops]) for labels, scanner in plants),
+    )
+
+
+def _https_expiry(loaded: LoadedSite) -> float:
+    if name := loaded.site.service.tls_certificate:
+        with suppress(OSError, ValueError):  # OpenSSL reads more than this parser, and a metric must not stop a start
+            certificate = x509.load_pem_x509_certificate((loaded.path.parent / name).read_bytes())
+            return certificate.not_valid_after_utc.timestamp()
+    return math.nan
+
+
+def _free_bytes(folder: Path) -> float:
+    try:
+        return shutil.disk_usage(folder).free
+    except OSError:
+        return math.nan

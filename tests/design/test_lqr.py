@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from scipy.linalg import solve_discrete_are
+
+from plantgate.design.identify.fit import identify
+from plantgate.design.identify.recording import Recording, Timing
+from plantgate.design.lqr import lqr_policy
+from plantgate_common.problems import ProblemError
+from plantgate_policies.policy import Question
+from plantgate_policies.saving import build_policy
+from support.models import STATIC, model, output
+
+A = np.array([[0.9, 0.0, 0.15], [0.05, 0.85, 0.0], [0.0, 0.1, 0.7]])
+B = np.array([[0.4, 0.05], [0.0, 0.3], [0.1, 0.2]])
+STATES, INPUTS = ("a", "b", "c"), ("u", "v")
+
+
+def identified(seed):
+    """From 1,000 samples of steps, with noise in the process and on every sensor."""
+    chance = np.random.default_rng(seed)
+    setpoints, states = np.repeat(chance.uniform(-1, 1, (200, 2)), 5, axis=0), [np.zeros(3)]
+    for setpoint in setpoints:
+        states.append(A @ states[-1] + B @ setpoint + chance.normal(0, 0.02, 3))
+    measured = chance.normal(states[1:], 0.05)
+    return identify(Recording("", INPUTS, STATES, 5.0 * np.arange(1000), setpoints, measured, Timing.BEFORE)).model
+
+
+def cost_ratio(seed, move_weight):
+    """What a step in each target costs on the true plant, over the least that any controller could pay."""
+    fitted = identified(seed)
+    policy = build_policy(lqr_policy(fitted, {"a": "a_target", "b": "b_target"}, move_weight))
+    q = np.diag([np.ptp(fitted.outputs[name].range) ** -2 for name in "ab"])
+    r = move_weight * np.diag([np.ptp(fitted.inputs[name].range) ** -2 for name in INPUTS])
+    paid = 0
+    for target in np.eye(2):
+        x, u, samples = np.zeros(3), np.zeros(2), []
+        for _ in range(120):
+            samples.append(dict(zip((*STATES, *INPUTS, "a_target", "b_target"), (*x, *u, *target), strict=True)))
+            move = np.array(policy.ask([Question([samples[0]] * policy.history + samples)])[0].actions)
+            paid += (x[:2] - target) @ q @ (x[:2] - target) + move @ r @ move
+            u = u + move
+            x = A @ x + B @ u
+        assert x[:2] == pytest.approx(target, abs=1e-3)
+
+    # The optimum, in other coordinates than the design's: the distance of (x, u) from its final value.
+    a, b = np.block([[A, B], [np.zeros((2, 3)), np.eye(2)]]), np.vstack([B, np.eye(2)])
+    least = solve_discrete_are(a, b, np.pad(q, (0, 3)), r)
+    steady = np.linalg.solve(np.eye(3) - A, B)
+    finals = np.vstack([steady, np.eye(2)]) @ np.linalg.inv(steady[:2])
+    return paid / np.trace(finals.T @ least @ finals)
+
+
+@pytest.mark.parametrize(("seed", "move_weight"), [(0, 1), (1, 1), (2, 0.1), (3, 10)])
+def test_the_gain_from_identified_data_costs_within_5_percent_of_the_optimum(seed, move_weight):
+    assert 1 <= cost_ratio(seed, move_weight) < 1.05
+
+
+def test_a_static_process_gets_an_integral_controller():
+    document = lqr_policy(STATIC, {})
+    assert document["observations"] == [{"name": "y_error", "input": "y", "minus": "y_target", "unit": "kPa"}]
+    assert document["gain"] == [[pytest.approx((5**0.5 - 1) / 2, abs=1e-5)]]
+
+
+def test_a_dead_time_is_met_by_remembering_the_moves_on_their_way():
+    policy = build_policy(lqr_policy(model({"y": output({"u": {"delay": 3, "coefficients": [[1]]}})}), {}))
+    samples = [{"y": 0, "u": 0, "y_target": 1}] * 5
+    for _ in range(20):
+        (move,) = policy.ask([Question(samples)])[0].actions
+        samples.append({"y": samples[-3]["u"], "u": samples[-1]["u"] + move, "y_target": 1})
+    assert samples[-1]["y"] == pytest.approx(1, abs=1e-3)
+    assert max(sample["y"] for sample in samples) < 1.001
+
+
+@pytest.mark.parametrize(
+    ("outputs", "targets", "message"),
+    [
+        ({"y": output({"u": 1})}, {"z": "t"}, "z: is not an output of the model"),
+        ({"y": output({"u": 1}), "z": output({"u": 2})}, {}, "cannot hold 2 outputs on target"),
+        ({"y": output({"u": 1, "v": 1}), "z": output({"u": 2, "v": 2})}, {}, "cannot move them independently"),
+    ],
+)
+def test_targets_that_cannot_be_held_are_refused(outputs, targets, message):
+    with pytest.raises(ProblemError, match=message):
+        lqr_policy(model(outputs), targets)
