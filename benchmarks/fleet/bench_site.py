@@ -12,11 +12,11 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 
-from plantgate.storage.schema import sqlite_uri
 from prometheus_client.parser import text_string_to_metric_families
 
 from plantgate.opcua.identity import certificate_path, load_identity
 from plantgate.opcua.trust import TrustList
+from plantgate.storage.journal.schema import sqlite_uri
 from plantgate_policies.bundled import PUMP
 from support.peer import NAMESPACE, PASSWORD, USER, Peer
 from support.policies import SAMPLES, copy_policy

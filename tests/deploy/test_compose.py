@@ -15,7 +15,7 @@ import httpx
 import pytest
 import yaml
 
-from plantgate.storage.accounts import AccountStore
+from plantgate.storage.accounts.store import AccountStore
 from support.machine import BEYOND_LOOPBACK, ROOT, free_port, require_program
 from support.processes import started
 from support.prometheus import prometheus

@@ -6,11 +6,11 @@ from contextlib import closing
 from pathlib import PureWindowsPath
 
 import pytest
-from plantgate.storage.schema import sqlite_uri
 
 from plantgate.core.records import Mode
 from plantgate.storage.accounts.store import AccountStore
 from plantgate.storage.backup import back_up
+from plantgate.storage.journal.schema import sqlite_uri
 from plantgate.storage.state_dir import exclusive
 from plantgate_common.problems import ProblemError
 from support.journals import World, bench_on, command, copy_format_1, records, timed_site
