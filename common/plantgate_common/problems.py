@@ -35,6 +35,27 @@ class ProblemError(Exception):
         self.problems = problems
 
 
+class BadValueError(ValueError):
+    """A cause and its next step, from code that does not know the place. Whoever does know it calls `at`."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
+
+    def __str__(self) -> str:
+        return str(self.at())
+
+    def at(self, file: Path | str = "", key: str = "") -> Problem:
+        return Problem(str(file), key, self.cause, self.remedy)
+
+
+def check_format(file: Path | str, found: object, known: int, key: str = "") -> None:
+    """Refuse what a later release stored. A `found` that is no whole number is left to the file's own validation."""
+    if type(found) is int and found > known:
+        cause = f"is in format {found}, from a newer plantgate; this one knows format {known}"
+        raise ProblemError(Problem(str(file), key, cause, "Upgrade plantgate."))
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size <= MAX_TOML_BYTES:
