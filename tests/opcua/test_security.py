@@ -93,8 +93,8 @@ async def test_a_server_that_does_not_know_the_gateway_says_what_to_do(logged_in
 
 async def test_wrong_passwords_leave_no_session_and_are_not_repeated(peer, logged_in, monkeypatch):
     plant, others = logged_in(), peer.ask()["sessions"]
-    monkeypatch.setenv("PLC_PASSWORD", "wrong horse")
-    for _ in range(2):
+    for password in ("wrong horse", "another horse"):
+        monkeypatch.setenv("PLC_PASSWORD", password)
         with pytest.raises(LinkError, match="refused the login") as refusal:
             await plant.connect(NODES)
     assert "horse" not in str(refusal.value)

@@ -53,7 +53,7 @@ class RefusedError(LinkError):
         meanings = (meaning for start, meaning in _MEANINGS.items() if status.startswith(start))
         cause, remedy = next(meanings, ("the server refused a request", "See the server's log."))
         super().__init__(f"{cause} ({status})", remedy)
-        self.status = status
+        self.status, self.refuses_login = status, (cause, remedy) == _LOGIN
 
 
 class Channel:

@@ -1,6 +1,7 @@
 """The way to one server: discover, check who it is, log in, and leave no session behind."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from plantgate.runtime.ports import LinkError
 
 SESSION_TIMEOUT_S = 10  # short, so that the session of a killed gateway is soon free. An idle one is kept alive.
 RESUME_TRIES = 2  # a server may answer an unknown session by hanging up, and must not be asked for ever
+REFUSED_PAUSE_S = 900  # before a refused password is sent again, since many servers lock an account after a few tries
 
 Offer = ua.EndpointDescription
 
@@ -43,10 +45,26 @@ class Link:
         self._endpoint, self._security, self._timeout_s, self._state_dir = endpoint, security, timeout_s, state_dir
         self._session: Session | None = None
         self._ticket: _Ticket | None = None  # of the session that the server may still hold
+        self._refused: tuple[Login, float, LinkError] | None = None  # the login, when, and what the server said
 
     async def open(self, login: Login) -> Session:
         """A new session in place of any earlier one. Raises `LinkError`, or `ProblemError` for a bad file."""
         await self.drop()
+        if self._refused:
+            refused, at, refusal = self._refused
+            if login == refused and time.monotonic() - at < REFUSED_PAUSE_S:
+                raise LinkError(refusal.cause, refusal.remedy)
+        try:
+            return await self._open(login)
+        except RefusedError as error:
+            if not (error.refuses_login and login.password):
+                raise
+            again = f"A running gateway tries again with a new password, or after {REFUSED_PAUSE_S // 60} minutes."
+            refusal = LinkError(error.cause, f"{error.remedy} {again}")
+            self._refused = login, time.monotonic(), refusal
+            raise refusal from None
+
+    async def _open(self, login: Login) -> Session:
         identity = await self._own_certificates(login)
         offer = choose(await discover(self._endpoint, self._timeout_s), self._security)
         choose_token(offer, login)  # so that a login which cannot work is named before the certificate is
@@ -128,9 +146,13 @@ class Link:
         ticket.tries += 1
         client.uaclient.session.restore_authentication_token(ticket.token)
         client._server_nonce = ticket.nonce  # type: ignore[assignment]
-        with suppress(RefusedError):  # it has expired, or the server has restarted
+        try:
             await _activate(channel, login, offer, ticket)
             await channel.call(lambda: client.uaclient.close_session(True))
+        except RefusedError as error:
+            # Any other status may only mean that it has expired, or that the server has restarted.
+            if error.status == "BadUserAccessDenied" and login.password:
+                raise
         self._ticket = None
         client.uaclient.session.reset_authentication_token()
 
@@ -142,12 +164,15 @@ class Link:
         """Ask in a session of its own."""
         await channel.open()
         try:
-            with suppress(RefusedError):  # as when it has no session free, because it still holds the old one
-                probe = await self._create_session(channel)
-                await self._log_in(channel, login, offer, probe)
-                if probe.server_started != old.server_started or probe.token == old.token:
-                    self._ticket = None
+            probe = await self._create_session(channel)
+            await self._log_in(channel, login, offer, probe)
+            if probe.server_started != old.server_started or probe.token == old.token:
+                self._ticket = None
             await _end_session(channel)
+        except RefusedError as error:  # as when it has no session free, because it still holds the old one
+            await _end_session(channel)
+            if error.refuses_login:
+                raise
         finally:
             channel.drop()
 

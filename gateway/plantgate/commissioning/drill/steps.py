@@ -68,6 +68,7 @@ class _Drill:
         spec, link = self._scanner.spec, self._scanner.link
         plant = partial(OpcUaPlant, self._scanner.name, spec, loaded.path, loaded.state_dir)
         link.plant = self._switch = SwitchedPlant(plant())
+        self._switch.on.clear()  # until the witness is in, so that a wrong password is sent only once
         self._witness = Witness(plant(), Wiring(spec, loaded.site.loops), self._loop.kept.inputs)
         self._mode_before = self._loop.state.mode
         self._watchdog_s = self._loop.setup.watchdog_s
@@ -115,6 +116,7 @@ class _Drill:
             if trip := self._loop.state.trip:
                 raise _FailedError(f"It has tripped. {trip.message} Have an operator acknowledge that first.")
             await self._witness.connect()
+            self._switch.on.set()
             await self._await_ready()
             if (await self._witness.look()).in_control != 0:
                 raise _FailedError("The DCS does not show in_control off. Stop whatever else has this loop.")

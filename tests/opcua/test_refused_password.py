@@ -1,0 +1,74 @@
+"""Many servers lock an account after a few wrong passwords, so each is sent once."""
+
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from cryptography import x509
+
+from plantgate.opcua.credentials import Login
+from plantgate.opcua.identity import certificate_path
+from plantgate.opcua.trust import TrustList
+from plantgate.opcua.visits import Visit
+from plantgate.runtime.ports import LinkError
+from plantgate.service.check import live_problems
+from plantgate.service.drill import run_drill
+from plantgate.service.drill_report import Report
+from plantgate.service.loading import load_site
+from plantgate_policies.problems import ProblemError
+from plantgate_sim.options import Security
+from support.rigs import gateway_on
+from support.sites import pump_site, write_site
+from support.waiting import eventually
+
+
+@pytest.fixture
+async def plant(simulate, state, tmp_path, caplog):
+    """A secured simulator, and a site with the wrong password for it."""
+    sim = await simulate(security=Security(tmp_path / "pki", "apc", "right"))
+    shutil.copy(certificate_path(state), tmp_path / "pki/trusted")
+    TrustList(state).pin(sim.endpoint, x509.load_der_x509_certificate((tmp_path / "pki/server.der").read_bytes()))
+    site = pump_site(sim.endpoint)
+    site["plants"]["rig"] |= {"security": "best", "user": "apc", "password_file": "password", "timeout_s": 10}
+    (tmp_path / "password").write_text("wrong")
+    return SimpleNamespace(sim=sim, site=write_site(tmp_path, site), tries=lambda: caplog.text.count("Refused a user"))
+
+
+async def test_a_gateway_tries_again_only_after_a_long_pause_or_with_a_new_password(plant, tmp_path, monkeypatch):
+    async with gateway_on(plant.site, plant.sim, ready=False) as rig:
+        link, connects = rig.gateway.scanners["rig"].link, []
+        connect = link.plant.connect
+        monkeypatch.setattr(link.plant, "connect", lambda *nodes: connects.append(1) or connect(*nodes))
+        await eventually(lambda: len(connects) >= 4, "several attempts")
+        assert plant.tries() == 1
+        assert "refused the login" in link.failure
+        assert "after 15 minutes" in link.failure
+
+        with monkeypatch.context() as later:
+            later.setattr("plantgate.opcua.link.REFUSED_PAUSE_S", 0)
+            await eventually(lambda: plant.tries() > 1, "the try after the pause")
+        (tmp_path / "password").write_text("right")
+        await eventually(lambda: not link.failure, "the link")
+
+
+async def test_a_password_that_goes_wrong_while_a_session_stands_is_sent_once(plant, plant_at, tmp_path):
+    link = plant_at(plant.sim, security="best", user="apc", password_file="password")
+    (tmp_path / "password").write_text("right")
+    await link.connect([])
+    (tmp_path / "password").write_text("wrong")
+    for _ in range(3):
+        with pytest.raises(LinkError, match="refused the login"):
+            await link.connect([])
+    assert plant.tries() == 1
+
+
+async def test_check_browse_and_drill_each_try_once(plant, state):
+    loaded = load_site(plant.site)
+    (problem,) = await live_problems(loaded)
+    assert ("refused the login" in problem.cause, plant.tries()) == (True, 1)
+    with pytest.raises(ProblemError, match="refused the login"):
+        await Visit(loaded.site.plants["rig"], state).browse(Login("apc", "wrong"), None, "", 10)
+    assert plant.tries() == 2
+    with pytest.raises(ProblemError, match="refused the login"):
+        await run_drill(loaded, Report(loaded, "ada", show=lambda line: None))
+    assert plant.tries() == 3
