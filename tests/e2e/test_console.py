@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shutil
 import time
 from contextlib import asynccontextmanager, suppress
 
@@ -300,6 +301,17 @@ async def test_an_engineer_sees_both_proposals_activates_and_rolls_back(web, bro
                 await expect(page.get_by_role("region", name="Scorecard")).to_contain_text(re.compile(r"Challenger \d"))
             await button(page, "Activate").click()
             await expect(page.get_by_role("region", name="Policy")).to_contain_text(f"{active}Active")
+
+        policies = web.rig.gateway.loaded.path.parent / "policies"
+        copy_policy(policies / "edited", interval_s=INTERVAL_S)
+        for name in ("edited", "pump"):
+            (await web.engineer.put(f"{PUMP}/policy", json={"policy": name})).raise_for_status()
+        shutil.copytree(policies / "greedy", policies / "edited", dirs_exist_ok=True)
+        await page.reload()
+        await button(page, "Roll back to edited").click()
+        await button(page, "Activate").click()
+        await expect(page.get_by_text("The files of edited have changed since it last ran")).to_be_visible()
+        assert (await web.loop())["policy"]["name"] == "pump"
 
 
 async def test_a_page_that_loses_the_gateway_is_stale_within_3_s_and_recovers(web, browser):

@@ -19,11 +19,16 @@ class PolicyChoice(Body):
     policy: Annotated[str, Field(max_length=255, description="A name from `available`.")]
 
 
+class Activation(PolicyChoice):
+    digest: Annotated[str | None, Field(description="Refuse if the policy's files no longer have this digest.")] = None
+
+
 class Policies(TypedDict):
     available: Annotated[list[str], Field(description="The policy folders beside the one that the site file names.")]
     active: str
     challenger: str | None
     previous: Annotated[str | None, Field(description="What a roll-back would activate.")]
+    previous_digest: Annotated[str | None, Field(description="Of its files, as they were when it ran.")]
 
 
 @router.get("/loops/{loop}/policies", response_model=Policies)
@@ -32,7 +37,15 @@ async def list_policies(here: Here, _: Viewer, loop: str) -> Response:
     running = here.gateway.loop(loop)
     available = await here.reader.run(lambda: here.gateway.shelf.names(running.setup.spec))
     active, kept = present.policy_name(running.view), running.view.kept
-    return Json(Policies(available=available, active=active, challenger=kept.challenger, previous=kept.previous_policy))
+    return Json(
+        Policies(
+            available=available,
+            active=active,
+            challenger=kept.challenger,
+            previous=kept.previous_policy,
+            previous_digest=kept.previous_digest if kept.previous_policy else None,
+        )
+    )
 
 
 @router.put("/loops/{loop}/challenger", response_model=LoopState)
@@ -50,9 +63,9 @@ async def remove_challenger(here: Here, who: Engineer, loop: str) -> Response:
 
 
 @router.put("/loops/{loop}/policy", response_model=LoopState)
-async def activate_policy(here: Here, who: Engineer, loop: str, choice: PolicyChoice) -> Response:
+async def activate_policy(here: Here, who: Engineer, loop: str, choice: Activation) -> Response:
     """Swap the policy between two decisions. One that fails its checks changes nothing."""
-    await here.gateway.activate(loop, choice.policy, who.name)
+    await here.gateway.activate(loop, choice.policy, who.name, digest=choice.digest)
     return state_of(here.gateway.loop(loop))
 
 

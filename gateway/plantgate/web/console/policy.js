@@ -12,8 +12,8 @@ export function policyPanel(first, command) {
   const [proposals, tools] = [h("div.live"), h("div.policy-tools")];
   const node = h("section.panel.policy", { "aria-label": "Policy" }, h("header", h("h2", "Policy")), proposals, tools);
 
-  /** By name, a roll-back too: a colleague may change the policy while the question is open. */
-  async function activate(name, scorecardOf) {
+  /** By name and digest, a roll-back too: a colleague may change the policy or its files while the question is open. */
+  async function activate({ name, digest }, scorecardOf) {
     const answer = await confirm({
       title: `Make ${name} the active policy?`,
       text: `It takes over at the next decision. The setpoint does not move, and the loop stays in ${loop.mode}.`,
@@ -21,16 +21,17 @@ export function policyPanel(first, command) {
       loop,
       scorecardOf,
     });
-    if (answer) await command("PUT", "/policy", { policy: name });
+    if (answer) await command("PUT", "/policy", { policy: name, digest });
   }
 
   async function showTools() {
     listedAt = Date.now();
     const policies = await read(`${loopPath(loop.name)}/policies`);
-    if (policies) draw(tools, policies, () => makeTools(policies));
+    const challenger = loop.challenger && { name: loop.challenger.name, digest: loop.challenger.digest };
+    if (policies) draw(tools, [policies, challenger], () => makeTools(policies, challenger));
   }
 
-  function makeTools({ available, active, challenger, previous }) {
+  function makeTools({ available, active, previous, previous_digest }, challenger) {
     const others = available.filter((name) => name !== active);
     const choice = h(
       "select",
@@ -48,7 +49,7 @@ export function policyPanel(first, command) {
           choice,
           button("Try as challenger", () => command("PUT", "/challenger", { policy: choice.value })),
         ],
-      previous && button(`Roll back to ${previous}`, () => activate(previous)),
+      previous && button(`Roll back to ${previous}`, () => activate({ name: previous, digest: previous_digest })),
       !challenger && !others.length && h("p.quiet.small", "To try another policy, put its folder beside this one’s."),
     ];
   }
@@ -72,7 +73,7 @@ export function policyPanel(first, command) {
         ],
       ),
     );
-    const inUse = JSON.stringify([policy, challenger?.name]);
+    const inUse = JSON.stringify([policy, challenger?.name, challenger?.digest]);
     if (may("engineer") && (listed !== inUse || Date.now() - listedAt > LIST_EVERY_MS)) {
       listed = inUse;
       showTools();
