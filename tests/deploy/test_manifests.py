@@ -1,5 +1,6 @@
 """Kubernetes and systemd, as far as their own tools can judge with no cluster and no running systemd."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from plantgate.service.connections import MAX_BURST, MAX_CONNECTIONS
 from plantgate.service.site_file import load_site
 from support.machine import ROOT, require_program
 
@@ -59,6 +61,7 @@ def test_each_areas_site_loads_as_the_kubelet_lays_it_out(areas, tmp_path_factor
 
 def test_systemd_accepts_the_unit(tmp_path):
     text = (ROOT / "deploy/systemd/plantgate.service").read_text(encoding="utf-8")
+    assert int(re.search(r"^LimitNOFILE=(\d+)$", text, re.M)[1]) > MAX_CONNECTIONS + MAX_BURST + 2000
     unit = tmp_path / "plantgate.service"
     unit.write_text(text.replace("/opt/plantgate/bin/plantgate", sys.executable), encoding="utf-8")
     command = [require_program("systemd-analyze"), "verify", unit]

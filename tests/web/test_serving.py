@@ -84,7 +84,7 @@ async def test_a_client_that_stops_reading_or_sending_does_not_hold_up_the_end(t
 
 
 async def test_past_the_limit_idle_connections_go_and_a_known_callers_stay(tmp_path, monkeypatch):
-    monkeypatch.setattr("plantgate.service.http.MAX_CONNECTIONS", 2)
+    monkeypatch.setattr("plantgate.service.connections.MAX_CONNECTIONS", 2)
     async with unscanned(tmp_path) as gateway, serving(gateway) as address, client(address) as browser:
         await browser.post("/api/v1/session", json=LOGIN)
         async with browser.stream("GET", "/api/v1/console/loops/pump") as stream:
@@ -96,6 +96,38 @@ async def test_past_the_limit_idle_connections_go_and_a_known_callers_stay(tmp_p
                     pass
         for _, writer in idlers:
             writer.close()
+
+
+@pytest.mark.parametrize(("grace_s", "burst"), [(0.1, 200), (3600, 0)])
+async def test_unfinished_tls_handshakes_count_towards_the_limit(tmp_path, monkeypatch, grace_s, burst):
+    for name, value in {"MAX_CONNECTIONS": 5, "MAX_BURST": burst, "_GRACE_S": grace_s}.items():
+        monkeypatch.setattr(f"plantgate.service.connections.{name}", value)
+    write_certificate(tmp_path)
+    trust = ssl.create_default_context(cafile=tmp_path / "web.crt")
+    async with unscanned(tmp_path, tls_certificate="web.crt", tls_key="web.key") as gateway:
+        async with serving(gateway) as address, client(address, verify=trust) as newcomer:
+            idlers = [await asyncio.open_connection("127.0.0.1", address.rpartition(":")[2]) for _ in range(20)]
+            oldest_dropped = [True] * 15 + [False] * 5
+            await eventually(lambda: [reader.at_eof() for reader, _ in idlers] == oldest_dropped, "15 to be dropped")
+            assert (await newcomer.get("/healthz")).status_code == 200
+        await eventually(lambda: all(reader.at_eof() for reader, _ in idlers), "the rest to end with the server")
+        for _, writer in idlers:
+            writer.close()
+
+
+async def test_a_failed_accept_leaves_the_gateway_listening(tmp_path, monkeypatch):
+    """Windows gives this error when a caller resets its connection before it is accepted."""
+    loop, failures = asyncio.get_running_loop(), [OSError(64, "The specified network name is no longer available")]
+    accept = loop.sock_accept
+
+    async def failing_once(listener):
+        if failures:
+            raise failures.pop()
+        return await accept(listener)
+
+    monkeypatch.setattr(loop, "sock_accept", failing_once)
+    async with unscanned(tmp_path) as gateway, serving(gateway) as address, client(address) as caller:
+        assert ((await caller.get("/healthz")).status_code, failures) == (200, [])
 
 
 async def test_tls_serves_https_and_marks_the_cookie_secure(tmp_path):
