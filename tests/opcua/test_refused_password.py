@@ -6,16 +6,16 @@ from types import SimpleNamespace
 import pytest
 from cryptography import x509
 
+from plantgate.commissioning.check import live_problems
+from plantgate.commissioning.drill.report import Report
+from plantgate.commissioning.drill.steps import run_drill
 from plantgate.opcua.credentials import Login
 from plantgate.opcua.identity import certificate_path
+from plantgate.opcua.survey import Visit
 from plantgate.opcua.trust import TrustList
-from plantgate.opcua.visits import Visit
 from plantgate.runtime.ports import LinkError
-from plantgate.service.check import live_problems
-from plantgate.service.drill import run_drill
-from plantgate.service.drill_report import Report
-from plantgate.service.loading import load_site
-from plantgate_policies.problems import ProblemError
+from plantgate.service.site_file import load_site
+from plantgate_common.problems import ProblemError
 from plantgate_sim.options import Security
 from support.rigs import gateway_on
 from support.sites import pump_site, write_site
@@ -45,7 +45,7 @@ async def test_a_gateway_tries_again_only_after_a_long_pause_or_with_a_new_passw
         assert "after 15 minutes" in link.failure
 
         with monkeypatch.context() as later:
-            later.setattr("plantgate.opcua.link.REFUSED_PAUSE_S", 0)
+            later.setattr("plantgate.opcua.connection.REFUSED_PAUSE_S", 0)
             await eventually(lambda: plant.tries() > 1, "the try after the pause")
         (tmp_path / "password").write_text("right")
         await eventually(lambda: not link.failure, "the link")

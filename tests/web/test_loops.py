@@ -98,6 +98,48 @@ async def test_stop_works_whatever_its_body(web, body):
     assert [loop["mode"] for loop in reply.json()] == ["shadow", "shadow"]
 
 
+REASONS = {
+    "long": (b'"' + b"x" * 501 + b'"', "x" * 500),
+    "over the body's limit": (b'"' + b"x" * 1_000_000 + b'"', "x" * 500),
+    "number": (b"4711", "4711"),
+    "huge number": (b"9" * 5000, ""),
+    "object": (b'{"mode": "off"}', ""),
+    "deep": (b"[" * 5000 + b"]" * 5000, ""),
+    "half a pair": (b'"a\\ud800"', "a?"),
+    "control characters": (b'"a\\u0000\nb"', "a\0\nb"),
+    "cp1252": (b'"40 \xb0C"', "40 \ufffdC"),
+    "bare quotes": (b'"the "big" pump"', "the "),
+    "bare backslash": (b'"C:\\logs"', "C:\\logs"),
+    "and an unknown key": (b'"leak", "ticket": 1, "expected_revision": "7"', "leak"),
+}
+
+
+@pytest.mark.parametrize(("sent", "kept"), REASONS.values(), ids=REASONS)
+@pytest.mark.parametrize(("method", "path"), [("PUT", f"{PUMP}/mode"), ("POST", "/api/v1/stop")])
+async def test_no_reason_blocks_a_lowering_or_a_stop(web, method, path, sent, kept):
+    await web.rig.gateway.set_mode("pump", Mode.AUTO, "test")
+    reply = await web.operator.request(method, path, content=b'{"reason": ' + sent + b', "mode": "shadow"}')
+    assert (reply.status_code, web.rig.state().mode) == (200, Mode.SHADOW)
+
+    async def newest_change():
+        events = (await web.viewer.get(f"{PUMP}/events")).json()
+        event = next(event for event in events if event["kind"] == ("mode" if method == "PUT" else "stop"))
+        return event["who"] == "omar" and event
+
+    assert (await eventually(newest_change))["text"] == kept
+
+
+@pytest.mark.parametrize(("before", "asked", "status"), [("auto", "shadow", b"200"), ("shadow", "auto", b"422")])
+async def test_a_body_that_never_ends_still_lowers_and_never_raises(web, monkeypatch, before, asked, status):
+    monkeypatch.setattr("plantgate.web.middleware.BODY_WITHIN_S", 0.1)
+    await web.rig.gateway.set_mode("pump", Mode(before), "test")
+    reader, writer = await asyncio.open_connection("127.0.0.1", web.address.rpartition(":")[2])
+    head = f"Host: x\r\nAuthorization: {web.operator.headers['Authorization']}\r\nContent-Length: 99"
+    with closing(writer):
+        writer.write(f'PUT {PUMP}/mode HTTP/1.1\r\n{head}\r\n\r\n{{"mode": "{asked}"}}'.encode())
+        assert ((await reader.readline()).split()[1], web.rig.state().mode) == (status, Mode.SHADOW)
+
+
 async def test_stop_works_with_the_journal_locked_and_the_accounts_damaged(web):
     await web.rig.engage()
     await web.loop()
@@ -131,8 +173,10 @@ async def test_a_held_input_is_set_as_curl_sends_it(web):
         ("nowhere/mode", '{"mode": "off"}', 404, "no loop"),
         ("pump/mode", '{"mode": "manual"}', 422, "'advisory'"),
         ("pump/mode", '{"mode": "auto", "expected_revison": 1}', 422, "expected_revison"),
-        ("pump/mode", '{"mode": "auto", "reason": "\\ud800"}', 422, "reason"),
-        pytest.param("pump/mode", " " * (MAX_BODY_BYTES + 1), 413, "16,384 bytes", id="too large"),
+        ("pump/mode", '{"mode": "advisory", "reason": "a "b""}', 422, "not a JSON object"),
+        ("pump/mode", '{"mode": "advisory", "expected_revision": -1}', 422, "expected_revision"),
+        pytest.param("pump/mode", f'{{"mode": "auto", "reason": "{"x" * 20_000}"}}', 413, "16,384", id="long raise"),
+        pytest.param("pump/inputs/target", " " * (MAX_BODY_BYTES + 1), 413, "16,384 bytes", id="too large"),
     ],
 )
 async def test_a_bad_command_is_refused_with_its_reason(web, path, body, status, reason):

@@ -1,7 +1,7 @@
 """Read the loops, and command them. A command waits for its scan, and replies with the loop as that left it."""
 
 import asyncio
-from contextlib import suppress
+from typing import Any
 
 import msgspec
 from fastapi import APIRouter, Request, Response
@@ -10,12 +10,18 @@ from plantgate.runtime.loop import Loop
 from plantgate.web import present
 from plantgate.web.auth import Operator, Viewer
 from plantgate.web.context import Context, Here
-from plantgate.web.schemas import MAX_REASON, InputChange, Json, LoopState, ModeChange, Remark
+from plantgate.web.lowering import mode_change, read_body
+from plantgate.web.schemas import Body, InputChange, Json, LoopState, ModeChange, Remark, reason_text
 
 router = APIRouter(tags=["loops"])
 
 _LOOPS_PER_TURN = 20
-_OPTIONAL_REMARK = {"requestBody": {"content": {"application/json": {"schema": Remark.model_json_schema()}}}}
+
+
+def _described(body: type[Body], *, required: bool) -> dict[str, Any]:
+    """For a route that reads its own body."""
+    schema = body.model_json_schema(ref_template="#/components/schemas/{model}")
+    return {"requestBody": {"required": required, "content": {"application/json": {"schema": schema}}}}
 
 
 def state_of(loop: Loop) -> Json:
@@ -45,9 +51,11 @@ async def get_loop(here: Here, _: Viewer, loop: str) -> Response:
     return state_of(here.gateway.loop(loop))
 
 
-@router.put("/loops/{loop}/mode", response_model=LoopState)
-async def set_mode(here: Here, who: Operator, loop: str, change: ModeChange) -> Response:
+@router.put("/loops/{loop}/mode", response_model=LoopState, openapi_extra=_described(ModeChange, required=True))
+async def set_mode(here: Here, who: Operator, loop: str, request: Request) -> Response:
     """Lowering is never refused. Raising is, while the loop is tripped or anything is wrong with it."""
+    body, state = await request.body(), here.gateway.loop(loop).state
+    change = mode_change(body, state.mode, state.revision)
     await here.gateway.set_mode(loop, change.mode, who.name, change.reason or "", change.expected_revision)
     return state_of(here.gateway.loop(loop))
 
@@ -80,11 +88,9 @@ async def reject(here: Here, who: Operator, id: str, remark: Remark | None = Non
     return state_of(here.gateway.loop_of(id))
 
 
-@router.post("/stop", response_model=list[LoopState], openapi_extra=_OPTIONAL_REMARK)
+@router.post("/stop", response_model=list[LoopState], openapi_extra=_described(Remark, required=False))
 async def stop_all(here: Here, who: Operator, request: Request) -> Response:
     """Hand every loop back to the DCS. It needs no body, and a faulty body costs only the reason."""
-    reason = ""
-    with suppress(msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
-        reason = msgspec.json.decode(await request.body(), type=dict[str, str]).get("reason", "")
-    await here.gateway.stop_all(who.name, reason[:MAX_REASON])
+    sent, _ = read_body(await request.body())
+    await here.gateway.stop_all(who.name, reason_text(sent.get("reason")))
     return await _all_states(here)

@@ -1,6 +1,8 @@
 """What holds for every request and reply: a size limit on the way in, and the browser's rules on the way out."""
 
 import asyncio
+import re
+from contextlib import suppress
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -10,7 +12,9 @@ from plantgate.web.throttle import Turnstile
 
 MAX_BODY_BYTES = 16_384
 BODY_WITHIN_S = 10
+TOO_LARGE = f"The body is larger than {MAX_BODY_BYTES:,} bytes."
 
+_MAY_LOWER = re.compile(r"/api/v1/(stop|loops/[^/]+/mode)")
 _EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"  # Plotly adds an empty <style>, and fills it by script
 _CONTENT_POLICY = (
     f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY}; img-src 'self'; connect-src 'self'; "
@@ -39,7 +43,8 @@ class Envelope:
                     await self._turnstile.wait()
             await send(message)
 
-        body = await _whole_body(Headers(scope=scope), receive)
+        may_lower = _MAY_LOWER.fullmatch(scope["path"])
+        body = await (_ends_of_body(receive) if may_lower else _whole_body(Headers(scope=scope), receive))
         if isinstance(body, Json):
             await body(scope, receive, send_marked)
             return
@@ -67,7 +72,21 @@ async def _whole_body(headers: Headers, receive: Receive) -> bytes | Json:
                 body, more = body + message.get("body", b""), message.get("more_body", False)
     except TimeoutError:
         return _refusal(408, f"The body did not arrive within {BODY_WITHIN_S} s.")
-    return _refusal(413, f"The body is larger than {MAX_BODY_BYTES:,} bytes.")
+    return _refusal(413, TOO_LARGE)
+
+
+async def _ends_of_body(receive: Receive) -> bytes:
+    """What came in time. One that is too large loses its middle, where a long reason is, and stays over the limit."""
+    body, more, half = b"", True, MAX_BODY_BYTES // 2 + 1
+    with suppress(TimeoutError):
+        async with asyncio.timeout(BODY_WITHIN_S):
+            while more:
+                message = await receive()
+                body, more = body + message.get("body", b""), message.get("more_body", False)
+                body = body[:half] + body[half:][-half:]
+            if message["type"] == "http.request":
+                return body
+    return body + b"..."  # no longer JSON, so that a request which was cut short raises nothing
 
 
 def _refusal(status: int, why: str) -> Json:

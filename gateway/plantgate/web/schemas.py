@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from fastapi import Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from plantgate.core.conditions import Condition
@@ -13,9 +13,17 @@ from plantgate.core.records import EventKind, Mode, Phase, Verdict, Written
 
 MAX_REASON = 500
 
+
+def reason_text(given: object) -> str:
+    """Whatever was sent, since a reason must never be why a command is refused."""
+    return str(given)[:MAX_REASON].encode(errors="replace").decode() if isinstance(given, str | int | float) else ""
+
+
 Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 Numbers = dict[str, float | None]
-Reason = Annotated[str, Field(max_length=MAX_REASON, description="Goes into the journal.")]
+Reason = Annotated[
+    str | None, BeforeValidator(reason_text), Field(description=f"The journal keeps its first {MAX_REASON} characters.")
+]
 
 
 def time_text(unix_s: float) -> str:
@@ -41,7 +49,7 @@ class ModeChange(Body):
         Annotated[int, Field(strict=True, ge=0, le=2**53)] | None,
         Field(description="Refuse to raise the mode if the loop's `revision` is no longer this."),
     ] = None
-    reason: Reason | None = None
+    reason: Reason = None
 
 
 class InputChange(Body):
@@ -49,7 +57,7 @@ class InputChange(Body):
 
 
 class Remark(Body):
-    reason: Reason | None = None
+    reason: Reason = None
 
 
 class Refusal(TypedDict):
