@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from plantgate_common.problems import ProblemError
+from plantgate_common.units import same_unit
 from plantgate_policies.manifest import Manifest, Observation
 from plantgate_policies.observations import Floats, look_back
 from plantgate_policies.sheets import SEPARATORS, Row, Sheet, number
@@ -111,7 +112,7 @@ class ObservationFile:
         if _key(cell) in self._units or not (match := _UNIT.fullmatch(cell)):
             return _key(cell)
         name, unit = _key(match[1]), match[2].strip()
-        if name in self._units and unit.casefold() != self._units[name].casefold():
+        if name in self._units and not same_unit(unit, self._units[name]):
             cause = f"{match[1]} is in {unit}, and the policy's is in {self._units[name]}"
             raise self._sheet.refusal(0, cause, "Convert the column.")
         return name
@@ -120,7 +121,7 @@ class ObservationFile:
         pairs = [
             (self._units[name], cell) for name, cell in zip(self._names, row.cells, strict=False) if name in self._units
         ]
-        return any(cell for _, cell in pairs) and all(cell.strip("()[]") == unit for unit, cell in pairs)
+        return any(cell for _, cell in pairs) and all(same_unit(cell.strip("()[]"), unit) for unit, cell in pairs)
 
     def _find_header(self) -> tuple[Row, str] | None:
         """The line and separator that name most columns. A title may mention some too, so a later line wins a tie."""

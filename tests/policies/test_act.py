@@ -88,3 +88,11 @@ def test_a_difference_taken_the_other_way_round_is_refused(act):
     assert act("error,pressure,target\n1.5,25,23.5\n").stdout == "speed\n-0.75\n"
     with pytest.raises(ProblemError, match="error is target - pressure here"):
         act("error,pressure,target\n-1.5,25,23.5\n")
+
+
+@pytest.mark.parametrize("header", ["error ({})", "error\n{}"])
+def test_a_column_in_millipascals_is_refused_for_a_policy_in_megapascals(act, header):
+    save_policy(Path("mega"), document("linear", [{**ERROR, "unit": "MPa"}], [SPEED], gain=[[0.5]]))
+    assert act(header.format("MPA") + "\n4\n", "mega").stdout == "speed\n-2\n"
+    with pytest.raises(ProblemError, match="mPa"):
+        act(header.format("mPa") + "\n4\n", "mega")

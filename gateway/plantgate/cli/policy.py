@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.units import same_unit
 
 if TYPE_CHECKING:
     from plantgate.design.inspect.findings import OutputLimits
@@ -140,7 +141,8 @@ def _site_limits(policy: "Policy", path: Path, chosen: str | None) -> list["Outp
     limits = [
         OutputLimits(name, output, loop.outputs[output].range, loop.outputs[output].max_move)
         for name, loop in load_site(path).site.loops.items()
-        if chosen in (None, name) and units.items() <= {key: item.unit for key, item in loop.outputs.items()}.items()
+        if chosen in (None, name)
+        and all(key in loop.outputs and same_unit(loop.outputs[key].unit, unit) for key, unit in units.items())
         for output in units
     ]
     if not limits:

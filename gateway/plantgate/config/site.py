@@ -14,12 +14,6 @@ from plantgate.config.nodes import parse_node
 SECURITY = ("best", "Basic256Sha256", "Aes128_Sha256_RsaOaep", "Aes256_Sha256_RsaPss", "none")
 
 
-def same_unit(ours: str, theirs: str) -> bool:
-    """A DCS or historian often spells units in capitals, but milli is not mega."""
-    ours, theirs = ours.strip(), theirs.strip()
-    return ours.casefold() == theirs.casefold() and {ours[:1], theirs[:1]} != {"m", "M"}
-
-
 def _name(text: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,63}", text):
         raise ValueError(f"{text!r} is not a usable name. Use up to 64 letters, digits, '_', '-' and '.'.")

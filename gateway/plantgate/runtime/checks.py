@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from plantgate.config.rules import Breach, Tag, Use, tags
-from plantgate.config.site import LoopSpec, OutputSpec, PlantSpec, same_unit
+from plantgate.config.site import LoopSpec, OutputSpec, PlantSpec
 from plantgate.core.authority.handshake import HEARTBEAT_WRAP
 from plantgate.core.limits.encoding import INTEGERS, NUMBERS, Encoding
 from plantgate.runtime.ports import NodeFacts
 from plantgate.runtime.wiring import LoopWiring
+from plantgate_common.units import same_unit
 
 _FLAGS = NUMBERS | {"Boolean"}
 _USABLE = {

@@ -13,6 +13,7 @@ from plantgate.core.conditions import Condition, Finding
 from plantgate.core.constraints.model import Model
 from plantgate.core.records import Feedback, Proposal, Reading
 from plantgate.core.setup import Setup
+from plantgate_common.units import same_unit
 from plantgate_policies.policy import Answer, Policy, Question
 
 Sample = Mapping[str, float]
@@ -38,7 +39,7 @@ def misfits(name: str, loop: LoopSpec, policy: Policy) -> Iterator[Breach]:
         if tag not in given:
             remedy = f"Add it, or use one name in both files (the loop has {', '.join(given)})."
             yield Breach(f"{key}.{table}", f"has no {tag}, which {theirs} needs", remedy)
-        elif given[tag].unit != unit:
+        elif not same_unit(given[tag].unit, unit):
             cause = f"is {given[tag].unit}, but {theirs} expects {unit}"
             yield Breach(f"{key}.{table}.{tag}.unit", cause, "Units are never converted: make the two agree.")
     for output in sorted(loop.outputs.keys() - driven.keys()):

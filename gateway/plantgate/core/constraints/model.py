@@ -12,8 +12,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from plantgate.config.site import same_unit
 from plantgate.core.constraints.dynamics import Dynamics
+from plantgate_common.units import same_unit
 
 FORMAT = 1
 MAX_VARIABLES = 12

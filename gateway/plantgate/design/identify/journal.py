@@ -9,6 +9,7 @@ import numpy as np
 from plantgate.design.identify.recording import Recording, Timing
 from plantgate.runtime.journal_reading import DamagedRecordError, Past, StoredDecision
 from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.units import same_unit
 
 MAX_RECORDS = 200_000
 
@@ -51,10 +52,10 @@ def read_journal(
 def _values(stored: StoredDecision, units: dict[str, str]) -> list[float]:
     """NaN for what was not Good, was in another unit then, or was read while the plant was at fault."""
     spec, scan = stored.setup.spec, stored.record.scan
-    readings = {(name, item.unit): value for (name, item), value in zip(spec.inputs.items(), scan.inputs, strict=False)}
-    for (name, output), feedback in zip(spec.outputs.items(), scan.outputs, strict=False):
-        readings[name, output.unit] = feedback.readback
+    spelt = [item.unit for item in spec.inputs.values()] + [item.unit for item in spec.outputs.values()]
+    read = zip(stored.setup.names, spelt, (*scan.inputs, *(output.readback for output in scan.outputs)), strict=False)
+    readings = {name: value for name, unit, value in read if name in units and same_unit(unit, units[name])}
     permitted = all(value == needed.equals for value, needed in zip(scan.permissives, spec.permissives, strict=False))
     sound = stored.intact and permitted and not scan.faults
-    values = (readings.get(key) for key in units.items())
+    values = map(readings.get, units)
     return [value if sound and isinstance(value, float) and math.isfinite(value) else math.nan for value in values]
