@@ -20,7 +20,7 @@ from plantgate.design.refine.evidence import evidence_of
 from plantgate.design.refine.steps import Step, steps_of
 from plantgate.design.refine.update import semi_markov, updated_table
 from plantgate.runtime.journal_reading import DamagedRecordError, StoredDecision
-from plantgate.runtime.policy_folders import Shelf
+from plantgate.runtime.policy_folders import PolicyFolders
 from plantgate_common.problems import ProblemError
 from plantgate_policies.loading import load_policy
 from plantgate_policies.qtable import QTable
@@ -75,7 +75,7 @@ def test_a_table_refined_on_a_stronger_pump_does_better_on_seeds_it_never_saw(tm
     said = command(site)
     assert "4,319 usable steps over 6.0 h" in said
     assert "Nothing was activated" in said
-    challenger = Shelf(site).load("pump", bench.SPEC, "refined")
+    challenger = PolicyFolders(site).load("pump", bench.SPEC, "refined")
     assert len(challenger.known_observations) > 100
     assert load_policy(tmp_path / "policies/pump").digest == bench.POLICY.digest
     original, refined = (bench.iae(policy, 2, [1000], hours=2) for policy in (bench.POLICY, challenger))

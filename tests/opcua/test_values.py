@@ -104,10 +104,10 @@ async def test_a_writable_node_under_a_second_spelling_is_refused(logged_in):
     assert await plant.write([(1, 1.0)]) == ["BadNodeIdUnknown"]
 
 
-async def test_nodes_past_the_polled_ones_are_written_but_not_read(logged_in):
+async def test_nodes_that_are_not_polled_are_written_but_not_read(logged_in):
     plant = logged_in()
-    await plant.connect(odd("GoodClamped", "Float"), 1)
-    assert (await plant.write([(1, 2.0)]), await plant.read()) == ([""], [1.5])
+    await plant.connect(odd("GoodClamped", "Float"), lambda place, _: place == 0)
+    assert (await plant.write([(1, 2.0)]), await plant.read()) == ([""], [1.5, "BadTypeMismatch"])
 
 
 async def test_25_tags_pass_an_operation_limit_of_10(logged_in):

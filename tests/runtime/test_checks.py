@@ -1,5 +1,3 @@
-import math
-
 import pytest
 
 from plantgate.config.site import Site
@@ -24,7 +22,8 @@ def wired(**speed):
 def problems(name, speed=None, **facts):
     plant, loop, wiring = wired(**speed or {})
     usual = NodeFacts(data_type="Float", writable=True)
-    given = [usual._replace(**facts) if node.name == name else usual for node in wiring.nodes]
+    flags = dict.fromkeys(["P101.Request", "P101.InControl"], usual._replace(data_type="Boolean"))
+    given = [flags.get(node.name, usual)._replace(**facts if node.name == name else {}) for node in wiring.nodes]
     found = checks.heartbeat_breaches("rig", plant, given)
     found += checks.node_breaches("pump", loop, plant, wiring.loops["pump"], given)
     return [f"{breach.key}: {breach.cause}. {breach.remedy}" for breach in found]
@@ -44,6 +43,8 @@ def problems(name, speed=None, **facts):
         ("PT101.PV", {"data_type": "String"}, "of type String"),
         ("PT101.PV", {"unit": "bar"}, "is in bar on the server, not kPa"),
         ("P101.RemoteSP", {"data_type": "Boolean"}, "cannot serve as a setpoint"),
+        ("P101.Request", {"data_type": "Float"}, "Use a Boolean node, or an integer one that holds only 0 and 1"),
+        ("P101.InControl", {"data_type": "Double"}, "cannot serve as in_control"),
         ("P101.Heartbeat", {"data_type": "Byte"}, "0 to 32767"),
         ("P101.RemoteSP", {"data_type": "Int16", "speed": {"max_move": 0.5}}, "more than max_move"),
         ("P101.RemoteSP", {"data_type": "Byte", "speed": {"scale": COUNTS}}, "cannot hold all of the range"),
@@ -72,14 +73,15 @@ def test_other_spellings_and_types_pass(facts):
 def test_raw_counts_are_scaled_on_the_way_in_and_out(keys, readback):
     _, loop, wiring = wired(scale=COUNTS, **keys)
     pump = wiring.loops["pump"]
-    (feedback,) = pump.sense([13824.0] * wiring.polled, {"target": 30}).outputs
+    (feedback,) = pump.sense([13824.0] * len(wiring.nodes), {"target": 30}).outputs
     assert feedback == Feedback(readback, readback, readback, 13824, 13824)
     setup = Setup("pump", loop, 1, "pump", "", (True,), (("Int16", "Int16"),))
     written = [(wiring.nodes[at].name, raw) for at, raw in pump.raw_writes(setup, Writes(7, (45,), True))]
     assert written == [("P101.RemoteSP", 20736), ("P101.Heartbeat", 7), ("P101.Request", 1)]
 
 
-@pytest.mark.parametrize(("reading", "sensed"), [(-1.0, 1), (0.0, 0), ("BadNoData", "BadNoData"), (math.inf, math.inf)])
-def test_any_number_but_zero_is_in_control(reading, sensed):
+@pytest.mark.parametrize(("data_type", "polled"), [("Boolean", False), ("Int32", True)])
+def test_the_request_is_read_only_where_it_could_hold_a_third_value(data_type, polled):
     *_, wiring = wired()
-    assert wiring.loops["pump"].sense([reading] * wiring.polled, {"target": 30}).in_control == sensed
+    place = wiring.loops["pump"].places["handshake.request"]
+    assert wiring.polled(place, NodeFacts(data_type=data_type)) is polled

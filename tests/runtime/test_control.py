@@ -146,3 +146,19 @@ async def test_a_rig_with_no_handshake_and_a_readback_that_is_slow_and_rounded(t
         await eventually(lambda: abs(rig.sim.true_values()["pressure"] - 30) < 0.2)
         assert rig.state().trip is None
     assert {write.tag for write in rig.sim.writes} == {"P101.RemoteSP"}
+
+
+async def test_a_held_target_does_not_keep_its_number_in_another_unit(tmp_path):
+    site = pump_site()
+    spare = site["loops"]["pump"]["inputs"]["spare"] = {"initial": 20, "unit": "kPa", "valid": [0, 40]}
+    async with simulator() as sim:
+        site["plants"]["rig"]["endpoint"] = sim.endpoint
+        async with gateway_on(write_site(tmp_path, site), sim) as rig:
+            await rig.gateway.set_input("pump", "spare", 30, "ada")
+        spare |= {"initial": 3, "unit": "psi"}
+        async with gateway_on(write_site(tmp_path, site), sim) as rig:
+            assert rig.view().latest.scan.inputs[2] == 3
+    assert [e.text for e in rig.events() if e.kind == "input"] == [
+        "30 kPa",
+        "3 psi, as the unit has changed. It was 30 kPa.",
+    ]

@@ -72,7 +72,7 @@ async def shelved(tmp_path):
 
 async def test_a_challenger_is_shown_and_recorded_but_never_written(shelved):
     async with gateway_on(*shelved) as rig:
-        assert rig.gateway.shelf.names(rig.view().latest.setup.spec) == ["greedy", "pump"]
+        assert rig.gateway.policy_folders.names(rig.view().latest.setup.spec) == ["greedy", "pump"]
         await rig.gateway.set_challenger("pump", "greedy", "eve")
         await rig.engage()
         await eventually(lambda: rig.gateway.loops["pump"].tally.verdicts[Verdict.MOVE] >= 3)
@@ -126,6 +126,22 @@ async def test_an_activated_policy_that_changed_on_disk_is_not_run_and_the_loop_
     async with gateway_on(*shelved) as rig:
         assert rig.view().latest.setup.policy == "pump"
         assert "greedy no longer loads" in rig.state().trip.message
+        assert rig.gateway.loops["pump"].tally.trips == {"policy_error": 1}
+    by_the_start = [(e.kind, e.subject) for e in rig.events() if e.kind in ("trip", "policy") and not e.who]
+    assert by_the_start == [("trip", "policy_error"), ("policy", rig.view().latest.policy.digest)]
+
+
+async def test_of_two_policies_asked_for_at_once_the_later_stands_though_it_loads_sooner(shelved, monkeypatch):
+    async with gateway_on(*shelved) as rig:
+        load, slow = rig.gateway.policy_folders.load, threading.Event()
+        monkeypatch.setattr(
+            rig.gateway.policy_folders, "load", lambda *args: (args[2] == "pump" or slow.wait()) and load(*args)
+        )
+        both = asyncio.gather(*(rig.gateway.activate("pump", folder, "eve") for folder in ("greedy", "pump")))
+        await rig.scans(5)
+        slow.set()
+        await both
+        assert rig.view().latest.setup.policy == "pump"
 
 
 async def test_naming_another_policy_in_the_site_file_overrides_the_kept_choice(shelved, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 from plantgate.core.records import EventKind, Mode, Verdict, Written
 from plantgate.runtime.gateway import RefusedError
+from plantgate.service import evidence
 from support.rigs import gateway_on, running_rig
 from support.sites import pump_site, write_site
 from support.waiting import eventually
@@ -224,3 +225,15 @@ async def test_a_scan_task_that_fails_hands_its_loops_back_answers_its_callers_a
         async with running_rig(tmp_path, one_lab_rig, pumps=2) as rig:
             await fail_in_control(rig)
     assert (rig.sim.handshake.shed_alarm, rig.sim.writes[-1].tag) == (False, "P101.Request")
+
+
+async def test_an_auto_that_waits_for_its_evidence_yields_to_a_later_shadow(tmp_path):
+    async with running_rig(tmp_path, lambda site: site["loops"]["pump"].update(require_for_auto={})) as rig:
+        with evidence._ONE_AT_A_TIME:
+            raising = asyncio.create_task(rig.gateway.set_mode("pump", Mode.AUTO, "ada"))
+            await rig.scans(1)
+            await rig.gateway.set_mode("pump", Mode.SHADOW, "bob")
+        with pytest.raises(RefusedError, match="has changed since"):
+            await raising
+        assert rig.state().mode is Mode.SHADOW
+    assert rig.sim.writes == []

@@ -34,6 +34,7 @@ class Desk:
         self.pressure, self.target, self.working, self.remote = 20.0, 30.0, 40.0, 0.0
         self.feedback, self.permissives = {}, (1.0,) * len(self.setup.spec.permissives)
         self.request, self.in_control, self.heartbeat = False, 0.0, 0.0
+        self.integer_request = None  # what the request reads as, where it is no Boolean
         self.permit = self.follows = True
         self.result = Written.OK  # what becomes of each write
         self.setpoints, self.events, self._written = [], [], None
@@ -44,7 +45,17 @@ class Desk:
         handshake = (self.in_control, self.heartbeat) if self.setup.spec.handshake else (None, None)
         outputs = (Feedback(self.working, **self.feedback),)
         readings = ((self.pressure, self.target), outputs, self.permissives, *handshake)
-        scan = Scan(self.now, 1000 + int(self.now), *readings, proposal, self._written, "why", faults, commands)
+        scan = Scan(
+            self.now,
+            1000 + int(self.now),
+            *readings,
+            proposal,
+            self._written,
+            "why",
+            faults,
+            commands,
+            self.integer_request,
+        )
         self.last_scan = scan
         self.state, decision, self.findings = decide(self.setup, self.state, scan)
         self.events += decision.events

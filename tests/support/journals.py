@@ -82,7 +82,6 @@ class World(Clock):
     async def connect(self, nodes, polled=None):
         self._require_link()
         self._nodes = [self._tags[node.name] for node in nodes]
-        self._polled = self._nodes[:polled]
         return await self.describe(range(len(nodes)))
 
     async def describe(self, places):
@@ -91,7 +90,7 @@ class World(Clock):
 
     async def read(self):
         self._require_link()
-        return [float(tag.read()) if tag.status() == "Good" else tag.status() for tag in self._polled]
+        return [float(tag.read()) if tag.status() == "Good" else tag.status() for tag in self._nodes]
 
     async def write(self, values):
         return [self._write(self._nodes[place], value) for place, value in values]

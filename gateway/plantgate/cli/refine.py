@@ -28,7 +28,7 @@ def refine(
 
     from plantgate.design.refine import challenger
     from plantgate.history.reading import Reader
-    from plantgate.runtime.policy_folders import Shelf
+    from plantgate.runtime.policy_folders import PolicyFolders
     from plantgate.service.site_file import load_site
     from plantgate.storage.journal.reader import History
     from plantgate_policies.loading import load_policy
@@ -44,7 +44,7 @@ def refine(
     with History(loaded.state_dir) as past:
         if not (newest := Reader(past).end(loop, -math.inf, math.inf, newest=True)):
             raise ProblemError(Problem(str(site), f"loops.{loop}", "has no decision in the journal", "Run it first."))
-        start = load_policy(policy) if policy else Shelf(site).load(loop, spec, newest.setup.policy)
+        start = load_policy(policy) if policy else PolicyFolders(site).load(loop, spec, newest.setup.policy)
         since = newest.at - 3600 * (hours or math.inf)
         total, quiet = past.count(loop, since), not console.is_terminal
         made = challenger.refine(

@@ -65,6 +65,7 @@ def _value_breaches(loaded: LoadedSite, name: str, wiring: Wiring, readings: Seq
     loop = loaded.site.loops[name]
     setup = make_setup(name, loop, loaded.site.plants[loop.plant].scan_s, loaded.policies[name])
     held = {key: spec.initial for key, spec in loop.inputs.items() if spec.initial is not None}
-    for finding in decide(setup, State(Mode.OFF), Scan(0, 0, *wiring.loops[name].sense(readings, held))).findings:
+    scan = Scan(0, 0, **wiring.loops[name].sense(readings, held)._asdict())
+    for finding in decide(setup, State(Mode.OFF), scan).findings:
         if not finding.detail.endswith(_ALREADY_TOLD):
             yield Breach(f"loops.{name}", finding.message, finding.remedy)

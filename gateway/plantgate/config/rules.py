@@ -20,6 +20,7 @@ class Use(Enum):
 
     READ_NUMBER = "a number"
     READ_FLAG = "a flag"
+    READ_GRANT = "in_control"
     WRITE_NUMBER = "a setpoint"
     WRITE_FLAG = "the request"
     WRITE_COUNTER = "a counter"
@@ -58,7 +59,7 @@ def tags(loop: LoopSpec) -> Iterator[Tag]:
     if handshake := loop.handshake:
         yield Tag("handshake.request", handshake.request, Use.WRITE_FLAG)
         yield Tag("handshake.heartbeat", handshake.heartbeat, Use.WRITE_COUNTER)
-        yield Tag("handshake.in_control", handshake.in_control, Use.READ_FLAG)
+        yield Tag("handshake.in_control", handshake.in_control, Use.READ_GRANT)
         if handshake.commit:
             yield Tag("handshake.commit", handshake.commit, Use.WRITE_COUNTER)
 

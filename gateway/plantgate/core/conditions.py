@@ -29,6 +29,7 @@ class Condition(StrEnum):
     NO_ALLOWED_VALUE = "no_allowed_value"
     ENGAGE_TIMEOUT = "engage_timeout"
     OTHER_WRITER = "other_writer"
+    NOT_A_FLAG = "not_a_flag"
     CONTROL_LOST = "control_lost"
     WRITE_REFUSED = "write_refused"
     WRITE_UNKNOWN = "write_unknown"
@@ -89,6 +90,11 @@ MEANINGS = {
     ),
     Condition.OTHER_WRITER: Meaning(
         _TRIP, "Something else is writing to this loop", "Find the other gateway or client, and stop one of the two."
+    ),
+    Condition.NOT_A_FLAG: Meaning(
+        _TRIP,
+        "A handshake tag holds something other than 0 or 1",
+        "Ask the engineer to name Boolean tags as request and in_control, and not the block's mode.",
     ),
     Condition.CONTROL_LOST: Meaning(
         _TRIP, "The DCS took the loop back", "See in the DCS whether an operator took over or its watchdog ran out."

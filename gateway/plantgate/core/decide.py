@@ -56,7 +56,7 @@ def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
         handshake.advance(turn)
 
     # A proposal made for one mode or phase is not acted on in another.
-    settled = turn.state.revision == state.revision and turn.state.phase is state.phase
+    settled = turn.state.revision == state.revision + turn.repeats and turn.state.phase is state.phase
     due = settled and is_due(setup, turn.state, scan.now)
     if due and scan.proposal and not (turn.findings or turn.wait):
         _act_on(turn, scan.proposal)

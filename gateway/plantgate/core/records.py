@@ -119,6 +119,7 @@ class Scan(Struct, frozen=True, array_like=True):
     write_detail: str = ""
     faults: tuple[Finding, ...] = ()  # of the whole plant or gateway
     commands: tuple[AnyCommand, ...] = ()
+    request: float | None = None  # read only from an integer tag, which can hold more than 0 and 1
 
 
 class Recommendation(Struct, frozen=True, array_like=True):

@@ -16,6 +16,7 @@ class Turn(Struct):
     writes: Writes = field(default_factory=Writes)
     findings: list[Finding] = []  # what is wrong on this scan
     wait: Finding | None = None  # nothing is wrong, but this is no scan to move on
+    repeats: int = 0  # commands that asked for the mode that the loop had already
     inputs: Values = ()  # these two are complete only while there are no findings
     positions: tuple[Position, ...] = ()
 

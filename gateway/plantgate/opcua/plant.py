@@ -21,7 +21,7 @@ from plantgate.opcua.describe import describe, namespace_index, to_node_id
 from plantgate.opcua.namespace_pins import load_ties, save_ties, ties_path
 from plantgate.opcua.session import MAX_BATCH, Session, attribute, status_name
 from plantgate.opcua.trust import command_line
-from plantgate.runtime.ports import LinkError, NodeFacts
+from plantgate.runtime.ports import LinkError, NodeFacts, Polled
 from plantgate.text import printable
 from plantgate_common.problems import ProblemError
 
@@ -38,9 +38,10 @@ _UNKNOWN, _NO_NUMBER = "BadNodeIdUnknown", "BadTypeMismatch"
 class _Tags:
     """The nodes as one session knows them. None of this outlives the session."""
 
-    def __init__(self, session: Session, nodes: Sequence[Node], polled: int) -> None:
+    def __init__(self, session: Session, nodes: Sequence[Node], polled: Polled | None) -> None:
         self.session, self.nodes, self.polled = session, tuple(nodes), polled
         self.usable: dict[int, tuple[ua.NodeId, ua.VariantType]] = {}
+        self.unread: set[int] = set()
         self.blank: list[Reading] = [_UNKNOWN] * len(nodes)  # what the other nodes read as
         self.reads: tuple[list[int], list[ua.ReadValueId]] = ([], [])
         self.spelling: dict[ua.NodeId, Node] = {}
@@ -61,11 +62,11 @@ class OpcUaPlant:
         """Unix times for "client", "server" and "user": those that are in use, once a connect has come to them."""
         return dict(self._link.expiry)
 
-    async def connect(self, nodes: Sequence[Node], polled: int | None = None) -> Sequence[NodeFacts]:
+    async def connect(self, nodes: Sequence[Node], polled: Polled | None = None) -> Sequence[NodeFacts]:
         self._tags = None
         with _file_problems_as_link_errors():
             login = await asyncio.to_thread(load_login, self._name, self._spec, self._site_file)
-            tags = _Tags(await self._link.open(login), nodes, len(nodes) if polled is None else polled)
+            tags = _Tags(await self._link.open(login), nodes, polled)
         with _ending_on_failure(tags):
             facts = await self._resolve(tags, range(len(nodes)))
         self._tags = tags
@@ -77,7 +78,7 @@ class OpcUaPlant:
 
     async def read(self) -> Sequence[Reading]:
         with _ending_on_failure(self._tags) as tags:
-            (places, requests), readings = tags.reads, tags.blank[: tags.polled]
+            (places, requests), readings = tags.reads, tags.blank.copy()
             if not requests:
                 await tags.session.ping()  # so that a lost link still shows
             results = await tags.session.read(requests)
@@ -145,7 +146,8 @@ class OpcUaPlant:
             tags.blank[place] = _UNKNOWN if fact.cause else _NO_NUMBER
             if not fact.cause and fact.scalar and fact.data_type in _NUMERIC:
                 tags.usable[place] = ids[place], _NUMERIC[fact.data_type]
-        order = sorted(place for place in tags.usable if place < tags.polled)
+            (tags.unread.add if tags.polled and not tags.polled(place, fact) else tags.unread.discard)(place)
+        order = sorted(tags.usable.keys() - tags.unread)
         tags.reads = order, [attribute(tags.usable[place][0]) for place in order]
         return [facts[place] for place in places]
 

@@ -11,11 +11,13 @@ from plantgate.runtime.wiring import LoopWiring
 from plantgate_common.units import same_unit
 
 _FLAGS = NUMBERS | {"Boolean"}
+_ON_OR_OFF = (frozenset({"Boolean", *INTEGERS}), "a Boolean node, or an integer one that holds only 0 and 1")
 _USABLE = {
     Use.READ_NUMBER: (_FLAGS, "a numeric node"),
     Use.READ_FLAG: (_FLAGS, "a Boolean or numeric node"),
     Use.WRITE_NUMBER: (NUMBERS, "a Float, Double or integer node"),
-    Use.WRITE_FLAG: (_FLAGS, "a Boolean or numeric node"),
+    Use.READ_GRANT: _ON_OR_OFF,
+    Use.WRITE_FLAG: _ON_OR_OFF,
     Use.WRITE_COUNTER: (
         NUMBERS - {name for name, (_, high) in INTEGERS.items() if high < HEARTBEAT_WRAP - 1},
         "a node that holds 0 to 32767, such as an Int16",

@@ -47,4 +47,5 @@ class EarlyWarning:
 
 def _steered(before: Moment, now: Moment) -> bool:
     acted = before.decision.verdict is Verdict.MOVE or before.decision.verdict is Verdict.STAY
-    return acted and now.state.mode is Mode.AUTO and before.state.revision == now.state.revision
+    in_auto = before.state.mode is now.state.mode is Mode.AUTO
+    return acted and in_auto and before.state.requested_at == now.state.requested_at

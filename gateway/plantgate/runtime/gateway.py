@@ -1,7 +1,6 @@
 """Every plant and loop of a site, and all that can be asked of them. Use it from the event loop that runs it."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,19 +8,17 @@ from pathlib import Path
 from plantgate import __version__
 from plantgate.config.site import Site
 from plantgate.core.authority.modes import lowers
-from plantgate.core.conditions import Condition, Finding
 from plantgate.core.constraints.model import Model
 from plantgate.core.records import Acknowledge, AnyCommand, Approve, Event, EventKind, Mode, Reject, SetMode, Stop
 from plantgate.runtime.loop import Change, Loop, Reply
-from plantgate.runtime.policy_folders import Shelf
+from plantgate.runtime.policy_folders import PolicyFolders
 from plantgate.runtime.policy_runner import make_setup
 from plantgate.runtime.ports import Clock, Entry, Journal, Kept, Plant
+from plantgate.runtime.restart import restore
 from plantgate.runtime.scanner import Listener, Scanner
 from plantgate.runtime.wiring import Wiring
 from plantgate_common.problems import ProblemError
 from plantgate_policies.policy import Policy
-
-log = logging.getLogger("plantgate")
 
 MAX_WAITING = 200  # commands for one loop
 
@@ -56,9 +53,10 @@ class Gateway:
     def __init__(
         self, loaded: LoadedSite, plants: Mapping[str, Plant], journal: Journal, evidence: Evidence, clock: Clock
     ) -> None:
-        self.loaded, self.journal, self.shelf = loaded, journal, Shelf(loaded.path)
+        self.loaded, self.journal, self.policy_folders = loaded, journal, PolicyFolders(loaded.path)
         self._evidence, self._clock, self._closing = evidence, clock, False
         self.scanners: dict[str, Scanner] = {}
+        self._starts: list[tuple[Loop, Entry]] = []
         for name, spec in loaded.site.plants.items():
             wiring = Wiring(spec, {key: loop for key, loop in loaded.site.loops.items() if loop.plant == name})
             loops = [self._restore(loop_name, wiring) for loop_name in wiring.loops]
@@ -68,14 +66,9 @@ class Gateway:
 
     async def start(self) -> None:
         """Record the start, and give every loop its first view."""
-        at, text = self._clock.wall(), f"plantgate {__version__}, site {self.loaded.digest}"
-        entries = []
-        for loop in self.loops.values():
-            events = [Event(EventKind.START, loop.state.mode, text)]
-            if loop.challenger:
-                events.append(Event(EventKind.CHALLENGER, loop.challenger.policy.digest, loop.kept.challenger or ""))
-            entries.append(Entry(loop.setup, at, None, events, loop.kept))
-        self.journal.append(entries)
+        self.journal.append([entry for _, entry in self._starts])
+        for loop, entry in self._starts:
+            loop.announce(entry.events[1:])
         for scanner in self.scanners.values():
             await scanner.scan(in_turn=False)
 
@@ -115,7 +108,7 @@ class Gateway:
     ) -> None:
         loop = self.loop(name)
         if mode is Mode.AUTO and loop.setup.spec.require_for_auto:
-            # The look takes time. A stop or a new policy in that time moves the revision on, and voids this command.
+            # The look takes time. Any mode command or new policy in that time moves the revision on, and voids this.
             expected_revision = loop.state.revision if expected_revision is None else expected_revision
             if loop.state.mode is not Mode.AUTO:
                 _refuse_if(await self._evidence(loop, loop.seat.policy))
@@ -157,15 +150,24 @@ class Gateway:
     async def set_challenger(self, name: str, folder: str | None, who: str) -> None:
         """Run a policy beside the active one, only to show and record what it would do. None ends that."""
         loop = self.loop(name)
-        policy = None if folder is None else await self._from_shelf(loop, folder)
-        event = Event(EventKind.CHALLENGER, policy.digest if policy else "", folder or "", who)
-        site_policy = loop.setup.spec.policy
-        await self._change(loop, event, lambda kept: replace(kept, site_policy=site_policy, challenger=folder), policy)
+        async with loop.policy_change:
+            policy = None if folder is None else await self._load_policy(loop, folder)
+            event = Event(EventKind.CHALLENGER, policy.digest if policy else "", folder or "", who)
+            await self._change(loop, event, lambda kept: replace(kept, challenger=folder), policy)
 
     async def activate(self, name: str, folder: str, who: str, *, digest: str | None = None) -> None:
         """Swap the policy between two decisions. The mode, the handshake and the setpoint stay as they are."""
-        loop = self.loop(name)
-        policy = await self._from_shelf(loop, folder)
+        async with (loop := self.loop(name)).policy_change:
+            await self._activate(loop, folder, who, digest)
+
+    async def roll_back(self, name: str, who: str) -> None:
+        async with (loop := self.loop(name)).policy_change:
+            if not loop.kept.previous_policy:
+                raise RefusedError("This loop has had no other policy to go back to.")
+            await self._activate(loop, loop.kept.previous_policy, who, loop.kept.previous_digest)
+
+    async def _activate(self, loop: Loop, folder: str, who: str, digest: str | None) -> None:
+        policy = await self._load_policy(loop, folder)
         if digest not in (None, policy.digest):
             raise RefusedError(f"The files of {folder} have changed since it last ran. Try it as a challenger first.")
         if loop.challenger and loop.kept.challenger == folder and loop.challenger.policy.digest != policy.digest:
@@ -173,25 +175,17 @@ class Gateway:
         lacking = await self._evidence(loop, policy) if loop.setup.spec.require_for_auto else ""
 
         def keep(kept: Kept) -> Kept:
-            active = kept.policy or self.shelf.own_name(loop.setup.spec)
+            active = kept.policy or self.policy_folders.own_name(loop.setup.spec)
             if active != folder:
-                active_digest = kept.policy_digest or self.loaded.policies[name].digest
-                kept = replace(kept, previous_policy=active, previous_digest=active_digest)
+                kept = replace(kept, previous_policy=active, previous_digest=kept.policy_digest)
             return replace(
                 kept,
-                site_policy=loop.setup.spec.policy,
                 policy=folder,
                 policy_digest=policy.digest,
                 challenger=None if kept.challenger == folder else kept.challenger,
             )
 
         await self._change(loop, Event(EventKind.POLICY, policy.digest, folder, who), keep, policy, lacking)
-
-    async def roll_back(self, name: str, who: str) -> None:
-        kept = self.loop(name).kept
-        if not kept.previous_policy:
-            raise RefusedError("This loop has had no other policy to go back to.")
-        await self.activate(name, kept.previous_policy, who, digest=kept.previous_digest)
 
     def _queue(self, loop: Loop, command: AnyCommand) -> Reply:
         lowering = isinstance(command, Stop) or lowers([command], loop.state.mode)
@@ -222,43 +216,24 @@ class Gateway:
         if waiting >= MAX_WAITING:
             raise RefusedError(f"{MAX_WAITING} commands are already waiting for this loop's next scan.")
 
-    async def _from_shelf(self, loop: Loop, folder: str) -> Policy:
+    async def _load_policy(self, loop: Loop, folder: str) -> Policy:
         try:
-            return await asyncio.to_thread(self.shelf.load, loop.name, loop.setup.spec, folder)
+            return await asyncio.to_thread(self.policy_folders.load, loop.name, loop.setup.spec, folder)
         except ProblemError as error:
             raise RefusedError(str(error)) from None
 
     def _restore(self, name: str, wiring: Wiring) -> Loop:
-        """An engineer's choice of policy stands until the site file names another."""
-        site, kept = self.loaded.site, self.journal.kept(name)
+        site, at = self.loaded.site, self._clock.wall()
         spec = site.loops[name]
-        if kept.site_policy != spec.policy:
-            kept = replace(kept, policy=None, policy_digest=None, previous_policy=None, challenger=None)
-        if kept.policy == self.shelf.own_name(spec):
-            kept = replace(kept, policy=None, policy_digest=None)
-        chosen, challenger = self._recall(name, kept.policy, kept.policy_digest), self._recall(name, kept.challenger)
-        if kept.policy and not chosen:
-            # Nobody asked for the site file's policy, so somebody must acknowledge it before it gets the loop.
-            detail = f"{kept.policy} no longer loads as it was activated, and {spec.policy} stands in its place"
-            trip = kept.trip or Finding(Condition.POLICY_ERROR, detail)
-            kept = replace(kept, policy=None, trip=trip, tripped_at=kept.tripped_at or self._clock.wall())
-        kept = replace(kept, challenger=kept.challenger if challenger else None)
-        policy = chosen or self.loaded.policies[name]
+        last = self.journal.kept(name)
+        kept, policy, challenger, events = restore(
+            name, spec, last, self.loaded.policies[name], self.policy_folders, at
+        )
         setup = make_setup(name, spec, site.plants[spec.plant].scan_s, policy, self.loaded.models.get(name))
-        return Loop(setup, wiring.loops[name], kept, policy, challenger)
-
-    def _recall(self, name: str, folder: str | None, digest: str | None = None) -> Policy | None:
-        if folder is None:
-            return None
-        try:
-            policy = self.shelf.load(name, self.loaded.site.loops[name], folder)
-        except ProblemError as error:
-            log.error("loop %s: policy %s no longer loads. %s", name, folder, error)
-            return None
-        if digest not in (None, policy.digest):
-            log.error("loop %s: the files of policy %s have changed since it was activated", name, folder)
-            return None
-        return policy
+        loop = Loop(setup, wiring.loops[name], kept, policy, challenger)
+        start = Event(EventKind.START, loop.state.mode, f"plantgate {__version__}, site {self.loaded.digest}")
+        self._starts.append((loop, Entry(setup, at, None, [start, *events], kept)))
+        return loop
 
 
 def _storable(text: str) -> str:

@@ -81,12 +81,12 @@ class Loop:
     view: LoopView
 
     def __init__(self, setup: Setup, wiring: LoopWiring, kept: Kept, policy: Policy, challenger: Policy | None) -> None:
-        self.name, self.setup, self.wiring = setup.name, setup, wiring
-        self.kept = replace(kept, revision=kept.revision + 1, inputs=_held_inputs(setup, kept))
-        self.state = State(Mode.OFF if kept.off else Mode.SHADOW, self.kept.revision, trip=kept.trip)
+        self.name, self.setup, self.wiring, self.kept = setup.name, setup, wiring, kept
+        self.state = State(Mode.OFF if kept.off else Mode.SHADOW, kept.revision, trip=kept.trip)
         self.seat = Seat(policy, setup)
         self.challenger = Seat(challenger, setup) if challenger else None
         self.inbox: list[tuple[AnyCommand, Reply | None]] = []
+        self.policy_change = asyncio.Lock()  # loading takes time, and the last command must be the one that counts
         self.breaches: Sequence[Breach] = ()  # against the live server
         self.tally = LoopTally()
         self._warning = EarlyWarning(policy, setup)
@@ -120,7 +120,21 @@ class Loop:
                 proposal = seat.proposal(answer)
             else:
                 step.challenger = seat.restated(seat.proposal(answer), self.setup, step.sample or {})
-        step.scan = Scan(now, nonce, *step.sensed, proposal, *self._written, step.faults, commands)
+        inputs, outputs, permissives, in_control, heartbeat, request = step.sensed
+        step.scan = Scan(
+            now,
+            nonce,
+            inputs,
+            outputs,
+            permissives,
+            in_control,
+            heartbeat,
+            proposal,
+            *self._written,
+            step.faults,
+            commands,
+            request,
+        )
         try:
             step.outcome = decide(self.setup, self.state, step.scan)
         except Exception as error:
@@ -180,6 +194,14 @@ class Loop:
             self.inbox.insert(0, (PolicyChanged(change.event.who), None))
         log_event(self.name, change.event)
 
+    def announce(self, events: Sequence[Event]) -> None:
+        """To the log and the metrics."""
+        for event in events:
+            log_event(self.name, event)
+            self.tally.events[event.kind] += 1
+            if event.kind in (EventKind.TRIP, EventKind.HOLD):
+                (self.tally.trips if event.kind is EventKind.TRIP else self.tally.holds)[event.subject] += 1
+
     def _kept_after(self, state: State, at: float) -> Kept:
         tripped_at = None if not state.trip else self.kept.tripped_at if self.state.trip else at
         return replace(
@@ -194,12 +216,9 @@ class Loop:
             tally.limited += 1
         if step.written and decision.writes and decision.writes.setpoints:
             tally.writes[step.written] += 1
+        self.announce(decision.events)
         for event in decision.events:
-            log_event(self.name, event)
-            tally.events[event.kind] += 1
-            if event.kind in (EventKind.TRIP, EventKind.HOLD):
-                (tally.trips if event.kind is EventKind.TRIP else tally.holds)[event.subject] += 1
-            elif event.kind in (EventKind.APPROVE, EventKind.REJECT) and self.state.recommendation:
+            if event.kind in (EventKind.APPROVE, EventKind.REJECT) and self.state.recommendation:
                 tally.answer_s.add(step.scan.now - self.state.recommendation.raised_at)
             elif event.kind is EventKind.ENGAGE:
                 self.seat.reset_memory()
@@ -225,8 +244,3 @@ def log_event(loop: str, event: Event) -> None:
         level = logging.DEBUG  # the plant's own line says it once for all its loops
     line = " ".join(filter(None, (event.kind, event.subject, event.who and f"by {event.who}")))
     log.log(level, "loop %s: %s", loop, one_line(f"{line}: {event.text}" if event.text else line))
-
-
-def _held_inputs(setup: Setup, kept: Kept) -> dict[str, float]:
-    """A kept value outside a narrowed `valid` stays, and holds the loop: `initial` in its place would be a surprise."""
-    return {name: kept.inputs.get(name, spec.initial) for name, spec in setup.inputs if spec.initial is not None}

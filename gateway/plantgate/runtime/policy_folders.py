@@ -10,7 +10,7 @@ from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Policy
 
 
-class Shelf:
+class PolicyFolders:
     """Reads files: call it from a thread while plants are being scanned."""
 
     def __init__(self, site_file: Path) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -32,6 +32,10 @@ class NodeFacts(NamedTuple):
     unit: str | None = None
 
 
+Polled = Callable[[int, NodeFacts], bool]
+"""Whether each scan must read the node at this place. With none given, all are read."""
+
+
 class Plant(Protocol):
     """One link to one server. Nodes are known by their place in the list given to `connect`.
 
@@ -45,17 +49,14 @@ class Plant(Protocol):
     def certificate_expiry(self) -> Mapping[str, float]:
         """The Unix time at which each certificate in use expires: "client", "server", "user"."""
 
-    async def connect(self, nodes: Sequence[Node], polled: int | None = None) -> Sequence[NodeFacts]:
-        """Open a link, in place of any earlier one, and resolve every namespace and type afresh.
-
-        `read` takes in only the first `polled` nodes, or all of them.
-        """
+    async def connect(self, nodes: Sequence[Node], polled: Polled | None = None) -> Sequence[NodeFacts]:
+        """Open a link, in place of any earlier one, and resolve every namespace and type afresh."""
 
     async def describe(self, places: Sequence[int]) -> Sequence[NodeFacts]:
         """Look at some of the nodes again. May be called while a read or write is under way."""
 
     async def read(self) -> Sequence[Reading]:
-        """The polled nodes, in one batch: a float (true is 1.0) if it is Good and a number, or else a status name."""
+        """Each node: a float (true is 1.0) if it is polled, Good and a number, or else a status name."""
 
     async def write(self, values: Sequence[tuple[int, float]]) -> Sequence[str]:
         """Raw values that the nodes' types can hold, in order. For each, empty text or the status that refused it."""
@@ -77,9 +78,10 @@ class Kept:
     trip: Finding | None = None
     tripped_at: float | None = None
     inputs: dict[str, float] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)  # of those inputs
     site_policy: str = ""  # the site file's policy when those below were chosen
     policy: str | None = None  # an engineer's choice in its place
-    policy_digest: str | None = None
+    policy_digest: str | None = None  # of whichever is active
     previous_policy: str | None = None
     previous_digest: str | None = None
     challenger: str | None = None

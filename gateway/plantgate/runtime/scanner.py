@@ -166,7 +166,7 @@ class Scanner:
     async def _read(self, now: float, in_turn: bool) -> list[Step]:
         readings = await self.link.read()
         if readings is None:
-            readings = ["BadNoCommunication"] * self._wiring.polled
+            readings = ["BadNoCommunication"] * len(self._wiring.nodes)
             plant_fault, self._pulse = Finding(Condition.LINK_DOWN, self.link.failure), Pulse()
         else:
             plant_fault = None

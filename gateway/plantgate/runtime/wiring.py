@@ -1,15 +1,15 @@
 """Which node is which: one list of nodes for a plant, and each loop's places in it."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from plantgate.config.nodes import Node, parse_node
-from plantgate.config.rules import tags
+from plantgate.config.rules import Use, tags
 from plantgate.config.site import LoopSpec, PlantSpec, Scale
 from plantgate.core.limits.encoding import unscale
 from plantgate.core.records import Feedback, Reading, Writes
 from plantgate.core.setup import Setup
+from plantgate.runtime.ports import NodeFacts
 
 
 class Sensed(NamedTuple):
@@ -20,6 +20,7 @@ class Sensed(NamedTuple):
     permissives: tuple[Reading, ...]
     in_control: Reading | None
     heartbeat: Reading | None
+    request: float | None
 
 
 class LoopWiring:
@@ -53,11 +54,9 @@ class LoopWiring:
             outputs += (Feedback(_scaled(readings[at], scale), **more),)
         permissives = tuple(map(readings.__getitem__, self._permissives))
         if self._in_control is None or self._heartbeat is None:
-            return Sensed(inputs, outputs, permissives, None, None)
-        in_control = readings[self._in_control]
-        if in_control and not isinstance(in_control, str) and math.isfinite(in_control):
-            in_control = 1.0  # in an integer node, true is often -1
-        return Sensed(inputs, outputs, permissives, in_control, readings[self._heartbeat])
+            return Sensed(inputs, outputs, permissives, None, None, None)
+        request = None if isinstance(read := readings[self.places["handshake.request"]], str) else read
+        return Sensed(inputs, outputs, permissives, readings[self._in_control], readings[self._heartbeat], request)
 
     def raw_writes(self, setup: Setup, writes: Writes) -> list[tuple[int, float]]:
         """Setpoints first and the request last, so that a batch cut short never asks for a stale setpoint."""
@@ -73,7 +72,7 @@ class LoopWiring:
 
 
 class Wiring:
-    """A node that several loops name is listed once. Nodes that are only written come last, and are not polled."""
+    """A node that several loops name is listed once."""
 
     def __init__(self, plant: PlantSpec, loops: Mapping[str, LoopSpec]) -> None:
         named = [
@@ -81,9 +80,9 @@ class Wiring:
         ]
         heartbeat = [parse_node(plant.heartbeat, plant.namespace)] if plant.heartbeat else []
         read = [node for _, tag, node in named if not tag.use.writes or tag.key == "handshake.heartbeat"]
-        polled = dict.fromkeys(heartbeat + read)
-        self.polled = len(polled)
-        self.nodes: list[Node] = list(polled | dict.fromkeys(node for _, _, node in named))
+        self._read = frozenset(heartbeat + read)
+        self._requests = frozenset(node for _, tag, node in named if tag.use is Use.WRITE_FLAG)
+        self.nodes: list[Node] = list(dict.fromkeys(heartbeat + [node for _, _, node in named]))
         self.heartbeat = 0 if heartbeat else None
 
         place_of = {node: place for place, node in enumerate(self.nodes)}
@@ -91,6 +90,11 @@ class Wiring:
         for name, tag, node in named:
             places[name][tag.key] = place_of[node]
         self.loops = {name: LoopWiring(loop, places[name]) for name, loop in loops.items()}
+
+    def polled(self, place: int, facts: NodeFacts) -> bool:
+        """A node that is only written is not read, unless it is a request that could hold somebody else's value."""
+        node = self.nodes[place]
+        return node in self._read or (node in self._requests and facts.data_type != "Boolean")
 
 
 def _scaled(reading: Reading, scale: Scale | None) -> Reading:

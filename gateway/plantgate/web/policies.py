@@ -35,7 +35,7 @@ class Policies(TypedDict):
 async def list_policies(here: Here, _: Viewer, loop: str) -> Response:
     """The policies on disk, and the part that each plays in this loop."""
     running = here.gateway.loop(loop)
-    available = await here.reader.run(lambda: here.gateway.shelf.names(running.setup.spec))
+    available = await here.reader.run(lambda: here.gateway.policy_folders.names(running.setup.spec))
     active, kept = present.policy_name(running.view), running.view.kept
     return Json(
         Policies(

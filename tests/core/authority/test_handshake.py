@@ -1,7 +1,7 @@
 import pytest
 
 from plantgate.core.conditions import Condition, Finding
-from plantgate.core.records import Mode, SetMode, Stop, Writes, Written
+from plantgate.core.records import Acknowledge, Mode, SetMode, Stop, Writes, Written
 from support.desk import Desk
 
 AUTO = SetMode("ada", Mode.AUTO)
@@ -237,3 +237,21 @@ def test_moves_that_keep_coming_too_late_trip_though_the_scans_between_are_well(
         desk.scans(4)
         trips.append(desk.trip)
     assert trips == [None] * 5 + ["scan_late"]
+
+
+@pytest.mark.parametrize("value", [-1.0, 2.0, 64.0])
+def test_in_control_that_is_no_flag_trips_and_is_never_taken_for_a_grant(value):
+    desk = Desk().engage()
+    desk.in_control = value
+    assert desk.scan(move=1).writes == Writes(request=False)
+    assert desk.state.trip == Finding(Condition.NOT_A_FLAG, f"in_control reads {value:g}")
+    desk.scan(Acknowledge("ada"))
+    desk.in_control = value
+    assert "other than 0 or 1" in desk.scan(SetMode("ada", Mode.AUTO)).refusals[0]
+
+
+def test_a_mode_that_the_operator_put_in_the_request_tag_is_not_overwritten():
+    desk = Desk().engage()
+    desk.integer_request = desk.in_control = 2.0
+    assert [decision.writes for decision in desk.scans(10, move=1)] == [None] * 10
+    assert (desk.trip, desk.state.phase) == ("not_a_flag", "idle")

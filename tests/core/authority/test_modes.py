@@ -39,10 +39,10 @@ def test_a_mode_change_says_who_and_why():
     assert desk.state.revision == 1
 
 
-def test_asking_for_the_present_mode_changes_nothing():
+def test_asking_for_the_present_mode_only_moves_the_revision_on():
     desk = Desk().engage()
     decision = desk.scan(SetMode("ada", Mode.AUTO, expected_revision=99))
-    assert (decision.refusals, decision.events, desk.state.revision) == (("",), (), 1)
+    assert (decision.refusals, decision.events, desk.state.revision) == (("",), (), 2)
 
 
 def test_a_trip_hands_back_drops_to_shadow_and_latches():
@@ -164,3 +164,17 @@ def test_only_a_command_for_a_lower_mode_is_a_lowering():
 
 def test_a_trip_can_be_acknowledged_after_another_command_in_the_same_scan():
     assert tripped_desk().scan(Stop("bo"), Acknowledge("ada")).refusals == ("", "")
+
+
+@pytest.mark.parametrize("mode", [Mode.OFF, Mode.SHADOW, Mode.ADVISORY])
+def test_asking_for_the_present_mode_voids_a_raise_prepared_earlier(mode):
+    desk = Desk()
+    desk.scan(SetMode("ada", mode))
+    prepared = SetMode("ada", Mode.AUTO, expected_revision=desk.state.revision)
+    assert desk.scan(SetMode("bob", mode), prepared).refusals[1].startswith("The loop has changed")
+    assert desk.state.mode is mode
+
+
+def test_a_program_that_asks_for_auto_on_every_scan_does_not_stop_the_moves():
+    desk = Desk().engage()
+    assert desk.scan(SetMode("ada", Mode.AUTO), move=1).verdict == "move"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from plantgate.config.nodes import Node
 from plantgate.core.records import Reading
 from plantgate.opcua.plant import OpcUaPlant
-from plantgate.runtime.ports import LinkError, NodeFacts
+from plantgate.runtime.ports import LinkError, NodeFacts, Polled
 from plantgate.runtime.wiring import Wiring
 
 SILENCED = "the drill has silenced the gateway"
@@ -38,7 +38,7 @@ class SwitchedPlant:
         async with self._writing:
             self.on.clear()
 
-    async def connect(self, nodes: Sequence[Node], polled: int | None = None) -> Sequence[NodeFacts]:
+    async def connect(self, nodes: Sequence[Node], polled: Polled | None = None) -> Sequence[NodeFacts]:
         await self.on.wait()
         return await self.plant.connect(nodes, polled)
 
@@ -110,4 +110,5 @@ class Witness:
     async def clear_request(self) -> None:
         """A hand-back, for a DCS that has left the request standing."""
         with suppress(LinkError):
-            await self._plant.write([(self._loop.places["handshake.request"], 0.0)])
+            if (await self.look()).request == 1:
+                await self._plant.write([(self._loop.places["handshake.request"], 0.0)])

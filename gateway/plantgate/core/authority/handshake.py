@@ -14,6 +14,7 @@ from plantgate.core.sensing.readings import number
 from plantgate.core.turn import Turn
 
 HEARTBEAT_WRAP = 32768
+_FLAG = (None, 0, 1)
 
 
 def settle(turn: Turn) -> None:
@@ -43,7 +44,9 @@ def watch(turn: Turn) -> None:
     if turn.setup.spec.handshake:
         in_control = number(turn, "in_control", scan.in_control)
         heartbeat = number(turn, "the heartbeat", scan.heartbeat)
-        if state.phase in (Phase.ENGAGING, Phase.ENGAGED) and heartbeat is not None and not _heartbeat_is_ours(turn):
+        if odd := [(n, v) for n, v in (("request", scan.request), ("in_control", in_control)) if v not in _FLAG]:
+            turn.find(Condition.NOT_A_FLAG, ", ".join(f"{name} reads {value:g}" for name, value in odd))
+        elif state.phase in (Phase.ENGAGING, Phase.ENGAGED) and heartbeat is not None and not _heartbeat_is_ours(turn):
             turn.find(Condition.OTHER_WRITER, f"the heartbeat reads {heartbeat:g}, not this gateway's count")
         elif state.phase is Phase.ENGAGED and in_control == 0:
             turn.find(Condition.CONTROL_LOST)
@@ -97,6 +100,8 @@ def release(turn: Turn) -> None:
     if state.released:
         if scan.in_control == 0 or claim_lapsed:
             state.phase = Phase.IDLE
+    elif scan.request not in _FLAG:
+        state.phase = Phase.IDLE  # somebody has put a value of their own there
     elif not claim_lapsed or (scan.in_control == 1 and _heartbeat_is_ours(turn)):
         turn.writes.request = False
     elif not isinstance(scan.in_control, str):

@@ -88,6 +88,9 @@ def _set_mode(turn: Turn, command: SetMode, later: Iterable[AnyCommand]) -> str:
             return obstacle
     if command.mode is not state.mode:
         _enter(turn, command.mode, command.reason, command.who)
+    else:
+        state.revision += 1  # which voids a raise prepared before this command
+        turn.repeats += 1
     return ""
 
 

@@ -19,6 +19,7 @@ FILE = "journal.db"
 FORMAT = 1
 APPLICATION_ID = 0x504C4A4E  # "PLJN"
 BLOCK_BITS = 13
+OLDEST_SQLITE = (3, 24)  # the first with ON CONFLICT DO UPDATE
 
 SETUP = TypeAdapter(Setup)
 EVENT_COLUMNS = "loop, at, decision, kind, subject, text, who"  # as `event_checksum` takes them
@@ -69,6 +70,10 @@ def sqlite_uri(path: PurePath, mode: str) -> str:
 
 def connect(path: Path, *, writable: bool, busy_s: float = 5) -> sqlite3.Connection:
     """In autocommit mode. A writable journal is made if there is none."""
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        oldest = ".".join(map(str, OLDEST_SQLITE))
+        cause = f"this Python has SQLite {sqlite3.sqlite_version}, and the journal needs {oldest} or newer"
+        raise ProblemError(Problem(str(path), "", cause, "Use a Python with a newer SQLite, or the container image."))
     if not (writable or path.exists()):
         raise ProblemError(Problem(str(path), "", "there is no journal yet", "Run the gateway on this site first."))
     db = None

@@ -164,7 +164,7 @@ class SqliteJournal:
                 kept.append((msgspec.json.encode(entry.kept).decode(), loop))
         db.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", decisions)
         db.executemany(
-            "INSERT INTO blocks VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
+            "INSERT INTO blocks VALUES (?, ?, ?) ON CONFLICT (block) DO UPDATE"
             " SET first_at = min(first_at, excluded.first_at), last_at = max(last_at, excluded.last_at)",
             [(block, at, at) for block, at in blocks],
         )
