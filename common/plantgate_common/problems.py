@@ -1,16 +1,12 @@
 """What is wrong with a user's file or request, said so that they can mend it."""
 
-import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
-
-MAX_TOML_BYTES = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -45,42 +41,19 @@ class BadValueError(ValueError):
     def __str__(self) -> str:
         return str(self.at())
 
-    def at(self, file: Path | str = "", key: str = "") -> Problem:
+    def at(self, file: object = "", key: str = "") -> Problem:
         return Problem(str(file), key, self.cause, self.remedy)
 
 
-def check_format(file: Path | str, found: object, known: int, key: str = "") -> None:
+def check_format(file: object, found: object, known: int) -> None:
     """Refuse what a later release stored. A `found` that is no whole number is left to the file's own validation."""
     if type(found) is int and found > known:
         cause = f"is in format {found}, from a newer plantgate; this one knows format {known}"
-        raise ProblemError(Problem(str(file), key, cause, "Upgrade plantgate."))
+        raise ProblemError(Problem(str(file), "", cause, "Upgrade plantgate. The file has not been changed."))
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size <= MAX_TOML_BYTES:
-            return parse_toml(path, path.read_bytes())
-        cause, remedy = f"larger than {MAX_TOML_BYTES:,} bytes", "Check that this is the right file."
-    except OSError as error:
-        cause, remedy = f"cannot be read ({error.strerror})", "Check the path."
-    raise ProblemError(Problem(str(path), "", cause, remedy))
-
-
-def parse_toml(path: Path, content: bytes) -> dict[str, Any]:
-    try:
-        return tomllib.loads(content.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        cause, remedy = "is not UTF-8 text", "Save it as UTF-8."
-    except tomllib.TOMLDecodeError as error:
-        cause = f"is not valid TOML: {error}"
-        remedy = "Mend that line: text goes in straight quotes, decimals take a point, and true is lower case."
-    except RecursionError:
-        cause, remedy = "is nested too deeply", "Check that this is the right file."
-    raise ProblemError(Problem(str(path), "", cause, remedy))
-
-
-def validation_problems(file: Path, error: "ValidationError", known_keys: Iterable[str] = ()) -> Iterator[Problem]:
-    """Pydantic's findings in plain words. A validator's own message reads "cause. Remedy."."""
+def validation_problems(file: object, error: "ValidationError", known_keys: Iterable[str] = ()) -> Iterator[Problem]:
+    """Pydantic's findings in plain words. A validator of ours raises `BadValueError`."""
     known = sorted(known_keys)
     for item in error.errors():
         key = ".".join(map(str, item["loc"]))
@@ -90,8 +63,8 @@ def validation_problems(file: Path, error: "ValidationError", known_keys: Iterab
             near = get_close_matches(str(item["loc"][-1]).lower(), known, n=1)
             misspelt = near and near[0] != item["loc"][-1]
             cause, remedy = "unknown key", f"Did you mean {near[0]}?" if misspelt else "Remove it, or move it."
-        elif item["type"] == "value_error":
-            cause, _, remedy = str(item["ctx"]["error"]).partition(". ")
+        elif isinstance(bad := item.get("ctx", {}).get("error"), BadValueError):
+            cause, remedy = bad.cause, bad.remedy
         else:
             remedy = item["msg"].replace("Input", "It", 1).replace("tuple", "list").replace("Tuple", "List") + "."
             cause = f"{item['input']!r:.60} does not fit"

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from plantgate_common.problems import Problem, ProblemError, validation_problems
+from plantgate_common.problems import BadValueError, Problem, ProblemError, check_format, validation_problems
 
 FORMAT = 1
 MANIFEST_NAME = "policy.toml"
@@ -24,14 +24,14 @@ def _spell_out(points: object) -> object:
         return points
     numbers = all(type(value) in (int, float) and abs(value) < 1e300 for value in points.values())
     if set(points) != {"start", "stop", "step"} or not numbers:
-        raise ValueError("is not a range. Write { start = -20, stop = 20, step = 2 }, or a list of numbers.")
+        raise BadValueError("is not a range", "Write { start = -20, stop = 20, step = 2 }, or a list of numbers.")
     start, stop, step = points["start"], points["stop"], points["step"]
     if step == 0 or (steps := (stop - start) / step) <= 0:
-        raise ValueError(f"steps of {step} never lead from {start} to {stop}. Mend start, stop or step.")
+        raise BadValueError(f"steps of {step} never lead from {start} to {stop}", "Mend start, stop or step.")
     if steps >= MAX_POINTS:
-        raise ValueError(f"has more than {MAX_POINTS:,} points. Take a larger step.")
+        raise BadValueError(f"has more than {MAX_POINTS:,} points", "Take a larger step.")
     if abs(steps - round(steps)) > 1e-6:
-        raise ValueError(f"steps of {step} from {start} miss {stop}. Make stop the last point.")
+        raise BadValueError(f"steps of {step} from {start} miss {stop}", "Make stop the last point.")
     # Rounded, so that steps of 0.1 pass through 0 and not 5.6e-17.
     digits = 10 - math.floor(math.log10(abs(step)))
     return [round(start + index * step, digits) + 0.0 for index in range(round(steps) + 1)]
@@ -40,7 +40,7 @@ def _spell_out(points: object) -> object:
 def _rising(points: tuple[float, ...]) -> tuple[float, ...]:
     for low, high in pairwise(points):
         if high <= low:
-            raise ValueError(f"{high:g} follows {low:g}. List the numbers from low to high, each once.")
+            raise BadValueError(f"{high:g} follows {low:g}", "List the numbers from low to high, each once.")
     return points
 
 
@@ -74,9 +74,11 @@ class Observation(_Section):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if (self.input is None) == (self.readback is None):
-            raise ValueError("needs one source. Give either input (an input's name) or readback (an output's name).")
+            raise BadValueError(
+                "needs one source", "Give either input (an input's name) or readback (an output's name)."
+            )
         if self.minus == self.source:
-            raise ValueError(f"{self.source} minus itself is always 0. Name another input in minus.")
+            raise BadValueError(f"{self.source} minus itself is always 0", "Name another input in minus.")
         return self
 
     @property
@@ -149,9 +151,7 @@ _KEYS_BY_KIND: dict[str, dict[str, list[str | tuple[str, ...]]]] = {
 
 
 def parse_manifest(path: Path, document: Mapping[str, Any]) -> Manifest:
-    if type(version := document.get("format")) is int and version > FORMAT:
-        cause = f"is {version}, and this plantgate reads format {FORMAT}"
-        raise ProblemError(Problem(str(path), "format", cause, "Upgrade plantgate."))
+    check_format(path, document.get("format"), FORMAT)
     problems = [Problem(str(path), *found) for found in _keys_unfit_for_kind(document)]
     try:
         manifest = Manifest.model_validate(document)

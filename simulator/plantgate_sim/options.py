@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from plantgate_common.problems import Problem, ProblemError
 from plantgate_sim.dcs import Fallback
 from plantgate_sim.plants import PROCESSES
 from plantgate_sim.pump import SPEED
@@ -14,11 +15,11 @@ MAX_GAIN = 10.0
 MIN_GAIN = 0.01
 
 
-class SimulatorError(Exception):
-    """What the user can mend. Each argument is one problem, as "cause. Remedy."."""
+class SimulatorError(ProblemError):
+    """One problem that belongs to no file."""
 
-    def __str__(self) -> str:
-        return "\n".join(self.args)
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(Problem("", "", cause, remedy))
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Security:
 
     def __post_init__(self) -> None:
         if bool(self.user) != bool(self.password):
-            raise SimulatorError("a user needs both a name and a password. Give both, or neither.")
+            raise SimulatorError("a user needs both a name and a password", "Give both, or neither.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,10 +66,10 @@ class Options:
     security: Security | None = None
 
     def __post_init__(self) -> None:
-        if problems := list(self._problems()):
-            raise SimulatorError(*problems)
+        if problems := [Problem("", "", *found) for found in self._problems()]:
+            raise ProblemError(*problems)
 
-    def _problems(self) -> Iterator[str]:
+    def _problems(self) -> Iterator[tuple[str, str]]:
         for name, value, low, high in (
             ("port", self.port, 0, 65535),
             ("number of pumps", self.pumps, 1, 2000),
@@ -84,16 +85,16 @@ class Options:
             ("channel lifetime", self.channel_lifetime_s, 0.1, 86_400),
         ):
             if value is not None and not (math.isfinite(value) and low <= value <= high):
-                yield f"the {name} cannot be {value:g}. Give a number from {low:g} to {high:,.0f}."
+                yield f"the {name} cannot be {value:g}", f"Give a number from {low:g} to {high:,.0f}."
         if not self.host:
-            yield "the host is empty. Give an address, such as 127.0.0.1."
+            yield "the host is empty", "Give an address, such as 127.0.0.1."
         if self.fallback not in list(Fallback):
-            yield f"there is no fallback {self.fallback!r}. Choose from {', '.join(Fallback)}."
+            yield f"there is no fallback {self.fallback!r}", f"Choose from {', '.join(Fallback)}."
         if self.plant not in PROCESSES:
-            yield f"there is no plant {self.plant!r}. Choose from {', '.join(PROCESSES)}."
+            yield f"there is no plant {self.plant!r}", f"Choose from {', '.join(PROCESSES)}."
         elif self.plant == "tanks" and self.pumps != 1:
-            yield "the tanks always have their two pumps. Leave the number of pumps out."
+            yield "the tanks always have their two pumps", "Leave the number of pumps out."
         if self.plant != "pump" and self.start_speed_hz is not None:
-            yield "only the plant pump has a start speed. Leave it out."
+            yield "only the plant pump has a start speed", "Leave it out."
         if self.plant == "pump-pi" and self.fallback == Fallback.PI:
-            yield "pump-pi always runs its PI controller. Choose the fallback hold, or safe for its own gains."
+            yield "pump-pi always runs its PI controller", "Choose the fallback hold, or safe for its own gains."

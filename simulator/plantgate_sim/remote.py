@@ -37,24 +37,24 @@ async def set_switch(endpoint: str, tag: str, value: float | bool, secure_folder
     except UaStatusCodeError as error:
         status = ua.StatusCode(error.code).name
         remedy = _REMEDIES.get(status, "Read the simulator's log.")
-        raise SimulatorError(f"the simulator did not set {tag} ({status}). {remedy}") from None
+        raise SimulatorError(f"the simulator did not set {tag} ({status})", remedy) from None
     except (OSError, UaError):
         raise SimulatorError(
-            f"no simulator answers at {endpoint}. Start one with `plantgate sim`, or give its --port."
+            f"no simulator answers at {endpoint}", "Start one with `plantgate sim`, or give its --port."
         ) from None
 
 
 async def _prepare(client: Client, endpoint: str, secure_folder: Path | None) -> None:
     offers = await client.connect_and_get_server_endpoints()
     if not offers or offers[0].Server.ApplicationUri != APPLICATION_URI:
-        raise SimulatorError(f"the server at {endpoint} is not the simulator. Check --host and --port.")
+        raise SimulatorError(f"the server at {endpoint} is not the simulator", "Check --host and --port.")
     if offers[0].SecurityMode == ua.MessageSecurityMode.None_ and secure_folder is None:
         return
     if secure_folder is None:
-        raise SimulatorError("this simulator is secured. Add --secure with the folder that it was started with.")
+        raise SimulatorError("this simulator is secured", "Add --secure with the folder that it was started with.")
     certificate, key = _read_identity(secure_folder)
     if offers[0].ServerCertificate != certificate:
-        raise SimulatorError(f"this simulator was not started with --secure {secure_folder}. Check the folder.")
+        raise SimulatorError(f"this simulator was not started with --secure {secure_folder}", "Check the folder.")
     own = CertProperties(certificate, "der")
     await client.set_security(SecurityPolicyBasic256Sha256, own, CertProperties(key, "pem"), server_certificate=own)
     await client.load_client_certificate(certificate, "der")
@@ -66,5 +66,5 @@ def _read_identity(folder: Path) -> tuple[bytes, bytes]:
         return (folder / CERTIFICATE_FILE).read_bytes(), (folder / KEY_FILE).read_bytes()
     except OSError as error:
         raise SimulatorError(
-            f"cannot read {error.filename} ({error.strerror}). Give the simulator's own folder, as its own user."
+            f"cannot read {error.filename} ({error.strerror})", "Give the simulator's own folder, as its own user."
         ) from None

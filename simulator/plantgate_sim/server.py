@@ -96,11 +96,11 @@ class Simulator:
         """Set a target, an operator's limit or any tag that a client may write. It is not counted as a write."""
         write = self._tags.get(CONTROL_PREFIX + tag, self._tags[tag]).write
         if write is None:
-            raise SimulatorError(f"{tag} is the DCS's own. Set a target, a limit, the permit or a fault.")
+            raise SimulatorError(f"{tag} is the DCS's own", "Set a target, a limit, the permit or a fault.")
         try:
             write(value)
         except RefusedError as refusal:
-            raise SimulatorError(f"{tag} refuses {value} ({refusal}). Give a value in its range.") from None
+            raise SimulatorError(f"{tag} refuses {value} ({refusal})", "Give a value in its range.") from None
 
     def set_fault(self, fault: Fault | str, unit: str | None = None) -> None:
         self.set(switch_tag(f"Fault.{Fault(fault)}", unit), True)
@@ -173,9 +173,9 @@ class Simulator:
             await server.load_certificate(doorkeeper.certificate, "der")
             await server.load_private_key(doorkeeper.key, format="pem")
         except OSError as error:
-            raise SimulatorError(f"cannot use {error.filename} ({error.strerror}). {remedy}") from None
+            raise SimulatorError(f"cannot use {error.filename} ({error.strerror})", remedy) from None
         except ValueError:
-            raise SimulatorError(f"{security.folder} holds no usable certificate and key. {remedy}") from None
+            raise SimulatorError(f"{security.folder} holds no usable certificate and key", remedy) from None
         server.set_security_policy(_ENCRYPTED)
         server.set_identity_tokens([ua.UserNameIdentityToken, ua.X509IdentityToken])
         checks = CertificateValidatorOptions.TIME_RANGE | CertificateValidatorOptions.URI
@@ -191,7 +191,7 @@ class Simulator:
         except OSError as error:
             cause = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
             remedy = "Stop the program that has this port, or choose another --port or --host."
-            raise SimulatorError(f"cannot listen on {host}:{port} ({cause}). {remedy}") from None
+            raise SimulatorError(f"cannot listen on {host}:{port} ({cause})", remedy) from None
         self.port = listener.port
         return listener
 

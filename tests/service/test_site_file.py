@@ -6,7 +6,7 @@ import pytest
 
 from plantgate.config.rules import notes
 from plantgate.demo.starter import EXAMPLES, write_starter
-from plantgate.service.site_file import load_site, state_dir_of
+from plantgate.service.site_file import load_model, load_site, state_dir_of
 from plantgate_common.problems import ProblemError
 from support.sites import pump_site, write_site
 
@@ -43,7 +43,8 @@ def problems(path):
 @pytest.mark.parametrize(
     ("changes", "told"),
     [
-        ({"format": 2}, "format: is 2"),
+        ({"format": 2}, "is in format 2, from a newer plantgate"),
+        ({"format": "1"}, "format: '1' is not a format"),
         ({"plant": {}}, "plant: unknown key"),
         ({"service.listen": "8080"}, "service.listen: '8080' is not an address"),
         ({"service.listen": "0.0.0.0:8080"}, "would cross the network in clear"),
@@ -248,3 +249,10 @@ def test_the_starter_site_loads_and_is_never_written_over(tmp_path):
     with pytest.raises(ProblemError, match="already exists"):
         write_starter(tmp_path)
     assert path.read_text() == "mine"
+
+
+def test_a_model_of_a_newer_format_is_refused_for_that_alone(tmp_path):
+    (tmp_path / "model.toml").write_text("format = 2\nloads = 1")
+    with pytest.raises(ProblemError, match="from a newer plantgate") as refusal:
+        load_model(tmp_path / "model.toml")
+    assert len(refusal.value.problems) == 1

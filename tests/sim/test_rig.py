@@ -4,7 +4,8 @@ import math
 
 import pytest
 
-from plantgate_sim.options import Options, SimulatorError
+from plantgate_common.problems import ProblemError
+from plantgate_sim.options import Options
 from plantgate_sim.rig import Rig
 from plantgate_sim.tags import RefusedError, rig_tags
 
@@ -226,5 +227,5 @@ def test_the_plant_heartbeat_wraps_inside_an_int16():
 
 
 def test_wrong_options_are_all_named_at_once():
-    with pytest.raises(SimulatorError, match=r"(?s)time scale.*gain.*no fallback 'off'.*no plant 'boiler'"):
+    with pytest.raises(ProblemError, match=r"(?s)time scale.*gain.*no fallback 'off'.*no plant 'boiler'"):
         Options(time_scale=0, gain=math.nan, fallback="off", plant="boiler")

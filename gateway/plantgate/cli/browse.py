@@ -16,6 +16,7 @@ from plantgate.cli.server_arguments import (
     plant_table,
     refuse,
 )
+from plantgate_common.problems import BadValueError
 
 commands = typer.Typer()
 
@@ -51,8 +52,8 @@ def browse(
     visit = plan_visit(target, plant, state_dir, security=security, timeout_s=timeout_s, **logins, **passwords)
     try:
         top = parse_node(start, visit.spec.namespace) if start else None
-    except ValueError as error:
-        refuse("--from", *str(error).split(". ", 1))
+    except BadValueError as error:
+        refuse("--from", error.cause, error.remedy)
     login = login_for(visit, target)
 
     offers = asyncio.run(visit.offers())

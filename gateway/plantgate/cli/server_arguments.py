@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from plantgate.cli.prompts import has_terminal
-from plantgate_common.problems import Problem, ProblemError, read_toml, validation_problems
+from plantgate_common.problems import Problem, ProblemError, validation_problems
+from plantgate_common.toml_files import read_toml
 
 if TYPE_CHECKING:
     from plantgate.opcua.credentials import Login

@@ -1,8 +1,6 @@
 """`plantgate sim`: run the simulator, and work its switches from another terminal."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -67,37 +65,36 @@ def serve(
     if context.invoked_subcommand:
         _refuse_misplaced_flags(context)
         return
-    with _plain_errors():
-        security = None
-        if secure:
-            security = Security(secure, user, _password(user, password_file), trust, tuple(hostname or ()))
-        elif trust or user or password_file or hostname:
-            raise SimulatorError("an unsecured simulator checks no users or certificates. Add --secure FOLDER.")
-        options = Options(
-            host=host,
-            port=port,
-            plant=plant.lower(),
-            pumps=pumps,
-            noise=noise,
-            seed=seed,
-            time_scale=time_scale,
-            start_speed_hz=start_speed_hz,
-            gain=gain,
-            gain_drift_per_h=gain_drift_per_h,
-            handshake=handshake,
-            watchdog_s=watchdog_s if watchdog else None,
-            fallback=fallback,
-            commit=commit,
-            readback_delay_s=readback_delay_s,
-            readback_step=readback_step,
-            refuse_timestamps=refuse_timestamps,
-            max_operations=max_operations,
-            max_sessions=max_sessions,
-            channel_lifetime_s=channel_lifetime_s,
-            shift_namespace=shift_namespace,
-            security=security,
-        )
-        _serve(options)
+    security = None
+    if secure:
+        security = Security(secure, user, _password(user, password_file), trust, tuple(hostname or ()))
+    elif trust or user or password_file or hostname:
+        raise SimulatorError("an unsecured simulator checks no users or certificates", "Add --secure FOLDER.")
+    options = Options(
+        host=host,
+        port=port,
+        plant=plant.lower(),
+        pumps=pumps,
+        noise=noise,
+        seed=seed,
+        time_scale=time_scale,
+        start_speed_hz=start_speed_hz,
+        gain=gain,
+        gain_drift_per_h=gain_drift_per_h,
+        handshake=handshake,
+        watchdog_s=watchdog_s if watchdog else None,
+        fallback=fallback,
+        commit=commit,
+        readback_delay_s=readback_delay_s,
+        readback_step=readback_step,
+        refuse_timestamps=refuse_timestamps,
+        max_operations=max_operations,
+        max_sessions=max_sessions,
+        channel_lifetime_s=channel_lifetime_s,
+        shift_namespace=shift_namespace,
+        security=security,
+    )
+    _serve(options)
 
 
 @sim.command()
@@ -143,14 +140,6 @@ def change_gain(
     _switch("Gain", value, unit, host, port, secure)
 
 
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except SimulatorError as error:
-        raise ProblemError(*(Problem("", "", *text.partition(". ")[::2]) for text in error.args)) from None
-
-
 def _refuse_misplaced_flags(context: typer.Context) -> None:
     """Ignored, the port in `sim --port 4841 fault ...` would send the fault to another simulator."""
     for name in context.params:
@@ -168,7 +157,7 @@ def _password(user: str | None, file: Path | None) -> str | None:
     if user and not file:
         password = os.environ.get(PASSWORD_VARIABLE)
     if user and not password:
-        raise SimulatorError(f"the user has no password. Set {PASSWORD_VARIABLE}, or give --password-file.")
+        raise SimulatorError("the user has no password", f"Set {PASSWORD_VARIABLE}, or give --password-file.")
     return password
 
 
@@ -202,6 +191,5 @@ def _switch(switch: str, value: float | bool, unit: str | None, host: str, port:
 
     logging.getLogger("asyncua").setLevel(logging.CRITICAL)
     tag = switch_tag(switch, unit and unit.upper())
-    with _plain_errors():
-        asyncio.run(set_switch(endpoint_url(host, port), tag, value, secure))
+    asyncio.run(set_switch(endpoint_url(host, port), tag, value, secure))
     print(f"{tag} = {value}")

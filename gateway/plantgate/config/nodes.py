@@ -5,6 +5,8 @@ from base64 import b64decode
 from typing import NamedTuple
 from uuid import UUID
 
+from plantgate_common.problems import BadValueError
+
 _STANDARD = re.compile(r"(?:ns=(?P<index>\d+);\s*|nsu=(?P<uri>[^;]+);\s*)?(?P<kind>[sigb])=(?P<name>.+)", re.I | re.A)
 _UAEXPERT = re.compile(r"ns(?P<index>\d+)\|(?P<kind>string|numeric|guid|opaque)\|(?P<name>.+)", re.I | re.A)
 _KINDS = {"string": "s", "numeric": "i", "guid": "g", "opaque": "b"}
@@ -27,12 +29,14 @@ def parse_node(text: str, namespace: str | None = None) -> Node:
     """One spelling for each node, so that equal nodes compare equal. `namespace` serves ids that name none."""
     match = _STANDARD.fullmatch(text.strip()) or _UAEXPERT.fullmatch(text.strip())
     if not match:
-        raise ValueError(f"{text!r} is not a node id. Write it like s=P101.PV, ns=3;i=42 or nsu=urn:plc;s=P101.PV.")
+        raise BadValueError(
+            f"{text!r} is not a node id", "Write it like s=P101.PV, ns=3;i=42 or nsu=urn:plc;s=P101.PV."
+        )
     kind = _KINDS.get(match["kind"].lower(), match["kind"].lower())
     try:
         name = _canonical(kind, match["name"])
     except ValueError:
-        raise ValueError(f"{text!r} has no valid {kind}= identifier. Copy it from `plantgate browse`.") from None
+        raise BadValueError(f"{text!r} has no valid {kind}= identifier", "Copy it from `plantgate browse`.") from None
     if uri := match.groupdict().get("uri"):
         return Node(re.sub("%3[Bb]", ";", uri).replace("%25", "%"), kind, name)
     return Node(int(match["index"]) if match["index"] else namespace, kind, name)

@@ -10,13 +10,15 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from plantgate.config.nodes import parse_node
+from plantgate_common.problems import BadValueError
 
+FORMAT = 1
 SECURITY = ("best", "Basic256Sha256", "Aes128_Sha256_RsaOaep", "Aes256_Sha256_RsaPss", "none")
 
 
 def _name(text: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,63}", text):
-        raise ValueError(f"{text!r} is not a usable name. Use up to 64 letters, digits, '_', '-' and '.'.")
+        raise BadValueError(f"{text!r} is not a usable name", "Use up to 64 letters, digits, '_', '-' and '.'.")
     return text
 
 
@@ -28,7 +30,7 @@ def _node(text: str) -> str:
 def _listen(text: str) -> str:
     host, _, port = text.rpartition(":")
     if not (host and port.isdecimal() and int(port) < 65536 and "/" not in host):
-        raise ValueError(f'{text!r} is not an address and a port. Write it like "127.0.0.1:8080".')
+        raise BadValueError(f"{text!r} is not an address and a port", 'Write it like "127.0.0.1:8080".')
     return text
 
 
@@ -36,7 +38,7 @@ def _endpoint(text: str) -> str:
     match = re.fullmatch(r"opc\.tcp://(\[[\w:.%]+\]|[^\s/:@]+)(?::(\d{1,5}))?(/.*)?", text.strip(), re.I)
     if not match or int(match[2] or 0) > 65535:
         # The text is not repeated, since it may hold a password.
-        raise ValueError('is not an OPC UA address. Write it like "opc.tcp://plc:4840", with no user or password.')
+        raise BadValueError("is not an OPC UA address", 'Write it like "opc.tcp://plc:4840", with no user or password.')
     return f"opc.tcp://{match[1]}:{match[2] or 4840}{match[3] or ''}"
 
 
@@ -44,7 +46,9 @@ def _security(text: str) -> str:
     for choice in SECURITY:
         if re.sub("[-_]", "", text).lower() == choice.replace("_", "").lower():
             return choice
-    raise ValueError(f"{text!r} is not a security policy. Leave the key out, or use one of {', '.join(SECURITY)}.")
+    raise BadValueError(
+        f"{text!r} is not a security policy", f"Leave the key out, or use one of {', '.join(SECURITY)}."
+    )
 
 
 def _none_by_name(value: Any) -> Any:

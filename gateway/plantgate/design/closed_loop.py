@@ -9,6 +9,7 @@ from plantgate.core.decide import decide
 from plantgate.core.records import AnyCommand, Decision, Feedback, Mode, Record, Scan, SetMode, State, Verdict, Written
 from plantgate.runtime.inference import answer
 from plantgate.runtime.policy_runner import Seat, make_setup, take_sample
+from plantgate_common.problems import BadValueError
 from plantgate_policies.policy import Policy
 from plantgate_sim.process import Process
 
@@ -55,7 +56,8 @@ class ClosedLoop:
         engage = Scan(-spec.interval_s, 0, *self._sense(), commands=(SetMode("simulation", Mode.AUTO),))
         self.state, decision, _ = decide(self.setup, self.state, engage)
         if refusal := decision.refusals[0]:
-            raise ValueError(refusal)
+            obstacle = self.state.trip or decision.hold
+            raise BadValueError(obstacle.message if obstacle else refusal, "Start inside the loop's limits.")
         self._seat.reset_memory()
 
     def __iter__(self) -> Iterator[Beat]:

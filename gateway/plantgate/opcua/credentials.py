@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from plantgate.config.site import PlantSpec
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.problems import BadValueError, Problem, ProblemError
 
 MAX_FILE_BYTES = 4_000_000
 PEM_MARK = b"-----BEGIN "
@@ -66,17 +66,17 @@ def load_login(name: str, spec: PlantSpec, site_file: Path) -> Login:
 
 
 def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
-    """`parse` raises ValueError("cause. Remedy."), and never quotes the content."""
+    """`parse` raises `BadValueError`, and never quotes the content."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
-            raise ValueError(f"is larger than {MAX_FILE_BYTES:,} bytes. Check that this is the right file.")
+            raise BadValueError(f"is larger than {MAX_FILE_BYTES:,} bytes", "Check that this is the right file.")
         return parse(content)
     except OSError as error:
         cause, remedy = f"cannot be read ({error.strerror})", "Check the path and its permissions."
-    except ValueError as error:
-        cause, _, remedy = str(error).partition(". ")
+    except BadValueError as error:
+        cause, remedy = error.cause, error.remedy
     raise ProblemError(Problem(str(path), "", cause, remedy))
 
 
@@ -84,9 +84,9 @@ def parse_password(content: bytes) -> str:
     try:
         lines = [line for line in content.decode("utf-8-sig").splitlines() if line.strip()]
     except UnicodeDecodeError:
-        raise ValueError("is not UTF-8 text. Save it as UTF-8.") from None
+        raise BadValueError("is not UTF-8 text", "Save it as UTF-8.") from None
     if len(lines) != 1:
-        raise ValueError("does not hold one line. Put the password in it, and nothing else.")
+        raise BadValueError("does not hold one line", "Put the password in it, and nothing else.")
     return lines[0]
 
 
@@ -102,7 +102,7 @@ def parse_certificates(content: bytes) -> list[x509.Certificate]:
             content = content[size:]
         return chain
     except (ValueError, x509.InvalidVersion):
-        raise ValueError("is not a certificate. Export it as DER or PEM.") from None
+        raise BadValueError("is not a certificate", "Export it as DER or PEM.") from None
 
 
 def parse_key(content: bytes) -> RSAPrivateKey:
@@ -110,9 +110,11 @@ def parse_key(content: bytes) -> RSAPrivateKey:
     try:
         key = load(content, password=None)
     except TypeError:
-        raise ValueError("has a passphrase. Save it without one, in a file that only its owner can read.") from None
+        raise BadValueError(
+            "has a passphrase", "Save it without one, in a file that only its owner can read."
+        ) from None
     except (ValueError, UnsupportedAlgorithm):
-        raise ValueError("is not a private key. Export it as PEM or DER.") from None
+        raise BadValueError("is not a private key", "Export it as PEM or DER.") from None
     if not isinstance(key, RSAPrivateKey):
-        raise ValueError("is not an RSA key. Use RSA with 2048 to 4096 bits.")
+        raise BadValueError("is not an RSA key", "Use RSA with 2048 to 4096 bits.")
     return key

@@ -21,6 +21,7 @@ from plantgate.opcua.credentials import PEM_MARK, parse_certificates, read_file
 from plantgate.opcua.files import save
 from plantgate.opcua.identity import alternative_names
 from plantgate.runtime.ports import LinkError
+from plantgate_common.problems import BadValueError
 
 Authority = x509.Certificate | x509.CertificateRevocationList
 
@@ -112,7 +113,7 @@ def _parse_block(content: bytes) -> list[Authority]:
         certificates = parse_certificates(content)
     for certificate in certificates:
         if not any(isinstance(e.value, x509.BasicConstraints) and e.value.ca for e in certificate.extensions):
-            raise ValueError("is not the certificate of an authority. Trust a server with `plantgate cert trust`.")
+            raise BadValueError("is not the certificate of an authority", "Trust a server with `plantgate cert trust`.")
     return list(certificates)
 
 

@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from plantgate.config import rules
-from plantgate.config.site import LoopSpec, Name, PlantSpec, ServiceSpec, Site, Table
+from plantgate.config.site import FORMAT, LoopSpec, Name, PlantSpec, ServiceSpec, Site, Table
 from plantgate.config.templates import MAX_LOOPS, expand
 from plantgate.core.constraints import model as models
 from plantgate.runtime import policy_runner
 from plantgate.runtime.gateway import LoadedSite
-from plantgate_common.problems import Problem, ProblemError, read_toml, validation_problems
+from plantgate_common.problems import BadValueError, Problem, ProblemError, check_format, validation_problems
+from plantgate_common.toml_files import read_toml
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Policy
 
@@ -70,8 +71,10 @@ def load_site(path: Path) -> LoadedSite:
 
 
 def load_model(path: Path) -> models.Model:
+    document = read_toml(path)
+    check_format(path, document.get("format"), models.FORMAT)
     try:
-        return models.Model.model_validate(read_toml(path))
+        return models.Model.model_validate(document)
     except ValidationError as error:
         raise ProblemError(*validation_problems(path, error, models.Model.model_fields)) from None
 
@@ -93,9 +96,9 @@ class _Reader:
         self.problems += [Problem(str(self.path), *breach) for breach in breaches]
 
     def outline(self, document: dict[str, Any]) -> None:
-        if document.get("format", 1) != 1:
-            cause = f"is {document['format']!r}, and this plantgate knows format 1"
-            raise ProblemError(Problem(str(self.path), "format", cause, "Upgrade plantgate."))
+        check_format(self.path, version := document.get("format", FORMAT), FORMAT)
+        if version != FORMAT:
+            self.breaches([("format", f"{version!r} is not a format", f"Write format = {FORMAT}.")])
         for key in sorted(document.keys() - Site.model_fields.keys()):
             self.breaches([(key, "unknown key", "The file's tables are [service], [plants.NAME] and [loops.NAME].")])
         if not _tables(document, "plants"):
@@ -111,13 +114,12 @@ class _Reader:
                     expand(name, table) if isinstance(table, dict) and "each" in table else [(name, table)]
                 ):
                     if made in loops:
-                        raise ValueError(f"gives a second loop the name {made}. Put a placeholder in the name.")
+                        raise BadValueError(f"gives a second loop the name {made}", "Put a placeholder in the name.")
                     if len(loops) == MAX_LOOPS:
-                        raise ValueError(f"takes the site past {MAX_LOOPS:,} loops. Split it between gateways.")
+                        raise BadValueError(f"takes the site past {MAX_LOOPS:,} loops", "Split it between gateways.")
                     loops[made] = loop
-            except ValueError as error:
-                cause, _, remedy = str(error).partition(". ")
-                self.breaches([(f"loops.{name}.each", cause, remedy)])
+            except BadValueError as error:
+                self.problems.append(error.at(self.path, f"loops.{name}.each"))
         return loops
 
     def tables(self, kind: type[Spec], key: str, tables: dict[str, Any]) -> dict[str, Spec]:

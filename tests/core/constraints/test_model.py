@@ -51,7 +51,7 @@ def test_a_model_survives_the_journal():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2}, "reads model format 1, not 2"),
+        ({"format": 2}, "should be 1"),
         ({"period": 5}, "Extra inputs"),
         ({"period_s": float("inf")}, "finite"),
         ({"inputs": {"u": {"range": [60, 15]}}}, "not below"),

@@ -8,11 +8,12 @@ u[k] the setpoint that stands from sample k to sample k + 1, each output follows
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from plantgate.core.constraints.dynamics import Dynamics
+from plantgate_common.problems import BadValueError
 from plantgate_common.units import same_unit
 
 FORMAT = 1
@@ -25,7 +26,7 @@ MAX_GROWTH = 1.005  # an integrator, such as a level with a pumped outlet, is id
 
 def _rising(ends: tuple[float, float]) -> tuple[float, float]:
     if ends[0] >= ends[1]:
-        raise ValueError("the low end is not below the high end. Write it as [low, high].")
+        raise BadValueError("the low end is not below the high end", "Write it as [low, high].")
     return ends
 
 
@@ -72,30 +73,21 @@ class Output(_Table):
 
 
 class Model(_Table):
-    format: int
+    format: Literal[1]
     period_s: Positive
     inputs: dict[str, Input] = Field(min_length=1, max_length=MAX_VARIABLES)
     outputs: dict[str, Output] = Field(min_length=1, max_length=MAX_VARIABLES)
-
-    @field_validator("format")
-    @classmethod
-    def _is_a_known_format(cls, version: int) -> int:
-        if version != FORMAT:
-            raise ValueError(
-                f"this plantgate reads model format {FORMAT}, not {version}. Upgrade it, or identify the model again."
-            )
-        return version
 
     @model_validator(mode="after")
     def _refers_to_its_own_variables(self) -> Self:
         for name, output in self.outputs.items():
             if unknown := (output.past.keys() - self.outputs.keys()) | (output.effects.keys() - self.inputs.keys()):
-                raise ValueError(
-                    f"outputs.{name} refers to {', '.join(sorted(unknown))}. "
-                    "Name only the model's outputs under past, and only its inputs under effects."
+                raise BadValueError(
+                    f"outputs.{name} refers to {', '.join(sorted(unknown))}",
+                    "Name only the model's outputs under past, and only its inputs under effects.",
                 )
         if not any(output.effects for output in self.outputs.values()):
-            raise ValueError("no input has an effect on any output. Identify the model again.")
+            raise BadValueError("no input has an effect on any output", "Identify the model again.")
         return self
 
 

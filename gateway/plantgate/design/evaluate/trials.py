@@ -10,7 +10,7 @@ from scipy.optimize import least_squares
 from plantgate.core.records import Mode, Verdict
 from plantgate.design.closed_loop import ClosedLoop
 from plantgate.design.evaluate.bench import Bench
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.problems import BadValueError, Problem, ProblemError
 from plantgate_policies.observations import Floats
 
 SAMPLE_S = 1.0  # the true values are also followed between decisions, at least this often
@@ -72,8 +72,8 @@ def run_trial(bench: Bench, case: Case, start: Rest, duration_s: float, seed: in
     shadow = max(_SHADOW_DECISIONS, bench.policy.history)
     try:
         loop = ClosedLoop(bench.spec, bench.policy, process, held, bench.model, shadow_decisions=shadow)
-    except ValueError as refusal:
-        cause = f"the loop cannot engage for a target of {case.target:g}: {refusal}".partition(". ")[0]
+    except BadValueError as refusal:
+        cause = f"the loop cannot engage for a target of {case.target:g}: {refusal.cause}"
         raise ProblemError(Problem("", "", cause, "Change --targets or --start-error.")) from None
     process.targets, loop.held = dict.fromkeys(process.targets, case.target), dict.fromkeys(held, case.target)
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError, check_format
 
 Content = TypeVar("Content")
 
@@ -18,10 +18,8 @@ def read_versioned(path: Path, kind: type[Content], known_format: int) -> Conten
     """None if there is no such file."""
     try:
         text = path.read_bytes()
-        if (found := msgspec.json.decode(text, type=_Header).format) <= known_format:
-            return msgspec.json.decode(text, type=kind)
-        cause = f"is in format {found}, from a newer plantgate; this one knows format {known_format}"
-        remedy = "Upgrade plantgate. The file has not been changed."
+        check_format(path, msgspec.json.decode(text, type=_Header).format, known_format)
+        return msgspec.json.decode(text, type=kind)
     except FileNotFoundError:
         return None
     except OSError as error:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.problems import check_format
 
 FILE = "trends.db"
 FORMAT = 1
@@ -44,9 +44,7 @@ def connect(path: Path) -> sqlite3.Connection:
     """Raises `sqlite3.Error` for a file that is unusable, and `ProblemError` for one that is too new."""
     db = sqlite3.connect(path, timeout=1, check_same_thread=False)
     try:
-        if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-            cause = f"is in format {found}, from a newer plantgate; this one knows format {FORMAT}"
-            raise ProblemError(Problem(str(path), "", cause, "Upgrade plantgate, or delete it: it holds only trends."))
+        check_format(path, found := db.execute("PRAGMA user_version").fetchone()[0], FORMAT)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
         if not found:
