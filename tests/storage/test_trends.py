@@ -1,5 +1,7 @@
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,13 +64,48 @@ def test_values_in_an_old_unit_are_not_shown_in_the_new_one(tmp_path):
     assert (lines["input", "pressure", "bar"], lines["input", "target", "kPa"]) == (([None], [None]), ([30], [30]))
 
 
-def test_what_is_older_than_its_tier_keeps_is_dropped(tmp_path):
+def run_for(folder, since, seconds):
+    """One run of a gateway whose clock is right, with a pressure of 2 at its start and of 3 at its end."""
+    now = [since]
+    trends = Trends(folder, site(), monotonic=lambda: now[0])
+    for at, pressure in ((since, 2), (since + seconds, 3)):
+        now[0] = at
+        trends.add("rig", START + at, np.array([0] * 7 + [pressure, 30] + [np.nan] * 5, np.float32))
+        trends._writer.submit(lambda: None).result()
+    trends.close().result()
+
+
+def strips(folder):
+    with closing(sqlite3.connect(folder / database.FILE)) as db:
+        return set(db.execute("SELECT step_s, start, loop, source, keys, extremes FROM strips"))
+
+
+def test_what_is_older_than_its_tier_keeps_is_dropped_however_many_runs_that_takes(tmp_path):
     record(tmp_path, {0: 1})
-    record(tmp_path, {86400: 2})
-    assert read(tmp_path, 86400, WEEK_S)[1][PRESSURE][0] == [1, None, 2]
-    record(tmp_path, {10 * 86400: 3})
-    with closing(sqlite3.connect(tmp_path / database.FILE)) as db:
-        assert db.execute("SELECT min(start) FROM strips").fetchone()[0] > START + 9 * 86400
+    run_for(tmp_path, 86400, 4 * 86400)
+    assert read(tmp_path, 5 * 86400, WEEK_S)[1][PRESSURE][0] == [1, None, 2, None, 3]
+    assert read(tmp_path, 1, 300)[0] == []
+    run_for(tmp_path, 6 * 86400, 4 * 86400)
+    assert min(start for _, start, *_ in strips(tmp_path)) > START + 86400 - 36000
+
+
+@pytest.mark.parametrize("leap_s", [4, -4, 3600, -3600, 3 * 365 * 86400, -3 * 365 * 86400])
+def test_a_wrong_clock_deletes_nothing(tmp_path, leap_s):
+    record(tmp_path, {0: 1, 50: 2})
+    before = strips(tmp_path)
+    record(tmp_path, {100 + leap_s: 3})
+    record(tmp_path, {120: 4, 121 + leap_s: 5, 125 + leap_s: 6, 140: 7})
+    assert before < strips(tmp_path)
+    assert set(read(tmp_path, 150, 300)[1][PRESSURE][0]) >= {1, 2, 4, 7}
+
+
+def test_a_file_of_format_1_opens_whole(tmp_path):
+    shutil.copy(Path(__file__).parent / "fixtures/trends-format-1.db", tmp_path / database.FILE)
+    before = strips(tmp_path)
+    record(tmp_path, {3 * 365 * 86400: 9})
+    assert before < strips(tmp_path)
+    assert read(tmp_path, 2, 300)[1][PRESSURE] == ([20, 43], [20, 43])
+    assert read(tmp_path, 2, WEEK_S)[1][PRESSURE] == ([20], [43])
 
 
 def test_a_damaged_file_costs_only_the_older_trends_and_is_reported_once(tmp_path, caplog):

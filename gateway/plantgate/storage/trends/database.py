@@ -7,26 +7,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from plantgate.downsampling import Extremes
 from plantgate_common.problems import check_format
 
 FILE = "trends.db"
-FORMAT = 1
+FORMAT = 2
 BUCKETS = 60  # in a strip
 
 Key = tuple[str, str, str]  # kind, name, unit
-Extremes = NDArray[np.float32]  # (bucket, low or high, series); NaN where there was no value
 
-_TABLES = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE strips (
-    step_s INTEGER NOT NULL, start INTEGER NOT NULL, loop TEXT NOT NULL, source INTEGER NOT NULL,
-    keys TEXT NOT NULL, extremes BLOB NOT NULL, UNIQUE (step_s, start, loop, source)
-);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+# Each script takes a file from one format to the next, and a new file is in format 0.
+_UPGRADES = (
+    """CREATE TABLE strips (
+        step_s INTEGER NOT NULL, start INTEGER NOT NULL, loop TEXT NOT NULL, source INTEGER NOT NULL,
+        keys TEXT NOT NULL, extremes BLOB NOT NULL, UNIQUE (step_s, start, loop, source)
+    );""",
+    # run_s is how long gateways had run on this file when the strip was saved. Unlike `start`, no clock can falsify it.
+    "ALTER TABLE strips ADD run_s REAL NOT NULL DEFAULT 0; CREATE INDEX ages ON strips (step_s, run_s);",
+)
 
 
 class Strip(NamedTuple):
@@ -47,27 +46,31 @@ def connect(path: Path) -> sqlite3.Connection:
         check_format(path, found := db.execute("PRAGMA user_version").fetchone()[0], FORMAT)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
-        if not found:
-            db.executescript(_TABLES)
+        if found < FORMAT:
+            db.executescript(f"BEGIN IMMEDIATE; {''.join(_UPGRADES[found:])} PRAGMA user_version = {FORMAT}; COMMIT;")
     except BaseException:
         db.close()
         raise
     return db
 
 
-def save(db: sqlite3.Connection, strips: Iterable[Strip]) -> None:
-    rows = ((*strip[:4], json.dumps(strip.keys), strip.extremes.astype("<f4").tobytes()) for strip in strips)
-    with db:
-        db.executemany("INSERT OR REPLACE INTO strips VALUES (?, ?, ?, ?, ?, ?)", rows)
+def last_run_s(db: sqlite3.Connection) -> float:
+    return float(db.execute("SELECT max(run_s) FROM strips").fetchone()[0] or 0)
 
 
-def prune(db: sqlite3.Connection, oldest_by_step: Mapping[int, float]) -> None:
+def save(db: sqlite3.Connection, strips: Iterable[Strip], run_s: float) -> None:
+    rows = ((*strip[:4], json.dumps(strip.keys), strip.extremes.astype("<f4").tobytes(), run_s) for strip in strips)
     with db:
-        db.executemany("DELETE FROM strips WHERE step_s = ? AND start < ?", oldest_by_step.items())
+        db.executemany("INSERT OR REPLACE INTO strips VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+
+
+def prune(db: sqlite3.Connection, oldest_run_s_by_step: Mapping[int, float]) -> None:
+    with db:
+        db.executemany("DELETE FROM strips WHERE step_s = ? AND run_s < ?", oldest_run_s_by_step.items())
 
 
 def load(db: sqlite3.Connection, step_s: int, starts: Sequence[int], loop: str) -> Iterator[Strip]:
     query = f"SELECT * FROM strips WHERE step_s = ? AND loop = ? AND start IN ({', '.join('?' * len(starts))})"
-    for _, start, _, source, keys, blob in db.execute(query, [step_s, loop, *starts]).fetchall():
+    for _, start, _, source, keys, blob, _ in db.execute(query, [step_s, loop, *starts]).fetchall():
         extremes = np.frombuffer(blob, "<f4").reshape(BUCKETS, 2, -1)
         yield Strip(step_s, start, loop, source, [tuple(key) for key in json.loads(keys)], extremes)

@@ -1,7 +1,8 @@
 """Trends for the console, rolled up as they happen, so that a week costs no more to read than five minutes.
 
 Each scan is folded into four tiers of buckets, which keep the lowest and the highest value: a spike of one scan
-shows at every span. A thread saves the tiers, and drops what has grown too old.
+shows at every span. A thread saves the tiers, and drops what has grown too old. Age is counted in the gateway's
+running time, so that a wrong clock deletes nothing.
 """
 
 import logging
@@ -9,7 +10,8 @@ import math
 import secrets
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -18,9 +20,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantgate.config.site import Site
+from plantgate.downsampling import Extremes, empty, fold, gaps, joined
 from plantgate.runtime.views import LoopView
 from plantgate.storage.trends import database
-from plantgate.storage.trends.database import BUCKETS, Extremes, Key, Strip
+from plantgate.storage.trends.database import BUCKETS, Key, Strip
 from plantgate.storage.trends.samples import keys_of, sample
 
 log = logging.getLogger("plantgate")
@@ -38,7 +41,7 @@ class _Sheet:
 
     def __init__(self, step_s: int, start: int, width: int) -> None:
         self.step_s, self.start, self.source = step_s, start, secrets.randbits(62)
-        self.extremes: Extremes = np.full((BUCKETS, 2, width), np.nan, np.float32)
+        self.extremes = empty(BUCKETS, width)
 
 
 class _Plant:
@@ -54,8 +57,10 @@ class _Plant:
 
 
 class Trends:
-    def __init__(self, state_dir: Path, site: Site) -> None:
+    def __init__(self, state_dir: Path, site: Site, monotonic: Callable[[], float] = time.monotonic) -> None:
         self._path, self._site = state_dir / database.FILE, site
+        self._monotonic = monotonic
+        self._run_offset_s: float | None = None  # from `monotonic` to running time, once the file has been read
         self._plants = {name: _Plant(spec.scan_s) for name, spec in site.plants.items()}
         for name, spec in site.loops.items():
             plant, keys = self._plants[spec.plant], keys_of(spec)
@@ -79,22 +84,20 @@ class Trends:
             sheet, start = plant.filling.get(step_s), strip * BUCKETS * step_s
             if not sheet or sheet.start != start:
                 if sheet:
-                    self._save_later(plant, sheet, at)
+                    self._save_later(plant, sheet)
                 sheet = plant.filling[step_s] = _Sheet(step_s, start, plant.width)
-            low, high = sheet.extremes[bucket]
-            np.fmin(low, values, out=low)
-            np.fmax(high, values, out=high)
+            fold(sheet.extremes[bucket], values)
         # What a crash can lose: 10 s on a small site, and 5 minutes on one whose sheets are costly to write.
         if abs(at - plant.saved_at) >= min(max(10, plant.width / 20), 300):
             plant.saved_at = at
             for sheet in plant.filling.values():
-                self._save_later(plant, sheet, at)
+                self._save_later(plant, sheet)
 
     def read(self, loops: Sequence[str], until: float, span_s: float, points: int) -> list[Trend]:
         """At most `points` buckets of each loop. It blocks: call it from a thread."""
         step_s = next(step for step, longest_s in SPAN_S_BY_STEP_S.items() if span_s <= longest_s)
-        joined = math.ceil((span_s / step_s + 1) / (points - 1))  # buckets that make one point
-        wide_s = step_s * joined
+        per_point = math.ceil((span_s / step_s + 1) / (points - 1))
+        wide_s = step_s * per_point
         first, end = int((until - span_s) // wide_s) * wide_s, int(until // wide_s + 1) * wide_s
         strip_s = step_s * BUCKETS
         starts = range(first // strip_s * strip_s, end, strip_s)
@@ -103,8 +106,7 @@ class Trends:
             plant = self._plants[self._site.loops[loop].plant]
             keys = plant.loops[loop][0]
             fine = _merged(strips, keys, starts)[(first - starts[0]) // step_s : (end - starts[0]) // step_s]
-            grouped = fine.reshape(-1, joined, 2, len(keys))
-            lows, highs = np.fmin.reduce(grouped[:, :, 0], axis=1), np.fmax.reduce(grouped[:, :, 1], axis=1)
+            lows, highs = joined(fine.reshape(-1, per_point, 2, len(keys)), axis=1).swapaxes(0, 1)
             shown = _shown(~np.isnan(lows).all(axis=1), 2 * plant.scan_s / wide_s)
             lines = {key: (_line(lows[shown, i]), _line(highs[shown, i])) for i, key in enumerate(keys)}
             trends.append((wide_s, (first + shown * wide_s).tolist(), lines))
@@ -115,7 +117,7 @@ class Trends:
         self._closed = True
         for plant in self._plants.values():
             for sheet in plant.filling.values():
-                self._writer.submit(self._save, plant, sheet, plant.saved_at)
+                self._writer.submit(self._save, plant, sheet)
         saved = self._writer.submit(lambda: None)
         self._writer.shutdown(wait=False)
         return saved
@@ -134,20 +136,23 @@ class Trends:
             sheets = {plant.filling.get(step_s), *plant.unsaved}
         return (plant.strip(s, loop) for s in sheets if s and s.step_s == step_s and s.start in starts)
 
-    def _save_later(self, plant: _Plant, sheet: _Sheet, now: float) -> None:
+    def _save_later(self, plant: _Plant, sheet: _Sheet) -> None:
         with self._lock:
             if len(plant.unsaved) >= _MAX_UNSAVED:
                 return
             plant.unsaved.add(sheet)
-        self._writer.submit(self._save, plant, sheet, now)
+        self._writer.submit(self._save, plant, sheet)
 
-    def _save(self, plant: _Plant, sheet: _Sheet, now: float) -> None:
+    def _save(self, plant: _Plant, sheet: _Sheet) -> None:
         loops = list(plant.loops)
         try:
             with closing(database.connect(self._path)) as db:
+                if self._run_offset_s is None:
+                    self._run_offset_s = database.last_run_s(db) - self._monotonic()
+                run_s = self._run_offset_s + self._monotonic()
                 for first in range(0, len(loops), _LOOPS_PER_COMMIT):
-                    database.save(db, (plant.strip(sheet, loop) for loop in loops[first:][:_LOOPS_PER_COMMIT]))
-                database.prune(db, {step: now - span - 2 * BUCKETS * step for step, span in SPAN_S_BY_STEP_S.items()})
+                    database.save(db, (plant.strip(sheet, loop) for loop in loops[first:][:_LOOPS_PER_COMMIT]), run_s)
+                database.prune(db, {step: run_s - span - BUCKETS * step for step, span in SPAN_S_BY_STEP_S.items()})
             self._failing = False
         except sqlite3.Error as error:
             if not self._failing:
@@ -160,21 +165,19 @@ class Trends:
 
 def _merged(strips: Sequence[Strip], keys: list[Key], starts: range) -> Extremes:
     """A series whose name or unit has changed since a strip was saved is left out of that strip."""
-    whole = np.full((len(starts), BUCKETS, 2, len(keys)), np.nan, np.float32)
+    whole = empty(len(starts) * BUCKETS, len(keys))
     for strip in strips:
         known = [key for key in keys if key in strip.keys]
         to, given = [keys.index(key) for key in known], strip.extremes[:, :, [strip.keys.index(key) for key in known]]
-        part = whole[starts.index(strip.start)]
-        part[:, 0, to] = np.fmin(part[:, 0, to], given[:, 0])
-        part[:, 1, to] = np.fmax(part[:, 1, to], given[:, 1])
-    return whole.reshape(-1, 2, len(keys))
+        part = whole[starts.index(strip.start) * BUCKETS :][:BUCKETS]
+        part[:, :, to] = joined(np.stack([part[:, :, to], given]), axis=0)
+    return whole
 
 
 def _shown(filled: NDArray[np.bool_], buckets_between_scans: float) -> NDArray[np.intp]:
     """The buckets with data, and the first empty one of each gap that is more than the wait for the next scan."""
     places = np.flatnonzero(filled)
-    gaps = places[:-1][np.diff(places) > 1 + buckets_between_scans] + 1
-    return np.sort(np.concatenate([places, gaps]))
+    return np.union1d(places, places[gaps(places, 1 + buckets_between_scans)] + 1)
 
 
 def _line(values: NDArray[np.float32]) -> Line:
