@@ -37,7 +37,6 @@ LastHeartbeat := Heartbeat;
 SeenToChange := SeenToChange OR Changed;
 Watchdog(IN := NOT Changed, PT := WatchdogTime);
 Alive := SeenToChange AND NOT Watchdog.Q;
-Waiting(IN := Request, PT := WatchdogTime);
 
 IF NOT Request THEN
     InControl := FALSE;
@@ -55,5 +54,8 @@ ELSIF NOT Alive AND Waiting.Q THEN
     (* Left standing, a dead gateway's request would be granted to whoever next moves the heartbeat. *)
     Request := FALSE;
 END_IF;
+
+(* Last, so that clearing a request resets it even if the next arrives before the next scan. *)
+Waiting(IN := Request, PT := WatchdogTime);
 
 END_FUNCTION_BLOCK

@@ -16,25 +16,31 @@ VAR_OUTPUT
     WindupHigh : BOOL;
 END_VAR
 VAR
-    Finite : BOOL;
     Wanted : REAL;
 END_VAR
 
-(* Both comparisons are false for NaN under IEEE 754. If your PLC has its own validity test, use that. *)
-Finite := RemoteSP > -1.0E30 AND RemoteSP < 1.0E30;
-
 IF NOT InControl THEN
     Wanted := LocalSP;
-ELSIF Finite AND Take THEN
+ELSIF Take THEN
     Wanted := RemoteSP;
 ELSE
     Wanted := WorkingSP;
 END_IF;
 
-(* A limit stops a move outwards, but never makes a move itself: tightening one gives no bump. *)
-WorkingSP := LIMIT(MIN(LowLimit, WorkingSP), Wanted, MAX(HighLimit, WorkingSP));
+(* Every comparison with NaN is false under IEEE 754, so a NaN setpoint holds, and a NaN limit stops moves towards it.
+   If your PLC has its own validity test, use that too.
+   A limit stops a move outwards, but never makes a move itself: tightening one gives no bump. *)
+IF Wanted > -1.0E30 AND Wanted < 1.0E30 THEN
+    IF Wanted >= LowLimit AND Wanted <= HighLimit THEN
+        WorkingSP := Wanted;
+    ELSIF Wanted > WorkingSP AND WorkingSP < HighLimit THEN
+        WorkingSP := MIN(Wanted, HighLimit);
+    ELSIF Wanted < WorkingSP AND WorkingSP > LowLimit THEN
+        WorkingSP := MAX(Wanted, LowLimit);
+    END_IF;
+END_IF;
 
-WindupLow := WorkingSP <= LowLimit;
-WindupHigh := WorkingSP >= HighLimit;
+WindupLow := NOT (WorkingSP > LowLimit);
+WindupHigh := NOT (WorkingSP < HighLimit);
 
 END_FUNCTION_BLOCK

@@ -36,13 +36,13 @@ Handshake(
     WatchdogTime := T#5S, Request := Request, InControl => InControl, ShedAlarm => ShedAlarm
 );
 
-IF NOT Manual THEN
-    ManualSP := WorkingSP;          (* so that the speed holds, and taking over gives no bump *)
-END_IF;
-
 Speed(
-    RemoteSP := RemoteSP, LocalSP := ManualSP, InControl := InControl, LowLimit := LowLimit, HighLimit := HighLimit,
-    WorkingSP := WorkingSP, WindupLow => WindupLow, WindupHigh => WindupHigh
+    RemoteSP := RemoteSP, LocalSP := SEL(Manual, WorkingSP, ManualSP), InControl := InControl, LowLimit := LowLimit,
+    HighLimit := HighLimit, WorkingSP := WorkingSP, WindupLow => WindupLow, WindupHigh => WindupHigh
 );
+
+IF NOT Manual THEN
+    ManualSP := WorkingSP;          (* after this scan's move, so that taking over gives no bump *)
+END_IF;
 
 END_PROGRAM
