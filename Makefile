@@ -18,7 +18,7 @@ PYTEST := $(RUN)/python -m pytest -n 4 --dist loadfile
 # These alone must cover every branch of plantgate.core. Measuring slows a test by a third, so the rest run without.
 COVERING := tests/core tests/service/test_site_file.py tests/runtime/test_control.py
 
-.PHONY: help demo test test-sb3 lint soak bench lock clean
+.PHONY: help demo test test-sb3 test-3.14 lint soak bench lock clean
 
 help:
 	@sed -n 's/^\([a-z0-9-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-15s %s\n", $$1, $$2}'
@@ -36,6 +36,10 @@ endif
 
 test-sb3: .venv-sb3/.sb3 ## The Stable-Baselines3 export, in an environment of its own
 	.venv-sb3/$(BIN)/python -m pytest tests/sb3 $(ARGS)
+
+test-3.14: .venv-3.14/.dev ## The core and one end-to-end test on Python 3.14: PYTHON=python3.14
+	.venv-3.14/$(BIN)/python -c "import sys; sys.version_info[:2] == (3, 14) or sys.exit('Remove .venv-3.14, and give PYTHON=python3.14')"
+	.venv-3.14/$(BIN)/python -m pytest tests/core tests/e2e/test_run.py $(ARGS)
 
 lint: .venv/.dev ## Style, types (for Windows too) and import layers
 	$(RUN)/ruff check
@@ -64,7 +68,7 @@ lock: ## Pin the dependencies again. Needs uv; ARGS=--upgrade takes newer versio
 	mv requirements/sb3.new requirements/sb3.txt
 
 clean: ## Remove environments and caches. Sites and their state stay
-	rm -rf .venv .venv-sb3 .venv-tools tests/peer/node_modules dist .coverage .coverage.*
+	rm -rf .venv .venv-* tests/peer/node_modules dist .coverage .coverage.*
 	rm -rf .hypothesis .schemathesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	find . -name __pycache__ -prune -exec rm -rf {} +
 
@@ -84,6 +88,9 @@ endef
 .venv/.dev: requirements/dev.txt pyproject.toml
 	$(install)
 	@touch .venv/.runtime
+
+.venv-3.14/.dev: requirements/dev.txt pyproject.toml
+	$(install)
 
 .venv-sb3/.sb3: requirements/sb3.txt pyproject.toml
 	$(install)

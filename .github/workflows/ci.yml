@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.13"] # .ci/run adds 3.14, from conda-forge
     steps:
       - uses: actions/checkout@v4
         with:
