@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from plantgate_policies.bundled import PUMP
 from support.policies import SAMPLES
 
 
@@ -21,3 +22,11 @@ def test_running_a_network_leaves_no_device_id_in_the_home_folder(tmp_path, vari
     result = plantgate("policy", "act", SAMPLES / "ppo", SAMPLES / "ppo/expected.csv", **home, **variables)
     assert len(result.stdout.splitlines()) == 201
     assert list(tmp_path.iterdir()) == []
+
+
+def test_redirected_output_is_utf8_whatever_the_code_page(tmp_path):
+    report = plantgate("policy", "inspect", PUMP, "--out", tmp_path / "Δ.html", PYTHONIOENCODING="cp1252")
+    assert report.returncode == 0, report.stderr
+    assert "Δ.html" in report.stdout.decode()
+    refusal = plantgate("policy", "inspect", tmp_path / "Δ", PYTHONIOENCODING="cp1252")
+    assert "Δ: is not a policy folder" in refusal.stderr.decode()

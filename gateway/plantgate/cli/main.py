@@ -1,5 +1,6 @@
 """The `plantgate` command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -35,6 +36,10 @@ def _options(
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        # Windows gives a pipe or a file its legacy code page, which lacks Δ and many units. A terminal keeps its own.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
         app(prog_name="plantgate")
     except ProblemError as error:
