@@ -51,9 +51,13 @@ def load_rule(manifest: Manifest, files: PolicyFiles) -> tuple[Manifest, Rule]:
         case "pid":
             return pid.load(manifest, files)
         case "onnx":
-            if not (find_spec("onnxruntime") and find_spec("onnx")):
-                remedy = "Install it: pip install 'plantgate[onnx]'"
-                raise ProblemError(Problem(str(files.manifest_path), "kind", "ONNX support is not installed", remedy))
+            require_onnx(files)
             from plantgate_policies.network import Network
 
             return manifest, Network(manifest, files)
+
+
+def require_onnx(files: PolicyFiles) -> None:
+    if not (find_spec("onnxruntime") and find_spec("onnx")):
+        remedy = "Install it: pip install 'plantgate[onnx]'"
+        raise ProblemError(Problem(str(files.manifest_path), "kind", "ONNX support is not installed", remedy))

@@ -127,6 +127,7 @@ class Manifest(_Section):
     file: str = ""
     selection: Literal["interpolated", "greedy"] = "interpolated"
     action_output: Name | None = None
+    action_columns: Annotated[list[Annotated[int, Field(strict=True, ge=0)]], Field(min_length=1)] | None = None
     value_output: Name | None = None
     memory: dict[str, str] | None = None
     gain: list[list[Number]] = []
@@ -141,7 +142,7 @@ _KNOWN_KEYS = {key for section in (Manifest, Observation, Action, Reward) for ke
 _KEYS_BY_KIND: dict[str, dict[str, list[str | tuple[str, ...]]]] = {
     "qtable": {"": [("file",), "selection"], "observations": [("grid", "edges")], "actions": [("values",)]},
     "onnx": {
-        "": [("file",), "action_output", "value_output", "memory"],
+        "": [("file",), "action_output", "action_columns", "value_output", "memory"],
         "observations": ["mean", "std", "clip", "grid", "edges"],
         "actions": [("clip", "scale", "values")],
     },

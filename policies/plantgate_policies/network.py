@@ -1,6 +1,7 @@
 """Networks in ONNX: normalise, run, and turn the model's output into actions in plant units."""
 
 import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,10 +14,11 @@ from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.manifest import Action, Manifest
 from plantgate_policies.observations import Floats
-from plantgate_policies.onnx_file import read_model
+from plantgate_policies.onnx_file import random_operator, read_model
 from plantgate_policies.policy import Batch, Proposals, Rule
 
 MAX_MEMORY_VALUES = 1_000_000
+_REPEATS = 8  # for randomness that no operator's name gives away, such as dropout left on
 _TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
 
 Tensor = NDArray[Any]
@@ -32,14 +34,34 @@ def _shape(argument: Any) -> tuple[int, ...]:
     return tuple(size if isinstance(size, int) else 1 for size in argument.shape)
 
 
+def _next_names(state: str) -> set[str]:
+    """What exporters call the output that feeds a recurrent input."""
+    stem = state.removesuffix("in").removesuffix("0").rstrip("_")
+    usual = {stem + ending for ending in ("_out", "out", "n", "_n", "1", "_1", "_next", "_new")}
+    return {*usual, f"next_{stem}", f"new_{stem}", re.sub(r"(?<![a-z])in(?=(s|put)?(?![a-z]))", "out", state)}
+
+
+def spare_outputs(manifest: Manifest, files: PolicyFiles) -> list[str]:
+    """The outputs that could hold the actions: all but the value and the recurrent state."""
+    graph = read_model(manifest.file, files).graph
+    taken = {name for item in graph.input[1:] for name in _next_names(item.name)}
+    if manifest.memory is not None:
+        taken = set(manifest.memory.values())
+    return [item.name for item in graph.output if item.name not in {*taken, manifest.value_output}]
+
+
 class Network(Rule):
     def __init__(self, manifest: Manifest, files: PolicyFiles) -> None:
         self._manifest = manifest
         self._manifest_path = files.manifest_path
-        self._session = self._start(read_model(manifest.file, files))
+        model = read_model(manifest.file, files)
+        self._session = self._start(model.SerializeToString())
         self._input, self._memory_inputs = self._find_inputs()
         self.recurrent = bool(self._memory_inputs)
         self._outputs = self._find_outputs()
+        for name in (self._outputs[0], *self._outputs[len(self._outputs) - len(self._memory_inputs) :]):
+            if operator := random_operator(model, name):
+                raise self._random(f"the model's output {name} rests on random numbers ({operator})")
         self._mean = np.array([item.mean for item in manifest.observations])
         self._std = np.array([item.std for item in manifest.observations])
         self._clip = np.array([item.clip or np.inf for item in manifest.observations])
@@ -51,7 +73,7 @@ class Network(Rule):
         inputs[overflowed] = 0
         results, memories = self._run(inputs, batch.memories)
         flat = [result.reshape(len(inputs), -1).astype(float, copy=False) for result in results]
-        actions = self._to_actions(flat[0])
+        actions = self._to_actions(flat[0][:, self._manifest.action_columns or slice(None)])
         refusals = {
             index: ("invalid", f"the model gave {flat[0][index].tolist()!s:.80}, which is not a usable action")
             for index in np.flatnonzero(~np.isfinite(flat[0]).all(axis=1) | np.isnan(actions).any(axis=1)).tolist()
@@ -112,6 +134,10 @@ class Network(Rule):
     def _refusal(self, key: str, cause: str, remedy: str) -> ProblemError:
         return ProblemError(Problem(str(self._manifest_path), key, cause, remedy))
 
+    def _random(self, cause: str) -> ProblemError:
+        remedy = "Export it without sampling or dropout, or name a deterministic output in action_output."
+        return self._refusal("file", cause, remedy)
+
     def _start(self, model: bytes) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -160,11 +186,9 @@ class Network(Rule):
         return [name for _, name in chosen]
 
     def _next_state(self, port: _Port, outputs: dict[str, tuple[int, ...]]) -> str:
-        """Pairs h, h0 or h_in with h_out, hn or next_h. Their order alone would be a guess."""
+        """Pairs them by name. Their order alone would be a guess."""
         fitting = [name for name, shape in outputs.items() if math.prod(shape) == math.prod(port.shape)]
-        stem = port.name.removesuffix("in").removesuffix("0").rstrip("_")
-        usual = [stem + ending for ending in ("_out", "out", "n", "_n", "1", "_1", "_next", "_new")]
-        alike = [name for name in fitting if name in (*usual, f"next_{stem}", f"new_{stem}")]
+        alike = [name for name in fitting if name in _next_names(port.name)]
         if len(alike) == 1:
             return alike[0]
         cause = f"it is not clear which output is the next value of the model's input {port.name}"
@@ -177,8 +201,11 @@ class Network(Rule):
             runs = [self._run_one(row, None) for row in probe]
             alone = [np.array(result, float).reshape(3, -1) for result in zip(*runs, strict=True)]
             self._run_one(probe[0], tuple(runs[0][len(runs[0]) - len(self._memory_inputs) :]))
+            again = [self._run_one(probe[0], None)[0] for _ in range(_REPEATS)]
         except Exception as error:
             raise self._refusal("file", f"the model does not run: {error!s:.300}", "Export it again.") from None
+        if not all(np.allclose(result, runs[0][0], equal_nan=True) for result in again):
+            raise self._random("the model answers the same observations differently, so it rests on random numbers")
         self._failed_run = [np.full(result.shape, np.nan) for result in runs[0]]
         self._check_width(alone[0].shape[1])
         try:
@@ -190,11 +217,19 @@ class Network(Rule):
             self._batched = False
 
     def _check_width(self, width: int) -> None:
-        actions = self._manifest.actions
+        actions, holder = self._manifest.actions, f"the model's output {self._outputs[0]}"
+        if columns := self._manifest.action_columns:
+            if max(columns) >= width or len(set(columns)) < len(columns):
+                remedy = f"List each column once, from 0 to {width - 1}."
+                raise self._refusal("action_columns", f"{holder} has {width} numbers", remedy)
+            width, holder = len(columns), "action_columns"
         scores = sum(len(action.values) if action.values else 1 for action in actions)
         if width not in (len(actions), scores) and not (width == 1 and all(action.values for action in actions)):
             wanted = f"{len(actions)}" + (f", or {scores} with a score for each value" if scores > len(actions) else "")
-            cause = f"the model's output {self._outputs[0]} has {width} numbers, and the actions need {wanted}"
+            cause = f"{holder} has {width} numbers, and the actions need {wanted}"
+            if width == 2 * scores and not columns:
+                remedy = f"If it holds means and then their spreads, write action_columns = {list(range(scores))}."
+                raise self._refusal("action_columns", cause, f"{remedy} Otherwise list each of the model's actions.")
             raise self._refusal("actions", cause, "List the model's actions in order, or set action_output.")
 
 

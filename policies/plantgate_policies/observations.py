@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from plantgate_policies.manifest import Observation
+from plantgate_policies.manifest import Manifest, Observation
 
 Floats = NDArray[np.float64]
 Samples = Sequence[Mapping[str, float]]
+
+SPREAD_POINTS = 200
 
 
 def needs_of(observations: Sequence[Observation]) -> Iterator[tuple[str, str, str, str]]:
@@ -61,3 +63,22 @@ def span_of(observation: Observation) -> tuple[float, float] | None:
     if "std" in observation.model_fields_set:
         return observation.mean - 2 * observation.std, observation.mean + 2 * observation.std
     return None
+
+
+def spread_observations(manifest: Manifest) -> Floats:
+    """Repeatable points all over the observations' ranges, in round numbers."""
+    # RandomState's stream is frozen across numpy's versions, and Generator's is not.
+    shares = np.random.RandomState(0).random_sample((SPREAD_POINTS, len(manifest.observations)))
+    columns = []
+    for share, item in zip(shares.T, manifest.observations, strict=True):
+        low, high = span_of(item) or (item.x0 - 1, item.x0 + 1)
+        column = low + share * (high - low)
+        near = max(low, item.mean - 2 * item.std), min(high, item.mean + 2 * item.std)
+        if "std" in item.model_fields_set and near[0] < near[1]:
+            # Far from its normaliser's mean a network only saturates, so half the points stay near it.
+            column[::2] = near[0] + share[::2] * (near[1] - near[0])
+            digits = 4 - int(np.log10(near[1] - near[0]))
+        else:
+            digits = 4 - int(np.log10(high - low))
+        columns.append(column.round(digits).clip(low, high))
+    return np.stack(columns, axis=1)

@@ -10,7 +10,7 @@ from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.files import MAX_POLICY_BYTES, PolicyFiles
 
 
-def read_model(name: str, files: PolicyFiles) -> bytes:
+def read_model(name: str, files: PolicyFiles) -> onnx.ModelProto:
     def refusal(cause: str, remedy: str) -> ProblemError:
         return ProblemError(Problem(str(files.folder / name), "", cause, remedy))
 
@@ -39,8 +39,24 @@ def read_model(name: str, files: PolicyFiles) -> bytes:
         part.raw_data = content[offset : offset + length]
         part.data_location = onnx.TensorProto.DEFAULT
         del part.external_data[:]
-    joined: bytes = model.SerializeToString()
-    return joined
+    return model
+
+
+def random_operator(model: onnx.ModelProto, output: str) -> str | None:
+    """An operator that draws random numbers on the way to this output. Other outputs may sample freely."""
+    makers = {name: node for node in model.graph.node for name in node.output if name}
+    functions = {(function.domain, function.name): function for function in model.functions}
+    pending: list[Message | None] = [makers.pop(output, None)]
+    while pending:
+        whole = pending.pop()
+        for node in _parts(whole) if whole is not None else ():
+            if not isinstance(node, onnx.NodeProto) or node.op_type in ("Shape", "Size"):
+                continue
+            if node.op_type.startswith("Random") or node.op_type in ("Multinomial", "Bernoulli"):
+                return node.op_type
+            pending += [makers.pop(name, None) for name in node.input]
+            pending.append(functions.pop((node.domain, node.op_type), None))
+    return None
 
 
 def _parts(message: Message) -> Iterator[Message]:

@@ -12,11 +12,9 @@ from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.known_answers import KNOWN_ANSWERS_NAME, write_known_answers
 from plantgate_policies.loading import load_from
-from plantgate_policies.manifest import MANIFEST_NAME, Manifest
-from plantgate_policies.observations import Floats, span_of
+from plantgate_policies.manifest import MANIFEST_NAME
+from plantgate_policies.observations import spread_observations
 from plantgate_policies.policy import Policy
-
-KNOWN_ANSWER_ROWS = 200
 
 
 def build_policy(document: Mapping[str, Any], files: Mapping[str, bytes] = {}, folder: Path = Path()) -> Policy:
@@ -53,18 +51,6 @@ def name_for_known_answers(data_name: str) -> str:
 def require_vacant(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ProblemError(Problem(str(folder), "", "already exists", "Name a new folder; none is overwritten."))
-
-
-def spread_observations(manifest: Manifest) -> Floats:
-    """Repeatable points all over the observations' ranges, in round numbers."""
-    spans = np.array([span_of(item) or (item.x0 - 1, item.x0 + 1) for item in manifest.observations])
-    # RandomState's stream is frozen across numpy's versions, and Generator's is not.
-    shares = np.random.RandomState(0).random_sample((KNOWN_ANSWER_ROWS, len(spans)))
-    columns = [
-        (low + share * (high - low)).round(4 - int(np.log10(high - low))).clip(low, high)
-        for share, (low, high) in zip(shares.T, spans, strict=True)
-    ]
-    return np.stack(columns, axis=1)
 
 
 def manifest_text(document: Mapping[str, Any]) -> str:

@@ -33,6 +33,7 @@ class _PlantEnv(gymnasium.Env[Observation, Any]):
     observation_space: "spaces.Box[np.float32]"
 
     def __init__(self, noise: bool, gain: float, episode_steps: int) -> None:
+        self.metadata = {"render_modes": [], "plant_units": True}  # the exporter would take ±1 V for a scaled action
         self._noise, self._gain, self._episode_steps = noise, gain, episode_steps
         self._steps = 0
 

@@ -155,6 +155,25 @@ def test_a_model_that_does_not_fit_is_refused(graph, keys, message):
         network(graph, [CLIPPED], **keys)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = RandomUniformLike <seed = 1.0> (a)",
+        "index = Multinomial(x)\n y = Cast <to = 1> (index)",
+        "y = If (on) <then_branch = t () => (float[N, 1] p) { p = RandomNormalLike(a) },"
+        " else_branch = e () => (float[N, 1] q) { q = Identity(a) }>",
+        "wide = Expand(a, size)\n kept, mask = Dropout(wide, half, on)\n ones = Cast <to = 1> (mask)\n"
+        "y = ReduceMean <axes = [1]> (ones)",
+    ],
+)
+def test_an_action_that_rests_on_random_numbers_is_refused_and_another_output_may(body):
+    graph = f"""(float[N, 2] x) => (float[N, 1] y, float[N, 1] z)
+        <bool on = {{1}}, float half = {{0.5}}, int64[2] size = {{1, 99}}> {{ a, z = Split <axis = 1> (x)\n {body} }}"""
+    with pytest.raises(ProblemError, match="rests on random numbers"):
+        network(graph, [CLIPPED])
+    assert ask_one(network(graph, [CLIPPED], action_output="z"), a=3, b=4).actions == (4,)
+
+
 def test_a_checkpoint_is_not_a_model():
     with pytest.raises(ProblemError, match="is not an ONNX model"):
         build_policy(document("onnx", [ERROR, PRESSURE], [CLIPPED], file="m.onnx"), {"m.onnx": b"PK\x03\x04 a zip"})

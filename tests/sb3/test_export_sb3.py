@@ -1,22 +1,24 @@
 """Needs torch, so these run apart from the rest: `pytest tests/sb3`, with the extra `sb3` installed."""
 
+import pickle
 import subprocess
 import sys
+from contextlib import closing
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 from gymnasium.wrappers import RescaleAction, TransformAction
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 
 from plantgate_common.problems import ProblemError
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Question
 from plantgate_policies.sb3 import export_sb3
-from plantgate_sim.gym import PumpEnv
+from plantgate_sim.gym import PumpEnv, TanksEnv
 from support.policies import ERROR, PRESSURE, SPEED, edit_manifest
 
 torch.set_num_threads(1)
@@ -34,8 +36,10 @@ def trained(algorithm, environment, *, normalised=True, steps=128, **settings):
     return algorithm("MlpPolicy", normaliser or environments, seed=0, **settings).learn(steps), normaliser
 
 
-def export(folder, model, normaliser, *actions):
-    export_sb3(model, normaliser, folder=folder, interval_s=5, observations=[ERROR, PRESSURE], actions=actions)
+def export(folder, model, env=..., *actions, observations=(ERROR, PRESSURE), **options):
+    """These models have barely trained, so some are flat."""
+    described = {"observations": observations, "actions": actions or [SPEED], "allow_flat": True} | options
+    export_sb3(model, env, folder=folder, interval_s=5, **described)
     return load_policy(folder)
 
 
@@ -111,7 +115,7 @@ def test_a_wrong_description_writes_nothing(tmp_path, action, message):
 
 def test_a_briefly_trained_ddpg_gives_its_own_answers_in_a_gateway_without_torch(tmp_path):
     model, normaliser = trained(DDPG, gymnasium.make("plantgate/Pump-v0"), steps=2000, gamma=0.9, learning_starts=500)
-    export(tmp_path / "ddpg", model, normaliser, SPEED)
+    export(tmp_path / "ddpg", model, normaliser, SPEED, allow_flat=False)
     np.savetxt(tmp_path / "seen.csv", SEEN, delimiter=",", header="error,pressure", comments="")
     command = [sys.executable, "-X", "importtime", "-m", "plantgate", "policy", "act", "ddpg", "seen.csv"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
@@ -120,3 +124,169 @@ def test_a_briefly_trained_ddpg_gives_its_own_answers_in_a_gateway_without_torch
     assert np.corrcoef(moves, SEEN[:, 0])[0, 1] < -0.8, "it has learned to move against the error"
     assert "onnxruntime" in result.stderr
     assert "torch" not in result.stderr
+
+
+class RecordedPump(PumpEnv):
+    """Keeps what the plant showed and got, in its own units."""
+
+    def __init__(self):
+        super().__init__(episode_steps=1000)
+        self.samples, self.moves = [], []
+
+    def _observe(self):
+        error, pressure = (observation := super()._observe()).tolist()
+        self.samples.append({"pressure": pressure, "target": pressure - error})
+        return observation
+
+    def step(self, action):
+        self.moves.append(float(action[0]))
+        return super().step(action)
+
+
+class SelfScaling(gymnasium.Env):
+    """Shows and takes -1..1, with no wrapper to read."""
+
+    def __init__(self, pump, bound=1):
+        self.pump, self.ends = pump, pump.observation_space
+        self.observation_space, self.action_space = spaces.Box(-bound, bound, (2,)), spaces.Box(-1, 1, (1,))
+
+    def scaled(self, observation, *rest):
+        return 2 * (observation - self.ends.low) / (self.ends.high - self.ends.low) - 1, *rest
+
+    def reset(self, **options):
+        return self.scaled(*self.pump.reset(**options))
+
+    def step(self, action):
+        return self.scaled(*self.pump.step(10 * action))
+
+
+class Halving(gymnasium.Wrapper):
+    def step(self, action):
+        return self.env.step(action / 2)
+
+
+def vector(env):
+    return DummyVecEnv([lambda: env])
+
+
+def rescaled(env):
+    one = np.float32(1)
+    return RescaleAction(wrappers.RescaleObservation(env, -one, one), -one, one)
+
+
+def responsive(env, algorithm=PPO):
+    """A PPO starts with moves near 0, which any scaling would reproduce."""
+    model = algorithm("MlpPolicy", env, seed=0, policy_kwargs={"net_arch": [8]}, **SETTINGS[algorithm]).learn(64)
+    if algorithm is PPO:
+        model.policy.action_net.weight.data *= 50
+    return model
+
+
+RANGED = {"observations": [ERROR | {"range": [-50, 50]}, PRESSURE | {"range": [-5, 50]}]}
+STANDARDISED = {"observations": [ERROR | {"mean": 0, "std": 50}, PRESSURE | {"mean": 22.5, "std": 27.5}]}
+RANGED_MOVE = {"actions": [SPEED | {"range": [-10, 10]}]}
+SPELT_OUT = {"observations": [ERROR | {"name": "e1", "lag": 1}, PRESSURE | {"name": "p1", "lag": 1}, ERROR, PRESSURE]}
+BUILDS = {
+    "self-scaling": (SelfScaling, RANGED | RANGED_MOVE),
+    "self-scaling by mean and std": (SelfScaling, STANDARDISED | RANGED_MOVE),
+    "self-scaling and normalised": (lambda pump: VecNormalize(vector(SelfScaling(pump))), RANGED | RANGED_MOVE),
+    "NormalizeObservation": (wrappers.NormalizeObservation, {}),
+    "rescaled": (rescaled, {}),
+    "stack outside": (lambda pump: VecFrameStack(VecNormalize(vector(pump)), 3), {}),
+    "stack inside": (lambda pump: VecNormalize(VecFrameStack(vector(pump), 3)), {}),
+    "stack spelt out": (lambda pump: VecNormalize(VecFrameStack(vector(pump), 2)), SPELT_OUT),
+    "Gymnasium's stack": (
+        lambda pump: wrappers.FlattenObservation(wrappers.FrameStackObservation(rescaled(pump), 2)),
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize(("algorithm", "given"), [(PPO, True), (SAC, False)])
+@pytest.mark.parametrize("build", BUILDS)
+def test_the_gateway_proposes_the_moves_that_the_plant_got_in_the_environment(tmp_path, build, algorithm, given):
+    wrap, described = BUILDS[build]
+    algorithm = PPO if build == "stack outside" else algorithm  # SB3's replay buffer cannot take that order
+    model = responsive(env := wrap(pump := RecordedPump()), algorithm)
+    policy = export(tmp_path, model, env if given else ..., **described, allow_flat=False)
+    for layer in (env, getattr(env, "venv", env)):
+        layer.training = layer.update_running_mean = False
+    pump.samples, pump.moves = [], []
+    seen = model.env.reset()
+    for _ in range(20):
+        seen, *_ = model.env.step(model.predict(seen, deterministic=True)[0])
+    answers = policy.ask([Question(pump.samples[: step + 1]) for step in range(2, 20)])
+    np.testing.assert_allclose([answer.actions[0] for answer in answers], pump.moves[2:], atol=1e-3, rtol=0)
+    assert np.ptp(pump.moves[2:]) > 0.02
+
+
+@pytest.mark.parametrize(
+    ("wrap", "described", "message"),
+    [
+        (SelfScaling, RANGED_MOVE, 'observations.0: runs from -1 to 1.* Give "range"'),
+        (SelfScaling, RANGED, 'actions.0: runs from -1 to 1.* Give "range"'),
+        (lambda pump: SelfScaling(pump, np.inf), RANGED_MOVE, "all stayed within -1 to 1"),
+        (lambda pump: SelfScaling(pump, np.inf), RANGED | RANGED_MOVE, "needs a bounded observation"),
+        (lambda pump: SelfScaling(pump, 2), {"observations": [ERROR | {"trained": [-9, 9]}, PRESSURE]}, "beyond"),
+        (lambda pump: wrappers.TransformObservation(pump, np.tanh, None), {}, "what TransformObservation does"),
+        (lambda pump: TransformAction(pump, np.tanh, None), {}, "what TransformAction does"),
+        (Halving, {}, "on a rollout the plant got .* Halving"),
+        (lambda pump: VecFrameStack(vector(pump), 2), {"observations": SPELT_OUT["observations"][::-1]}, "the stack"),
+        (lambda _: DummyVecEnv([lambda: wrappers.NormalizeObservation(PumpEnv())] * 2), {}, "statistics of its own"),
+    ],
+)
+def test_whatever_would_need_a_guess_is_refused(tmp_path, wrap, described, message):
+    model = responsive(env := wrap(PumpEnv()))
+    with pytest.raises(ProblemError, match=message):
+        export(tmp_path / "new", model, env, **described)
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("algorithm", [SAC, TD3, DDPG, DQN])
+def test_a_model_loaded_onto_a_bare_or_newly_normalised_environment_is_refused(tmp_path, algorithm):
+    bare, action = PumpEnv(discrete=algorithm is DQN), MOVES if algorithm is DQN else SPEED
+    trained(algorithm, bare, steps=8)[0].save(tmp_path / "saved.zip")
+    loaded = algorithm.load(tmp_path / "saved.zip", env=bare)
+    for env, message in [(..., "does not say"), (bare, "does not say"), (VecNormalize(vector(bare)), "seen 0 of 8")]:
+        with pytest.raises(ProblemError, match=message):
+            export(tmp_path / "new", loaded, env, action)
+    policy = export(tmp_path / "new", loaded, bare, action, vec_normalize=None)
+    np.testing.assert_allclose(proposed(policy), predicted(loaded, None) - 10 * (algorithm is DQN), atol=1e-4)
+
+
+@pytest.mark.parametrize(("weight", "message"), [(0, "whatever the policy observes"), (1e6, "is saturated")])
+def test_a_flat_policy_is_exported_only_when_that_is_meant(tmp_path, weight, message):
+    model, normaliser = trained(PPO, PumpEnv(), steps=1)
+    model.policy.action_net.weight.data *= weight
+    with pytest.raises(ProblemError, match=f"{message}.* allow_flat=True"):
+        export(tmp_path, model, normaliser, allow_flat=False)
+    np.testing.assert_allclose(proposed(export(tmp_path, model, normaliser)), predicted(model, normaliser), atol=0.1)
+
+
+def test_a_normaliser_around_no_environment_is_refused(tmp_path):
+    model, normaliser = trained(PPO, PumpEnv(), steps=1)
+    with pytest.raises(ProblemError, match="has no environment inside"):
+        export(tmp_path, model, pickle.loads(pickle.dumps(normaliser)))
+
+
+def test_a_rollout_leaves_the_statistics_as_they_were(tmp_path):
+    model, normaliser = trained(PPO, PumpEnv(), steps=1)
+    count = normaliser.obs_rms.count
+    export(tmp_path, model, normaliser)
+    assert (normaliser.obs_rms.count, normaliser.training) == (count, True)
+
+
+def test_the_tanks_moves_of_one_volt_are_not_taken_for_scaled(tmp_path):
+    observations = [{"name": f"x{index}", "input": f"x{index}", "unit": "cm"} for index in range(6)]
+    actions = [{"output": name, "unit": "V", "type": "delta"} for name in ("pump1", "pump2")]
+    policy = export(tmp_path, *trained(PPO, TanksEnv(), steps=1), *actions, observations=observations)
+    assert [action.clip for action in policy.manifest.actions] == [(-1, 1)] * 2
+
+
+def test_an_environment_in_another_process_is_exported_unless_it_hides_a_wrapper(tmp_path):
+    with closing(VecNormalize(SubprocVecEnv([PumpEnv], "spawn"))) as env:
+        model = responsive(env)
+        np.testing.assert_allclose(proposed(export(tmp_path / "a", model, env)), predicted(model, env), atol=1e-4)
+    hiding = SubprocVecEnv([lambda: wrappers.NormalizeObservation(PumpEnv())], "spawn")
+    with closing(hiding), pytest.raises(ProblemError, match="inside a SubprocVecEnv cannot be read"):
+        export(tmp_path / "b", responsive(hiding))

@@ -83,6 +83,13 @@ def import_(
         Path | None, typer.Option(metavar="CSV", help="Observations and the trainer's own actions for them.")
     ] = None,
     selection: Annotated[Selection | None, typer.Option(help="For a table. Left out: interpolated.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Any other key of the manifest: action_output=mean."),
+    ] = None,
+    allow_flat: Annotated[
+        bool, typer.Option("--allow-flat", help="The policy is meant to be constant, or nearly always saturated.")
+    ] = False,
 ) -> None:
     """Make a policy folder from a table or an ONNX file.
 
@@ -99,7 +106,11 @@ def import_(
         actions=action,
         known_answers=known_answers,
         selection=selection,
+        settings=settings or (),
+        allow_flat=allow_flat,
     )
+    if output := policy.manifest.action_output:
+        typer.echo(f"The actions are the model's output {output}.")
     if known_answers:
         typer.echo(f"It gives all {len(policy.known_observations):,} known answers.")
     else:
