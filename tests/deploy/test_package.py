@@ -21,7 +21,7 @@ from support.waiting import wait_until
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 PACKAGES = [ROOT / folder for folder in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]]
-HEAVY = {"asyncua", "cryptography", "fastapi", "numpy", "onnxruntime", "pandas", "plotly", "scipy", "uvicorn"}
+HEAVY = {"asyncua", "cryptography", "duckdb", "fastapi", "numpy", "onnxruntime", "plotly", "scipy", "uvicorn"}
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -18,7 +17,6 @@ from plantgate.runtime.journal_reading import Past, StoredDecision
 from plantgate_common.problems import Problem, ProblemError
 
 MAX_COLUMNS = 2000
-_CELLS_IN_MEMORY = 400_000
 _STAGES = ("readback", "proposed", "allowed", "sent")
 _FIRST = {"id": int, "time": datetime, "loop": str, "mode": str, "verdict": str}
 _LAST = dict.fromkeys(("write_result", "write_detail", "limits", "hold", "bad_readings", "events", "who"), str)
@@ -87,22 +85,11 @@ def write_csv(sheet: Sheet, file: TextIO) -> int:
 def write_file(sheet: Sheet, path: Path, *, parquet: bool) -> int:
     with _new_file(path) as partial:
         if parquet:
-            return _write_parquet(sheet, partial)
+            from plantgate.history.parquet_file import write_parquet  # DuckDB is loaded only where it is needed
+
+            return write_parquet(sheet.columns, sheet.rows, partial)
         with partial.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to see UTF-8
             return write_csv(sheet, file)
-
-
-def _write_parquet(sheet: Sheet, path: Path) -> int:
-    import pyarrow as pa
-    from pyarrow.parquet import ParquetWriter
-
-    types = {int: pa.int64(), float: pa.float64(), str: pa.string(), datetime: pa.timestamp("us", "UTC")}
-    schema, count = pa.schema([(name, types[kind]) for name, kind in sheet.columns.items()]), 0
-    with path.open("wb") as file, ParquetWriter(file, schema, compression="zstd") as writer:
-        while rows := list(islice(sheet.rows, _CELLS_IN_MEMORY // len(schema))):
-            writer.write_table(pa.table(list(zip(*rows, strict=True)), schema=schema))
-            count += len(rows)
-    return count
 
 
 @contextmanager

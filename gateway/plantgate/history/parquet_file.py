@@ -1,0 +1,42 @@
+"""Rows as a Parquet file, written by DuckDB in bounded memory."""
+
+import errno
+import glob
+import gzip
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+
+_TYPES = {int: "BIGINT", float: "DOUBLE", str: "VARCHAR", datetime: "TIMESTAMPTZ"}
+_CELLS_IN_MEMORY = 400_000
+# One thread holds one row group at a time. An extension would come from the internet, and none is needed.
+_SETTINGS = {"threads": 1, "autoinstall_known_extensions": False, "autoload_known_extensions": False}
+
+
+def write_parquet(columns: Mapping[str, type], rows: Iterable[Sequence[object]], path: Path) -> int:
+    """Returns the number of rows. DuckDB streams only from a file, so they pass through one beside `path`."""
+    types = {f"c{place}": _TYPES[kind] for place, kind in enumerate(columns.values())}
+    names = ", ".join('c{} AS "{}"'.format(place, name.replace('"', '""')) for place, name in enumerate(columns))
+    spelling = "format = 'newline_delimited', compression = 'gzip', hive_partitioning = false"
+    query = f"SELECT {names} FROM read_json($rows, columns = $types, {spelling})"
+    options = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {_CELLS_IN_MEMORY // len(columns)}"
+    encode, count = json.JSONEncoder(default=datetime.isoformat).encode, 0
+    # DuckDB takes no absolute path for a URL, and no escaped one for a pattern.
+    with TemporaryDirectory(dir=path.parent.resolve()) as folder, duckdb.connect(config={**_SETTINGS}) as database:
+        spooled, written = Path(folder, "rows.json.gz"), Path(folder, "rows.parquet")
+        with gzip.open(spooled, "wt", compresslevel=1, encoding="ascii") as file:
+            for row in rows:
+                file.write(encode(dict(zip(types, row, strict=True))) + "\n")
+                count += 1
+        given = {"rows": glob.escape(str(spooled)), "types": types, "out": str(written)}
+        try:
+            database.execute("SET enable_progress_bar = false")
+            database.execute(f"COPY ({query}) TO $out ({options})", given)
+        except duckdb.IOException as error:
+            raise OSError(errno.EIO, str(error)) from None
+        written.replace(path)
+    return count
