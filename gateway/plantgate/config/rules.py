@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from plantgate.config.nodes import Node, parse_node
 from plantgate.config.site import InputSpec, LoopSpec, OutputSpec, PlantSpec, Scale, ServiceSpec, Site, Span
+from plantgate_common.units import same_unit
 
 
 class Breach(NamedTuple):
@@ -96,6 +97,8 @@ def loop_breaches(name: str, loop: LoopSpec, plant: PlantSpec | None) -> Iterato
     key = f"loops.{name}"
     for input_name, spec in loop.inputs.items():
         yield from _input_breaches(f"{key}.inputs.{input_name}", spec)
+    for controlled, target in loop.targets.items():
+        yield from _target_breaches(f"{key}.inputs.{controlled}.target", loop, controlled, target)
     for output_name, output in loop.outputs.items():
         yield from _output_breaches(f"{key}.outputs.{output_name}", output)
         if output_name in loop.inputs:
@@ -194,6 +197,21 @@ def _input_breaches(key: str, spec: InputSpec) -> Iterator[Breach]:
             yield Breach(key, "is held by the gateway, yet has frozen_after_s or scale", "Remove them.")
     if spec.trip_below is not None and spec.trip_above is not None and spec.trip_below >= spec.trip_above:
         yield Breach(f"{key}.trip_below", "is not below trip_above", "Swap them.")
+
+
+def _target_breaches(key: str, loop: LoopSpec, controlled: str, target: str) -> Iterator[Breach]:
+    spec, others = loop.inputs[controlled], [name for name in loop.inputs if name != controlled]
+    if target not in others:
+        remedy = f"Name one of {', '.join(others)}." if others else "Add an input that holds the target, and name it."
+        yield Breach(key, f"{target!r:.70} is not another input of the loop", remedy)
+    elif spec.initial is not None:
+        yield Breach(
+            key, f"{controlled} is held by the gateway, so nothing can control it", "Put target on the measurement."
+        )
+    elif loop.inputs[target].target == controlled:
+        yield Breach(key, f"{controlled} and {target} are each other's target", "Put target on the measurement alone.")
+    elif not same_unit(spec.unit, unit := loop.inputs[target].unit):
+        yield Breach(key, f"{target} is in {unit}, and {controlled} in {spec.unit}", "Give both in one unit.")
 
 
 def _output_breaches(key: str, spec: OutputSpec) -> Iterator[Breach]:

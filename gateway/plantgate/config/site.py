@@ -130,6 +130,7 @@ class InputSpec(Table):
     server_unit: str | None = None
     scale: Scale | None = None
     valid: Span
+    target: str | None = None  # the input that this one is controlled to
     trip_above: Number | None = None
     trip_below: Number | None = None
     frozen_after_s: Seconds | None = None
@@ -209,6 +210,11 @@ class LoopSpec(Table):
     handshake: Annotated[HandshakeSpec | None, BeforeValidator(_none_by_name)]
     constraints: ConstraintsSpec | None = None
     require_for_auto: EvidenceSpec | None = None
+
+    @property
+    def targets(self) -> dict[str, str]:
+        """Each controlled input, and its target."""
+        return {name: spec.target for name, spec in self.inputs.items() if spec.target}
 
 
 class Site(Table):

@@ -32,7 +32,7 @@ class Setup:
     deltas: tuple[bool, ...]
     data_types: tuple[tuple[str, str], ...]  # of each output's node and read-back
     model: Model | None = None
-    targets: tuple[tuple[str, str], ...] = ()  # each input that the policy compares with another, and that other
+    targets: tuple[tuple[str, str], ...] = ()  # as the site declares them; if it does not, what the policy compares
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -49,6 +49,7 @@ def misfits(name: str, loop: LoopSpec, policy: Policy) -> Iterator[Breach]:
 def make_setup(name: str, loop: LoopSpec, scan_s: float, policy: Policy, model: Model | None = None) -> Setup:
     """Its nodes count as Doubles until a server says otherwise."""
     deltas = {action.output: action.type == "delta" for action in policy.manifest.actions}
+    compared = [(item.source, item.minus) for item in policy.manifest.observations if item.minus]
     return Setup(
         name,
         loop,
@@ -58,7 +59,7 @@ def make_setup(name: str, loop: LoopSpec, scan_s: float, policy: Policy, model: 
         tuple(deltas[output] for output in loop.outputs),
         (("Double", "Double"),) * len(loop.outputs),
         model,
-        tuple(dict.fromkeys((item.source, item.minus) for item in policy.manifest.observations if item.minus)),
+        tuple(loop.targets.items() or dict.fromkeys(compared)),
     )
 
 

@@ -117,7 +117,7 @@ def _status(reading: Reading) -> str:
 def _inputs(moment: Moment, values: Sequence[Reading]) -> dict[str, schemas.Input]:
     constraints = moment.setup.spec.constraints
     limits = constraints.limits if constraints else {}
-    targets = {seen.minus: seen.input for seen in moment.policy.manifest.observations}
+    targets = {target: controlled for controlled, target in moment.setup.spec.targets.items()}
     return {
         name: {
             "value": number(value),
