@@ -3,24 +3,21 @@
     sections = [Section("Result", ["A paragraph.", Table(["Policy", "IAE"], [["pump", 11.0]]), figure])]
     write_report(path, "Title", sections)
 
-Text, tables and titles are escaped here. Plotly reads markup in a figure's labels, so users' text goes into a
-figure through `label`.
+All text is escaped here.
 """
 
-import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import plotly.graph_objects as go
+import msgspec
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
-from plotly.offline import get_plotlyjs
 
-from plantgate import __version__
+from plantgate import __version__, charts
+from plantgate.charts.figure import Chart, Figure
 from plantgate_common.problems import Problem, ProblemError
 
-COLOURS = ["#2f6690", "#c8691c", "#3a7d44", "#8e5572", "#5c6770", "#b3261e", "#16858c", "#94801c"]
 _MARK = '<meta name="generator" content="plantgate">'
 _PAGE = Path(__file__).with_name("html_report.j2")
 
@@ -43,12 +40,7 @@ class Notice:
 @dataclass(frozen=True)
 class Section:
     title: str
-    parts: Sequence[str | Notice | Table | go.Figure]
-
-
-def label(text: str) -> str:
-    """Text for a title, trace name, tick or hover label, which plotly then shows as it is."""
-    return html.escape(text, quote=False).replace("%{", "%&#123;")
+    parts: Sequence[str | Notice | Table | Figure]
 
 
 def render_report(title: str, sections: Sequence[Section], subtitle: str = "") -> str:
@@ -57,14 +49,14 @@ def render_report(title: str, sections: Sequence[Section], subtitle: str = "") -
         "table": lambda part: isinstance(part, Table),
         "notice": lambda part: isinstance(part, Notice),
     }
-    environment.filters |= {"cell": _cell, "figure": _figure}
-    has_figures = any(isinstance(part, go.Figure) for section in sections for part in section.parts)
+    environment.filters |= {"cell": _cell, "json": _json}
+    has_figures = any(isinstance(part, Figure) for section in sections for part in section.parts)
     return environment.from_string(_PAGE.read_text(encoding="utf-8")).render(
         title=title,
         subtitle=subtitle,
         sections=sections,
         mark=Markup(_MARK),
-        plotly=Markup(get_plotlyjs()) if has_figures else "",
+        files={name: Markup(file.read_text(encoding="utf-8")) for name, file in charts.FILES.items() if has_figures},
         version=__version__,
     )
 
@@ -91,13 +83,6 @@ def _cell(value: object) -> str:
     return "–" if value is None else str(value)
 
 
-def _figure(figure: go.Figure) -> Markup:
-    styled = go.Figure(figure).update_layout(
-        template="plotly_white",
-        colorway=COLOURS,
-        font={"family": "system-ui, sans-serif", "color": "#22282e"},
-        margin={"l": 60, "r": 20, "t": 50, "b": 50},
-    )
-    # Plotly's JSON escapes < and >, so no label can close the script element.
-    config = {"displaylogo": False, "responsive": True}
-    return Markup(styled.to_html(full_html=False, include_plotlyjs=False, config=config, default_height="420px"))
+def _json(chart: Chart) -> str:
+    """A NaN becomes null."""
+    return msgspec.json.encode(chart, enc_hook=lambda array: array.tolist()).decode()

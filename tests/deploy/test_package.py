@@ -21,7 +21,7 @@ from support.waiting import wait_until
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 PACKAGES = [ROOT / folder for folder in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]]
-HEAVY = {"asyncua", "cryptography", "duckdb", "fastapi", "numpy", "onnxruntime", "plotly", "scipy", "uvicorn"}
+HEAVY = {"asyncua", "cryptography", "duckdb", "fastapi", "numpy", "onnxruntime", "scipy", "uvicorn"}
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +43,7 @@ def test_the_wheel_holds_every_file_of_its_packages(unpacked):
         "plantgate_policies/bundled/pump/q.txt",
         "plantgate/demo/examples/pump/site.toml",
         "plantgate/web/console/index.html",
+        "plantgate/charts/vendor/uplot-1.6.32/LICENSE",
     }
 
 

@@ -74,7 +74,6 @@ async def visitor(browser, address, name, *, paused=False):
         if paused:  # so that seconds are the page's own, however busy the machine
             await page.clock.install(time=0)
             await page.clock.pause_at(3600)
-        await page.route("**/plotly.min.js", lambda route: route.abort())  # a second of CPU for each new page
         await log_in(page, name)
         yield page
         assert not page.complaints
@@ -129,7 +128,7 @@ async def test_an_operator_goes_to_advisory_approves_and_sees_the_pump_move(web,
     await expect(page.locator(".output .reading > .value")).to_have_text(f"{shown}Hz")
     assert web.rig.sim.read("P101.WorkingSP") == pytest.approx(float(shown), abs=0.005)
     await expect(page.get_by_role("row", name=re.compile("Approved omar"))).to_be_visible()
-    await expect(page.locator(".output .plot .point").first).to_be_attached()
+    await expect(page.locator(".output .plot").get_by_role("img", name="move")).to_be_visible()
 
     await button(page, "Shadow").click()  # lowering asks nothing
     await eventually(lambda: web.rig.state().mode is Mode.SHADOW)
@@ -147,13 +146,16 @@ async def test_a_rejection_writes_nothing_and_markup_in_a_reason_stays_text(web,
     assert (len(web.rig.setpoint_writes()), web.rig.state().mode) == (writes, Mode.ADVISORY)
 
     await web.rig.gateway.set_mode("pump", Mode.OFF, "omar", MARKUP)
-    mark = page.locator(".input .annotation", has_text="Off")
-    tip = page.locator(".hoverlayer", has_text=f"omar: {MARKUP}")
+    plot = page.locator(".input .u-over")
+    tip = plot.locator("output", has_text=f"Off: omar: {MARKUP}")
 
     async def tip_shows():
-        await page.mouse.move(0, 0)
-        await mark.hover(force=True)
-        return await tip.count()
+        box = await plot.bounding_box()
+        for back_px in range(2, 200, 6):  # the mark drifts left from the newest moment
+            await page.mouse.move(box["x"] + box["width"] - back_px, box["y"] + 20)
+            if await tip.count():
+                return True
+        return False
 
     await eventually(tip_shows, "the mark's label")
     await web.rig.gateway.set_mode("pump", Mode.SHADOW, "omar")
@@ -216,7 +218,7 @@ async def test_the_card_shows_the_forecast_and_names_the_constraint(web, page):
     await page.goto("/#/loops/pump3")
     await web.rig.engage(Mode.ADVISORY, "pump3")
     await expect(card(page)).to_contain_text("Pressure must stay below 22 kPa")
-    await expect(card(page).get_by_role("img", name="Pressure is predicted")).to_contain_text("max 22 kPa")
+    await expect(card(page).get_by_role("img", name="max 22 kPa")).to_be_visible()
 
 
 async def test_a_trip_leads_the_overview_says_what_to_do_and_is_acknowledged(web, page):
@@ -239,7 +241,7 @@ async def test_a_warning_shows_by_the_value_trend_and_leads_a_paged_overview_tha
     monkeypatch.setattr(type(warned), "text", property(lambda self: "The plant has drifted." * (self is warned)))
     await page.goto("/#/loops/pump3")
     await expect(page.locator(".notice.warning")).to_contain_text("The plant has drifted.")
-    await expect(page.locator(".worth .plot .js-line").first).to_be_attached()
+    await expect(page.locator(".worth .plot").get_by_role("img", name="value")).to_be_visible()
     monkeypatch.setattr(live, "PAGE", 2)
     await page.goto("/#/")
     await expect(page.locator("tbody tr").first).to_contain_text(re.compile("pump3.*Warning"))

@@ -2,6 +2,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 import pytest
 
 from plantgate.core.records import Event, EventKind, Verdict
@@ -31,6 +32,12 @@ def sections(state, span=None):
 
 def table(parts, heading):
     return next(part for part in parts if isinstance(part, Table) and part.header[0] == heading)
+
+
+def curve(found, name):
+    (charts,) = found["Loop pump"][0].columns
+    (one,) = (curve for chart in charts for curve in chart.curves if curve.name == name)
+    return one
 
 
 def a_move(state):
@@ -75,8 +82,7 @@ def test_people_fill_the_timeline_before_routine_events_do(state):
 
 
 def test_the_mode_is_not_drawn_through_a_time_when_the_gateway_was_dead(state):
-    (mode,) = sections(state)["Loop pump"][0].select_traces({"name": "mode"})
-    assert mode.y.count(None) == 1
+    assert np.isnan(curve(sections(state), "mode").y).sum() == 1
 
 
 def test_the_file_keeps_users_text_as_text_and_says_what_is_damaged(state, tmp_path):
@@ -107,9 +113,10 @@ def test_a_long_range_has_a_bounded_trend_and_timeline_that_keep_the_spike_and_t
 
     add(state, [entry(number) for number in range(6000)])
     found = sections(state, Span(LATER))
-    (pressure,) = found["Loop pump"][0].select_traces({"name": "pressure"})
+    pressure = curve(found, "pressure")
     assert len(pressure.y) <= 2 * (BUCKETS + 1)
     assert (min(pressure.y), max(pressure.y)) == (1.5, 43.5)
+    assert pressure.x[pressure.y.argmax()] == LATER + 5 * 3333
     timeline = table(found["Timeline"], "Time").rows
     assert len(timeline) <= 2 * report.MAX_ROWS
     assert timeline[0][2] == "trip frozen"

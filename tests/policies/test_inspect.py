@@ -1,12 +1,13 @@
+import html
 import re
 from pathlib import Path
 
-import plotly.graph_objects as go
 import pytest
 
+from plantgate.charts.figure import Axis, Chart, Curve, Figure
 from plantgate.design.inspect.findings import OutputLimits, findings_of
 from plantgate.design.inspect.report import report_sections
-from plantgate.html_report import Notice, Section, Table, label, render_report
+from plantgate.html_report import Notice, Section, Table, render_report
 from plantgate_common.problems import ProblemError
 from plantgate_policies.bundled import PUMP
 from plantgate_policies.loading import load_policy
@@ -47,7 +48,7 @@ def test_both_defects_of_the_papers_table_5_are_flagged(policy_command):
     assert int(re.search(r"Untrained rows: (\d+) of 205 rows", summary)[1]) > 70
     assert "Dead band: No move is proposed while error is off by up to 1 kPa" in summary
     page = Path("paper-inspection.html").read_text(encoding="utf-8")
-    assert '"type":"heatmap"' in page
+    assert '"cells":[[' in html.unescape(page)
     assert "<h2>Dead band</h2>" in page
     assert "<script src" not in page
 
@@ -129,7 +130,7 @@ def test_a_network_is_swept():
 def test_policies_of_other_shapes_get_a_map_and_no_false_alarm(keys):
     policy = build_policy(keys)
     assert findings_of(policy) == []
-    assert any(isinstance(part, go.Figure) for section in report_sections(policy, []) for part in section.parts)
+    assert any(isinstance(part, Figure) for section in report_sections(policy, []) for part in section.parts)
 
 
 def test_a_report_replaces_only_an_earlier_report(policy_command):
@@ -143,8 +144,7 @@ def test_a_report_replaces_only_an_earlier_report(policy_command):
 
 def test_users_text_stays_text_in_a_report():
     text = "</script><b>bold</b>"
-    figure = go.Figure(go.Scatter(x=[1], y=[1], name=label(text))).update_layout(title=text)
+    figure = Figure([[Chart(Axis(), Axis(), [Curve(text, [1], [1])], text)]])
     page = render_report(text, [Section(text, [text, Notice(text), Table([text], [[text]]), figure])], text)
     assert "<b>bold" not in page
-    assert page.count("&lt;/script&gt;&lt;b&gt;bold") == 8
-    assert label(text) == "&lt;/script&gt;&lt;b&gt;bold&lt;/b&gt;"
+    assert page.count("&lt;/script&gt;&lt;b&gt;bold") == 10

@@ -14,7 +14,7 @@ from support.web import PASSWORD, PUMP, client
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 PUBLIC = {"GET /healthz", "GET /readyz", "GET /metrics", "POST /api/v1/session"}
-UNPUBLISHED = [f"GET /api/v1{route.path}" for route in live.router.routes] + ["GET /console/plotly.min.js"]
+UNPUBLISHED = [f"GET /api/v1{route.path}" for route in live.router.routes]
 
 
 async def routes(web):

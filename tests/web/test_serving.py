@@ -72,7 +72,7 @@ async def test_a_client_that_stops_reading_or_sending_does_not_hold_up_the_end(t
         async with serving(gateway) as address, client(address) as other:
             writers = []
             for request in (
-                f"GET /console/plotly.min.js HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token}\r\n\r\n" * 4,
+                f"GET /console/uplot.js HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token}\r\n\r\n" * 400,
                 "POST /api/v1/session HTTP/1.1\r\nHost: x\r\nContent-Length: 10\r\n\r\n{",
             ):
                 writers.append((await asyncio.open_connection("127.0.0.1", address.rpartition(":")[2]))[1])

@@ -15,9 +15,8 @@ BODY_WITHIN_S = 10
 TOO_LARGE = f"The body is larger than {MAX_BODY_BYTES:,} bytes."
 
 _MAY_LOWER = re.compile(r"/api/v1/(stop|loops/[^/]+/mode)")
-_EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"  # Plotly adds an empty <style>, and fills it by script
 _CONTENT_POLICY = (
-    f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY}; img-src 'self'; connect-src 'self'; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _HEADERS = {

@@ -1,15 +1,13 @@
 """An evaluation in words, as a table, and as an HTML report."""
 
 from collections.abc import Iterator
-from itertools import cycle
 
 import numpy as np
-import plotly.graph_objects as go
-from plotly.subplots import make_subplots
 
+from plantgate.charts.figure import Axis, Chart, Curve, Figure, Style
 from plantgate.design.evaluate.scores import Evaluation
 from plantgate.design.evaluate.trials import Case
-from plantgate.html_report import COLOURS, Notice, Section, Table, label
+from plantgate.html_report import Notice, Section, Table
 
 _RESPONSES_SHOWN = 3  # targets, at each gain
 _MEANINGS = [
@@ -62,7 +60,7 @@ def report_sections(evaluation: Evaluation, limits: str) -> list[Section]:
         [name, bench.policy.manifest.kind, bench.policy.digest[:12], bench.policy.manifest.origin or None]
         for name, bench in evaluation.benches.items()
     ]
-    result = [method(evaluation, limits), *map(Notice, remarks(evaluation))]
+    result: list[str | Notice] = [method(evaluation, limits), *map(Notice, remarks(evaluation))]
     return [
         Section("Result", [*result, score_table(evaluation)]),
         Section("Error by target", [_iae_figure(evaluation)]),
@@ -91,45 +89,37 @@ def _cases(evaluation: Evaluation, gain: float) -> list[Case]:
     return sorted(case for case in evaluation.cases if case.gain == gain)
 
 
-def _line(name: str, colour: str, first: bool, **shape: object) -> dict[str, object]:
-    return {"name": label(name), "legendgroup": label(name), "showlegend": first, "line": {"color": colour, **shape}}
-
-
-def _iae_figure(evaluation: Evaluation) -> go.Figure:
-    gains, unit = _gains(evaluation), _unit(evaluation)
-    figure = make_subplots(cols=len(gains), shared_yaxes=True, subplot_titles=[f"Gain {gain:g}" for gain in gains])
-    for column, gain in enumerate(gains, 1):
+def _iae_figure(evaluation: Evaluation) -> Figure:
+    unit, traces = _unit(evaluation), evaluation.traces
+    iae = {(name, case): np.mean([t.iae for t in traces[name][case]]) for name in traces for case in evaluation.cases}
+    up = Axis(f"IAE ({unit}·s)", (0, 1.1 * float(max(iae.values())) or 1))
+    columns = []
+    for gain in _gains(evaluation):
         cases = _cases(evaluation, gain)
-        for (name, traces), colour in zip(evaluation.traces.items(), cycle(COLOURS)):
-            iae = [np.mean([trace.iae for trace in traces[case]]) for case in cases]
-            style = _line(name, colour, column == 1)
-            figure.add_scatter(
-                x=[case.target for case in cases], y=iae, mode="lines+markers", row=1, col=column, **style
-            )
-    figure.update_xaxes(title=f"Target ({unit})").update_yaxes(rangemode="tozero")
-    return figure.update_yaxes(title=f"IAE ({unit}·s)", col=1).update_layout(legend={"orientation": "h", "y": -0.25})
+        targets = [case.target for case in cases]
+        curves = [Curve(name, targets, [iae[name, case] for case in cases], "marked") for name in traces]
+        columns.append([Chart(Axis(f"Target ({unit})"), up, curves, f"Gain {gain:g}")])
+    return Figure(columns)
 
 
-def _responses(evaluation: Evaluation, gain: float) -> go.Figure:
-    """A column for the lowest, the middle and the highest target; a row for each controlled input and each output."""
-    cases, unit = _cases(evaluation, gain), _unit(evaluation)
-    cases = [cases[place] for place in np.unique(np.linspace(0, len(cases) - 1, _RESPONSES_SHOWN).round().astype(int))]
-    process = next(iter(evaluation.benches.values())).process
-    controlled = [f"{name} ({unit})" for name in process.nominal_targets]
-    titles = [*controlled, *(f"{output.name} ({output.unit})" for output in process.outputs)]
-    headings = [f"Target {case.target:g} {unit}" for case in cases]
-    figure = make_subplots(len(titles), len(cases), shared_xaxes=True, subplot_titles=headings, vertical_spacing=0.05)
-    for column, case in enumerate(cases, 1):
-        for (name, traces), colour in zip(evaluation.traces.items(), cycle(COLOURS)):
-            trace = traces[case][0]
-            for row, values in enumerate(np.hstack([trace.errors + case.target, trace.setpoints]).T, 1):
-                style = _line(
-                    name, colour, row == column == 1, width=1.3, shape="vh" if row > len(controlled) else None
-                )
-                figure.add_scatter(x=trace.times_s, y=values, mode="lines", row=row, col=column, **style)
-        for row in range(1, len(controlled) + 1):
-            figure.add_hline(case.target, line={"dash": "dot", "width": 1, "color": "black"}, row=row, col=column)
-    for row, title in enumerate(titles, 1):
-        figure.update_yaxes(title=title, row=row, col=1)
-    figure.update_xaxes(title="Time (s)", row=len(titles))
-    return figure.update_layout(height=120 + 180 * len(titles), legend={"orientation": "h", "y": -0.4 / len(titles)})
+def _responses(evaluation: Evaluation, gain: float) -> Figure:
+    """A column for the lowest, the middle and the highest target."""
+    cases = _cases(evaluation, gain)
+    places = np.unique(np.linspace(0, len(cases) - 1, _RESPONSES_SHOWN).round().astype(int))
+    return Figure([list(_response(evaluation, cases[place])) for place in places])
+
+
+def _response(evaluation: Evaluation, case: Case) -> Iterator[Chart]:
+    """A chart for each controlled input and each output."""
+    unit, process = _unit(evaluation), next(iter(evaluation.benches.values())).process
+    rows: list[tuple[str, Style]] = [(f"{name} ({unit})", "line") for name in process.nominal_targets]
+    rows += [(f"{output.name} ({output.unit})", "step") for output in process.outputs]
+    firsts = {name: traces[case][0] for name, traces in evaluation.traces.items()}
+    for row, (label, style) in enumerate(rows):
+        curves = [
+            Curve(name, trace.times_s, np.hstack([trace.errors + case.target, trace.setpoints])[:, row], style)
+            for name, trace in firsts.items()
+        ]
+        title = "" if row else f"Target {case.target:g} {unit}"
+        levels = [("", case.target)] if style == "line" else []
+        yield Chart(Axis("Time (s)"), Axis(label), curves, title, levels, height=200)

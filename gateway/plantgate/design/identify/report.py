@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-import plotly.graph_objects as go
 
+from plantgate.charts.figure import Axis, Chart, Curve, Figure
 from plantgate.core.constraints.dynamics import Array, Dynamics
 from plantgate.core.constraints.lookahead import NOISE_SIGMAS
 from plantgate.design.identify.fit import UNSEEN_NOISE, Identified, shows_noise, step_responses
 from plantgate.design.identify.recording import Timing
-from plantgate.html_report import Notice, Section, Table, label, write_report
+from plantgate.html_report import Notice, Section, Table, write_report
 
 MAX_PLOTTED = 3000
 
@@ -52,25 +52,32 @@ def write_fit_report(path: Path, found: Identified) -> None:
         f"{np.count_nonzero(samples.age):,} samples, {model.period_s:g} s apart. Every error is that of a one-step "
         f"prediction by a fit that had not seen the sample. Plots end after {MAX_PLOTTED:,} samples."
     )
-    moves = _figure("Setpoints", "minutes", ", ".join({covered.unit: None for covered in model.inputs.values()}))
-    for name, column in zip(model.inputs, samples.setpoints[shown].T, strict=True):
-        moves.add_scatter(x=minutes, y=column, name=label(name), line_shape="vh")
+    moves = _figure(
+        "Setpoints",
+        "minutes",
+        ", ".join({covered.unit: None for covered in model.inputs.values()}),
+        *(Curve(name, minutes, samples.setpoints[shown, i], "step") for i, name in enumerate(model.inputs)),
+    )
     cautions = [Notice(text) for text in _cautions(found)]
     sections = [Section("Fit", [about, *found.recording.notes, *cautions, Table(header, rows), moves])]
 
     for column, (name, output) in enumerate(model.outputs.items()):
         fit = found.fits[name]
-        track = _figure("Measured, and simulated from the setpoints alone", "minutes", output.unit)
-        track.add_scatter(x=minutes, y=samples.measured[shown, column], name="measured", mode="markers", marker_size=3)
-        track.add_scatter(x=minutes, y=simulated[:, column], name="simulated")
-        errors = _figure("Held-out errors: a curve in them asks for a higher degree", f"predicted {name}", output.unit)
-        predicted = samples.measured[fit.rows, column] - fit.errors
-        errors.add_scatter(x=predicted[shown], y=fit.errors[shown], name="error", mode="markers", marker_size=3)
-        band = NOISE_SIGMAS * np.array(output.noise)
-        errors.add_scatter(x=[*output.range, None, *output.range], y=[*band, None, *-band], name="noise margin")
-        answer = _figure("Response to a step across each input's range", "seconds", output.unit)
-        for cause, response in zip(model.inputs, responses[:, column].T, strict=True):
-            answer.add_scatter(x=np.arange(steps + 1) * model.period_s, y=[0, *response], name=label(cause))
+        measured = Curve("measured", minutes, samples.measured[shown, column], "dots")
+        title = "Measured, and simulated from the setpoints alone"
+        track = _figure(title, "minutes", output.unit, measured, Curve("simulated", minutes, simulated[:, column]))
+        predicted, band = samples.measured[fit.rows, column] - fit.errors, NOISE_SIGMAS * np.array(output.noise)
+        errors = _figure(
+            "Held-out errors: a curve in them asks for a higher degree",
+            f"predicted {name}",
+            output.unit,
+            Curve("error", predicted[shown], fit.errors[shown], "dots"),
+            Curve("noise margin above", output.range, band, colour="pen1"),
+            Curve("noise margin below", output.range, -band, colour="pen1"),
+        )
+        seconds = np.arange(steps + 1) * model.period_s
+        answers = (Curve(cause, seconds, [0, *responses[:, column, i]]) for i, cause in enumerate(model.inputs))
+        answer = _figure("Response to a step across each input's range", "seconds", output.unit, *answers)
         sections.append(Section(name, [track, errors, answer]))
     write_report(path, "Model fit", sections, Path(found.recording.source).name)
 
@@ -116,8 +123,8 @@ def _simulated(found: Identified, count: int) -> Array:
     return np.where(free[:, None], rows[:, : dynamics.width], np.nan)
 
 
-def _figure(title: str, x: str, y: str) -> go.Figure:
-    return go.Figure(layout={"title": title, "xaxis_title": label(x), "yaxis_title": label(y), "showlegend": True})
+def _figure(title: str, x: str, y: str, *curves: Curve) -> Figure:
+    return Figure([[Chart(Axis(x), Axis(y), curves, title)]])
 
 
 def _rms(errors: Array) -> float:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import plotly.graph_objects as go
 
+from plantgate.charts.figure import Axis, Chart, Curve, Figure
 from plantgate.design.inspect.findings import Finding, place_of
 from plantgate.design.inspect.sweeps import plane, spans_of, steady_sweep
-from plantgate.html_report import Notice, Section, Table, label
+from plantgate.html_report import Notice, Section, Table
 from plantgate_policies.manifest import Action, Observation
 from plantgate_policies.policy import Policy
 from plantgate_policies.qtable import QTable
@@ -72,35 +72,30 @@ def _formula(item: Observation) -> str:
 
 def _title(item: Observation | Action) -> str:
     if isinstance(item, Observation):
-        return label(f"{item.name} ({item.unit})")
-    return label(f"{'move of ' if item.type == 'delta' else ''}{item.output} ({item.unit})")
+        return f"{item.name} ({item.unit})"
+    return f"{'move of ' if item.type == 'delta' else ''}{item.output} ({item.unit})"
 
 
-def _maps(policy: Policy) -> Iterator[str | go.Figure]:
+def _maps(policy: Policy) -> Iterator[str | Figure]:
     observations, actions = policy.manifest.observations, policy.manifest.actions
     if len(observations) > 1:
         yield "Grey where the policy proposes nothing." + (
             " The other observations stand in the middle of their ranges." if len(observations) > 2 else ""
         )
         across, up, proposed = plane(policy)
-        ticks = [across.tolist(), up.tolist()]
+        ticks = [[f"{point:.4g}" for point in points] for points in (across, up)]
         if isinstance(policy.rule, QTable):
-            ticks = [policy.rule.labels[axis] if observations[axis].edges else ticks[axis] for axis in (0, 1)]
+            ticks = [[*policy.rule.labels[axis]] if observations[axis].edges else ticks[axis] for axis in (0, 1)]
+        x, y = (Axis(_title(observations[axis]), names=ticks[axis]) for axis in (0, 1))
         for index, action in enumerate(actions):
-            colours = {"colorscale": "RdBu_r", "zmid": 0} if action.type == "delta" else {"colorscale": "Cividis"}
-            heatmap = go.Heatmap(x=ticks[0], y=ticks[1], z=proposed[..., index], hoverongaps=False, **colours)
-            yield go.Figure(heatmap).update_layout(
-                title=_title(action),
-                plot_bgcolor="#c9ced3",
-                xaxis={"title": _title(observations[0]), "showgrid": False, "zeroline": False},
-                yaxis={"title": _title(observations[1]), "showgrid": False, "zeroline": False},
-            )
+            cells, diverging = proposed[..., index], action.type == "delta"
+            yield Figure([[Chart(x, y, title=_title(action), cells=cells, diverging=diverging)]])
     yield f"What the policy proposes as {observations[0].name} varies, with the plant otherwise at rest."
     values = np.linspace(*spans_of(policy)[0], 401)
     sweep = steady_sweep(policy, 0, values, _CURVES)
     for index, action in enumerate(actions):
         curves = [
-            go.Scatter(x=values, y=proposed[:, index], mode="lines", name=label(place_of(policy, points[0], 0)))
+            Curve(place_of(policy, points[0], 0) or action.output, values, proposed[:, index])
             for points, proposed in zip(sweep.points, sweep.actions, strict=True)
         ]
-        yield go.Figure(curves).update_layout(xaxis_title=_title(observations[0]), yaxis_title=_title(action))
+        yield Figure([[Chart(Axis(_title(observations[0])), Axis(_title(action)), curves)]])

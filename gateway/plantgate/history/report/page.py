@@ -5,8 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from plotly.graph_objects import Figure
-
+from plantgate.charts.figure import Figure
 from plantgate.core.conditions import MEANINGS, Condition
 from plantgate.core.records import Event, EventKind, Mode, Verdict, Written
 from plantgate.history.reading import Ledger, Progress, Reader

@@ -1,6 +1,6 @@
 // Everything reaches the page through these, as text nodes and attributes. Nothing is ever parsed as markup.
 
-const SVG = new Set(["svg", "path", "line", "text", "circle"]);
+const SVG = new Set(["svg", "path"]);
 
 /** h("button.primary", { onclick }, "Text"). The attributes may be left out. */
 export function h(selector, ...rest) {

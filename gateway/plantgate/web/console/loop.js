@@ -59,12 +59,7 @@ export function loopPage(name, shell) {
   }
 
   const feed = shell.follow(loopPath(name), name, (frame) => show(frame.loop, frame.now));
-  function close() {
-    feed.close();
-    for (const panel of panels ?? []) panel.close?.();
-  }
-
-  return { node, close };
+  return { node, close: () => feed.close() };
 }
 
 function tripNotice(trip, acknowledge) {

@@ -2,7 +2,7 @@
 
 import { read } from "./api.js";
 import { badge, draw, fill, h, icon, segments, table } from "./dom.js";
-import { sparkline } from "./sketches.js";
+import { drawSparkline } from "./plots.js";
 import {
   MODES,
   amount,
@@ -138,7 +138,7 @@ function pointedAt(node) {
 
 function makeRow(first) {
   const href = `#/loops/${encodeURIComponent(first.name)}`;
-  const [state, mode, control, trend] = [h("td.state"), h("td"), h("td"), h("td.trend")];
+  const [state, mode, control, trend] = [h("td.state"), h("td"), h("td"), h("div.sparkline")];
   const [measured, target, setpoint, value] = Array.from({ length: 4 }, () => h("td.number.value"));
   const name = h("th", { scope: "row" }, h("a", { href }, first.name), h("small", first.plant));
   const node = h(
@@ -151,7 +151,7 @@ function makeRow(first) {
     measured,
     target,
     setpoint,
-    trend,
+    h("td.trend", trend),
     value,
   );
   const [lead] = measurements(first);
@@ -186,8 +186,8 @@ function makeRow(first) {
     fill(value, short(standingDecision(loop)?.value));
   }
 
-  function spark({ times, inputs }, now) {
-    fill(trend, sparkline(times, inputs[lead.name], inputs[lead.target?.name], lead.valid, now));
+  function spark(recent, now) {
+    drawSparkline(trend, lead, recent, now);
   }
 
   return { node, update, spark };

@@ -1,8 +1,8 @@
 // A loop's trends: a chart for each measurement, each output, and the policy's value, under their live readings.
 
 import { loopPath, read } from "./api.js";
-import { drawChart, dropChart } from "./chart.js";
 import { draw, h, segments } from "./dom.js";
+import { drawTrend } from "./plots.js";
 import { amount, fixed, label, measurements, short, standingDecision } from "./words.js";
 
 const SPANS = new Map([
@@ -29,9 +29,6 @@ export function trendsPanel(first) {
     h("header", h("h2", "Trends"), spans.node),
     grid,
   );
-  const watcher = new ResizeObserver(() => redraw());
-  watcher.observe(grid);
-  addEventListener("themechange", redraw);
 
   async function load(asked = spanS) {
     spanS = asked;
@@ -62,9 +59,8 @@ export function trendsPanel(first) {
   }
 
   function redraw() {
-    if (!trend) return;
     drawnAt = Date.now();
-    describe(loop).forEach((chart, place) => drawChart(charts[place].plot, chart, trend, now));
+    describe(loop).forEach((chart, place) => drawTrend(charts[place].plot, chart, trend, now));
   }
 
   function update(latest, time) {
@@ -83,13 +79,7 @@ export function trendsPanel(first) {
     if (!document.hidden && Date.now() - drawnAt > Math.max(900, trend.step_s * 100)) redraw();
   }
 
-  function close() {
-    watcher.disconnect();
-    removeEventListener("themechange", redraw);
-    for (const { plot } of charts) dropChart(plot);
-  }
-
-  return { node, update, close };
+  return { node, update };
 }
 
 function liveValue(loop, { kind, name }) {
@@ -137,7 +127,6 @@ function describe(loop) {
         ["Min", Math.max(output.range[0], output.low_limit ?? -Infinity)],
         ["Max", Math.min(output.range[1], output.high_limit ?? Infinity)],
       ],
-      least: 0,
     };
   });
   const value = {
@@ -148,7 +137,7 @@ function describe(loop) {
     lines: [["measured", "value value"]],
     legend: {},
     limits: [],
-    least: 0,
+    least: Math.abs(liveValue(loop, { kind: "value" }) ?? 0) / 10,
   };
   return [...inputs, ...outputs, value];
 }

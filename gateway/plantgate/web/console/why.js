@@ -1,7 +1,7 @@
 // Why a recommendation is what it is, in plain words.
 
 import { facts, h, table } from "./dom.js";
-import { forecastSketch } from "./sketches.js";
+import { forecast } from "./plots.js";
 import { capital, percent, setpoints, short, signed } from "./words.js";
 
 const AT_A_GLANCE = 4;
@@ -16,7 +16,7 @@ export function explanation({ observations, proposed, limits, actions, rows, for
       ["It asked for", setpoints(proposed, loop)],
       ["Limits", limits.length ? lines(limits.map((limit) => capital(limit.message))) : "None changed it."],
     ]),
-    forecasts.length > 0 && [h("h3", "If approved and then held"), forecasts.map(forecastSketch)],
+    forecasts.length > 0 && [h("h3", "If approved and then held"), forecasts.map(forecast)],
     rows.length > 0 && [h("h3", "Q-table rows behind it"), neighbours(observations, actions, rows)],
   ];
 }
