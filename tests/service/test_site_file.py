@@ -261,7 +261,7 @@ def test_the_starter_site_loads_and_is_never_written_over(tmp_path):
 
 
 def test_a_model_of_a_newer_format_is_refused_for_that_alone(tmp_path):
-    (tmp_path / "model.toml").write_text("format = 2\nloads = 1")
+    (tmp_path / "model.toml").write_text("format = 3\nloads = 1")
     with pytest.raises(ProblemError, match="from a newer plantgate") as refusal:
         load_model(tmp_path / "model.toml")
     assert len(refusal.value.problems) == 1

@@ -21,3 +21,21 @@ def model(outputs, covered=(0, 100)):
 
 STATIC = model({"y": output({"u": 1})})
 LAG = model({"y": output({"u": 0.1}, {"y": [0.9]})})
+
+
+def of_paths(paths, period_s=1, loads=(), covered=(0, 100), **changes):
+    """A model of format 2 with one output, y. Every source rests at 50."""
+    bounds = {"range": [0, 100], "noise": [0.1, 0.1], "gain_error": 0.2, "max_offset": 30}
+    sources = {name: {"range": covered, "rest": 50} for name in paths}
+    return Model.model_validate(
+        {
+            "format": 2,
+            "period_s": period_s,
+            "inputs": {name: item for name, item in sources.items() if name not in loads},
+            "loads": {name: sources[name] for name in loads},
+            "outputs": {"y": bounds | {"paths": paths} | changes},
+        }
+    )
+
+
+LEVEL = of_paths({"u": {"gain": -0.02, "integrates": True}, "d": {"gain": 0.02, "integrates": True}}, loads=["d"])

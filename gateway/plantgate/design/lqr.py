@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_discrete_are
 
-from plantgate.core.constraints.dynamics import Array, Dynamics
+from plantgate.core.constraints.arx import Array, Dynamics
 from plantgate.core.constraints.model import Model
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.manifest import FORMAT

@@ -12,6 +12,7 @@ from plantgate.config import rules
 from plantgate.config.site import FORMAT, LoopSpec, Name, PlantSpec, ServiceSpec, Site, Table
 from plantgate.config.templates import MAX_LOOPS, expand
 from plantgate.core.constraints import model as models
+from plantgate.core.constraints.misfits import misfits, unit_misfits
 from plantgate.runtime import policy_runner
 from plantgate.runtime.gateway import LoadedSite
 from plantgate_common.problems import BadValueError, Problem, ProblemError, check_format, validation_problems
@@ -155,10 +156,10 @@ class _Reader:
         if not (loop.constraints and (model := self._once(load_model, loop.constraints.model))):
             return None
         ranges = {output: spec.range for output, spec in loop.outputs.items()}
-        misfits = models.misfits(model, loop.interval_s, ranges, loop.inputs, loop.constraints.limits)
-        for variables, specs in ((model.inputs, loop.outputs), (model.outputs, loop.inputs)):
-            misfits += models.unit_misfits(variables, {tag: spec.unit for tag, spec in specs.items()})
-        self.breaches((f"loops.{name}.constraints.model", *misfit) for misfit in misfits)
+        found = misfits(model, loop.interval_s, ranges, loop.inputs, loop.constraints.limits)
+        for variables, specs in ((model.inputs, loop.outputs), (model.outputs | model.loads, loop.inputs)):
+            found += unit_misfits(variables, {tag: spec.unit for tag, spec in specs.items()})
+        self.breaches((f"loops.{name}.constraints.model", *misfit) for misfit in found)
         return model
 
     def _once(self, load: Callable[[Path], Loaded], relative: str) -> Loaded | None:

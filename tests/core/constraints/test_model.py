@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from plantgate.core.constraints.dynamics import Dynamics
-from plantgate.core.constraints.model import Model, misfits, unit_misfits
+from plantgate.core.constraints.arx import Dynamics
+from plantgate.core.constraints.misfits import misfits, unit_misfits
+from plantgate.core.constraints.model import Model
 from support.models import LAG, STATIC, document, model, output
 
 
@@ -51,7 +52,7 @@ def test_a_model_survives_the_journal():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2}, "should be 1"),
+        ({"format": 3}, "should be 1 or 2"),
         ({"period": 5}, "Extra inputs"),
         ({"period_s": float("inf")}, "finite"),
         ({"inputs": {"u": {"range": [60, 15]}}}, "not below"),

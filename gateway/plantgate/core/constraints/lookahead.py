@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from plantgate.core.constraints.dynamics import Array, Dynamics
+from plantgate.core.constraints.arx import Array, Dynamics
 from plantgate.core.constraints.mismatch import Monitor, Tracking
 from plantgate.core.constraints.model import Model
 from plantgate.core.constraints.nearest import Interval, Rows, Snap, gap, load_solver, nearest

@@ -11,7 +11,7 @@ import math
 import msgspec
 import numpy as np
 
-from plantgate.core.constraints.dynamics import Array, Dynamics
+from plantgate.core.constraints.arx import Array, Dynamics
 from plantgate.core.constraints.model import Model, Output
 
 SHORTEST_GAP, LONGEST_GAP = 0.5, 3.5  # in periods; beyond these the history starts afresh

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from plantgate.core.constraints.dynamics import Array, Dynamics
-from plantgate.core.constraints.model import FORMAT, MAX_GROWTH, Model
+from plantgate.core.constraints.arx import Array, Dynamics
+from plantgate.core.constraints.model import MAX_GROWTH, Model
 from plantgate.design.identify.recording import Recording
 from plantgate.design.identify.sampling import REAL_MOVE, Samples, sample
 from plantgate.design.identify.structure import FOLDS, NOISE_FLOOR, Equation, Fitted, Regression
@@ -221,4 +221,4 @@ def _model(
                 for i, (delay, taps) in equation.effects.items()
             },
         }
-    return Model.model_validate({"format": FORMAT, "period_s": samples.period_s, "inputs": inputs, "outputs": outputs})
+    return Model.model_validate({"format": 1, "period_s": samples.period_s, "inputs": inputs, "outputs": outputs})

@@ -30,7 +30,7 @@ def write_model(path: Path, model: Model) -> None:
 
 def model_text(model: Model) -> str:
     lines = [_HEAD, f"format = {model.format}", f"period_s = {model.period_s}"]
-    for group, tables in model.model_dump(include={"inputs", "outputs"}).items():
+    for group, tables in model.model_dump(include={"inputs", "outputs"}, exclude_unset=True).items():
         for name, table in tables.items():
             past, effects = table.pop("past", {}), table.pop("effects", {})
             lines += ["", f"[{group}.{_key(name)}]"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from plantgate.charts.figure import Axis, Chart, Curve, Figure
-from plantgate.core.constraints.dynamics import Array, Dynamics
+from plantgate.core.constraints.arx import Array, Dynamics
 from plantgate.core.constraints.lookahead import NOISE_SIGMAS
 from plantgate.design.identify.fit import UNSEEN_NOISE, Identified, shows_noise, step_responses
 from plantgate.design.identify.recording import Timing
