@@ -25,9 +25,9 @@ from plantgate_policies import bundled
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Batch, Policy, Proposals, Rule
 from plantgate_policies.saving import build_policy
-from plantgate_sim.process import Process
 from plantgate_sim.pump import Pump
 from plantgate_sim.tanks import Tanks
+from plantgate_sim.twin import Twin
 
 GAINS = (0.85, 1.15)
 TARGET_STANDS_FOR = {"pump": 10, "tanks": 60}  # decisions
@@ -36,7 +36,7 @@ TARGET_STANDS_FOR = {"pump": 10, "tanks": 60}  # decisions
 @dataclass(frozen=True)
 class Rig:
     name: str
-    process: type[Process]
+    process: type[Twin]
     spec: LoopSpec
     model: Model
     policy: Policy

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from plantgate_sim.process import Signal
+from plantgate_sim.twin import Signal
 
 TOLERANCE_OF_SPAN = 0.01
 

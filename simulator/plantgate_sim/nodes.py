@@ -15,8 +15,8 @@ from asyncua.ua.object_ids import ObjectIds
 from asyncua.ua.status_codes import StatusCodes
 
 from plantgate_sim.options import Options
-from plantgate_sim.process import Signal
 from plantgate_sim.tags import CONTROL_PREFIX, RefusedError, Tag
+from plantgate_sim.twin import Signal
 
 WRITE_LOG_LENGTH = 100_000
 
@@ -165,7 +165,7 @@ def _variable(value: ua.Variant, data_type: str, access: int) -> ua.VariableAttr
 
 def _engineering_units(signal: Signal) -> ua.EUInformation:
     # OPC UA Part 8: the unit's id is its UNECE code read as a number, or -1 if it has none.
-    code = _UNECE_CODES.get(signal.unit)
+    code = _UNECE_CODES.get(signal.unit or "")
     unit_id = ua.Int32(int.from_bytes(code) if code else -1)
     text = ua.LocalizedText(signal.unit)
     return ua.EUInformation(ua.String(_UNECE_URI), unit_id, text, text)

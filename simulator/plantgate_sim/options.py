@@ -7,7 +7,7 @@ from pathlib import Path
 
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_sim.dcs import Fallback
-from plantgate_sim.plants import PROCESSES
+from plantgate_sim.plants import TWINS
 from plantgate_sim.pump import SPEED
 
 NAMESPACE = "urn:plantgate:sim"
@@ -90,10 +90,10 @@ class Options:
             yield "the host is empty", "Give an address, such as 127.0.0.1."
         if self.fallback not in list(Fallback):
             yield f"there is no fallback {self.fallback!r}", f"Choose from {', '.join(Fallback)}."
-        if self.plant not in PROCESSES:
-            yield f"there is no plant {self.plant!r}", f"Choose from {', '.join(PROCESSES)}."
-        elif self.plant == "tanks" and self.pumps != 1:
-            yield "the tanks always have their two pumps", "Leave the number of pumps out."
+        if self.plant not in TWINS:
+            yield f"there is no plant {self.plant!r}", f"Choose from {', '.join(TWINS)}."
+        elif self.plant not in ("pump", "pump-pi") and self.pumps != 1:
+            yield f"there is only one unit of {self.plant}", "Leave the number of pumps out."
         if self.plant != "pump" and self.start_speed_hz is not None:
             yield "only the plant pump has a start speed", "Leave it out."
         if self.plant == "pump-pi" and self.fallback == Fallback.PI:

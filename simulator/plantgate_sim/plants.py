@@ -1,8 +1,21 @@
-"""The simulated processes, by the names that users give them."""
+"""The bundled plants, by the names that users give them."""
 
-from plantgate_sim.process import Process
+from plantgate_sim.heaters import Heaters
+from plantgate_sim.lags import Column, DeadTime
+from plantgate_sim.level import Level
 from plantgate_sim.pump import Pump
 from plantgate_sim.pump_pi import PumpPI
+from plantgate_sim.reactor import Reactor
 from plantgate_sim.tanks import Tanks
+from plantgate_sim.twin import Twin
 
-PROCESSES: dict[str, type[Process]] = {"pump": Pump, "tanks": Tanks, "pump-pi": PumpPI}
+TWINS: dict[str, type[Twin]] = {
+    "pump": Pump,
+    "tanks": Tanks,
+    "pump-pi": PumpPI,
+    "reactor": Reactor,
+    "heaters": Heaters,
+    "column": Column,
+    "level": Level,
+    "dead-time": DeadTime,
+}

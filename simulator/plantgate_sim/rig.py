@@ -7,7 +7,7 @@ from plantgate_sim.dcs import Fallback, Handshake, Setpoint, follow
 from plantgate_sim.faults import Fault
 from plantgate_sim.layouts import Layout, layouts
 from plantgate_sim.options import MAX_GAIN, MIN_GAIN, Options
-from plantgate_sim.plants import PROCESSES
+from plantgate_sim.plants import TWINS
 
 HEARTBEAT_WRAP = 32768
 
@@ -23,7 +23,7 @@ class Unit:
     def __init__(self, layout: Layout, options: Options, seed: int) -> None:
         self.layout = layout
         start = {} if options.start_speed_hz is None else {"speed": options.start_speed_hz}
-        self.process = PROCESSES[options.plant](start, gain=options.gain, noise=options.noise, seed=seed)
+        self.process = TWINS[options.plant](start, gain=options.gain, noise=options.noise, seed=seed)
         self.handshake = Handshake(math.inf if options.watchdog_s is None else options.watchdog_s)
         self.setpoints = {
             output.name: Setpoint(output, self.process.setpoints[output.name], options.readback_step)

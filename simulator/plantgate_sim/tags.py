@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from plantgate_sim.faults import Fault
 from plantgate_sim.options import MAX_GAIN, MIN_GAIN, Options
-from plantgate_sim.process import Signal
 from plantgate_sim.rig import Rig, Unit
+from plantgate_sim.twin import Signal
 
 CONTROL_PREFIX = "Sim."
 
@@ -83,7 +83,7 @@ def _input_tags(unit: Unit) -> Iterator[Tag]:
             yield target
             yield replace(target, name=CONTROL_PREFIX + target.name, signal=None)
 
-    for signal in process.inputs:
+    for signal in (*process.inputs, *process.loads):
         yield from tags(signal)
 
 

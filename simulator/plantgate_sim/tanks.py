@@ -6,12 +6,12 @@ Pump 1 feeds tanks 1 and 4, and pump 2 feeds tanks 2 and 3. Tank 3 drains into t
 import math
 from types import MappingProxyType
 
-from plantgate_sim.process import Process, Signal
+from plantgate_sim.twin import Signal, Twin, Value, Values, clip
 
 OVERFLOW_CM = 20.0
 NOISE_CM = 0.05  # our assumption
 
-Levels = tuple[float, float, float, float]
+Levels = tuple[Value, Value, Value, Value]
 
 _AREA_CM2 = (28.0, 32.0, 28.0, 32.0)
 _OUTLET_CM2 = (0.071, 0.057, 0.071, 0.057)
@@ -21,7 +21,7 @@ _DRAIN = tuple(outlet * math.sqrt(2 * 981.0) for outlet in _OUTLET_CM2)  # Torri
 _MAX_STEP_S = 1.25  # the fastest time constant near the operating point is 23 s
 
 
-def _feeds(pump1_v: float, pump2_v: float, gain: float) -> Levels:
+def _feeds(pump1_v: Value, pump2_v: Value, gain: Value) -> Levels:
     """What the pumps put into each tank, in cm³/s."""
     flow1, flow2 = gain * _PUMP_CM3_PER_VS[0] * pump1_v, gain * _PUMP_CM3_PER_VS[1] * pump2_v
     share1, share2 = _SHARE_TO_LOWER_TANK
@@ -30,8 +30,8 @@ def _feeds(pump1_v: float, pump2_v: float, gain: float) -> Levels:
 
 def _stepped(start: Levels, slope_at: Levels, feeds: Levels, dt_s: float) -> Levels:
     """One step from `start`, with the outflows of `slope_at`. What passes the rim is lost."""
-    out1, out2 = _DRAIN[0] * math.sqrt(slope_at[0]), _DRAIN[1] * math.sqrt(slope_at[1])
-    out3, out4 = _DRAIN[2] * math.sqrt(slope_at[2]), _DRAIN[3] * math.sqrt(slope_at[3])
+    out1, out2 = _DRAIN[0] * slope_at[0] ** 0.5, _DRAIN[1] * slope_at[1] ** 0.5
+    out3, out4 = _DRAIN[2] * slope_at[2] ** 0.5, _DRAIN[3] * slope_at[3] ** 0.5
     return (
         _within_tank(start[0] + dt_s * (feeds[0] + out3 - out1) / _AREA_CM2[0]),
         _within_tank(start[1] + dt_s * (feeds[1] + out4 - out2) / _AREA_CM2[1]),
@@ -40,15 +40,15 @@ def _stepped(start: Levels, slope_at: Levels, feeds: Levels, dt_s: float) -> Lev
     )
 
 
-def _within_tank(level_cm: float) -> float:
-    return 0.0 if level_cm < 0 else OVERFLOW_CM if level_cm > OVERFLOW_CM else level_cm
+def _within_tank(level_cm: Value) -> Value:
+    return clip(level_cm, 0.0, OVERFLOW_CM)
 
 
-def steady_levels_cm(pump1_v: float, pump2_v: float, gain: float = 1.0) -> Levels:
+def steady_levels_cm(pump1_v: Value, pump2_v: Value, gain: Value = 1.0) -> Levels:
     feeds = _feeds(pump1_v, pump2_v, gain)
     level3, level4 = _within_tank((feeds[2] / _DRAIN[2]) ** 2), _within_tank((feeds[3] / _DRAIN[3]) ** 2)
-    level1 = _within_tank(((feeds[0] + _DRAIN[2] * math.sqrt(level3)) / _DRAIN[0]) ** 2)
-    level2 = _within_tank(((feeds[1] + _DRAIN[3] * math.sqrt(level4)) / _DRAIN[1]) ** 2)
+    level1 = _within_tank(((feeds[0] + _DRAIN[2] * level3**0.5) / _DRAIN[0]) ** 2)
+    level2 = _within_tank(((feeds[1] + _DRAIN[3] * level4**0.5) / _DRAIN[1]) ** 2)
     return level1, level2, level3, level4
 
 
@@ -56,34 +56,33 @@ NOMINAL_V = 3.0
 NOMINAL_LEVELS_CM = steady_levels_cm(NOMINAL_V, NOMINAL_V)  # 12.26, 12.78, 1.63 and 1.41
 
 
-class Tanks(Process):
+class Tanks(Twin):
     """Outputs `pump1` and `pump2` (V), inputs `level1` to `level4` (cm). It starts at 3 V, on its targets."""
 
-    inputs = tuple(Signal(f"level{number}", "cm", 0.0, OVERFLOW_CM) for number in (1, 2, 3, 4))
+    inputs = tuple(Signal(f"level{number}", "cm", 0.0, OVERFLOW_CM, noise=NOISE_CM) for number in (1, 2, 3, 4))
     outputs = (Signal("pump1", "V", 0.0, 10.0), Signal("pump2", "V", 0.0, 10.0))
     nominal_setpoints = MappingProxyType({"pump1": NOMINAL_V, "pump2": NOMINAL_V})
     nominal_targets = MappingProxyType({"level1": NOMINAL_LEVELS_CM[0], "level2": NOMINAL_LEVELS_CM[1]})
+    vectorised = True
 
     levels_cm: Levels
-    overflowed = False  # latches once any tank has reached its rim
+    overflowed: Value  # latches once any tank has reached its rim
 
-    def advance(self, dt_s: float) -> None:
-        feeds = _feeds(self.setpoints["pump1"], self.setpoints["pump2"], self.gain if self.running else 0.0)
+    def _advance(self, setpoints: Values, dt_s: float) -> None:
+        feeds = _feeds(setpoints["pump1"], setpoints["pump2"], self.gain if self.running else 0.0)
         steps = max(1, math.ceil(dt_s / _MAX_STEP_S))
         step_s, levels = dt_s / steps, self.levels_cm
         for _ in range(steps):
             midpoint = _stepped(levels, levels, feeds, step_s / 2)
             levels = _stepped(levels, midpoint, feeds, step_s)
-            self.overflowed = self.overflowed or OVERFLOW_CM in levels
+            for level_cm in levels:
+                self.overflowed = self.overflowed | (level_cm == OVERFLOW_CM)
         self.levels_cm = levels
 
-    def settle(self) -> None:
-        gain = self.gain if self.running else 0.0
+    def _settle(self) -> None:
+        gain, self.overflowed = self.gain if self.running else 0.0, False
         self.levels_cm = steady_levels_cm(self.setpoints["pump1"], self.setpoints["pump2"], gain)
 
-    def true_values(self) -> dict[str, float]:
+    def _inputs(self) -> Values:
         level1, level2, level3, level4 = self.levels_cm
         return {"level1": level1, "level2": level2, "level3": level3, "level4": level4}
-
-    def noise_std(self, value: float) -> float:
-        return NOISE_CM

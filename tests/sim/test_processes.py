@@ -3,7 +3,7 @@ import statistics
 
 import pytest
 
-from plantgate_sim.plants import PROCESSES
+from plantgate_sim.plants import TWINS
 from plantgate_sim.pump import Pump, noise_kpa, speed_for_hz, steady_pressure_kpa
 from plantgate_sim.pump_pi import PumpPI
 from plantgate_sim.tanks import OVERFLOW_CM, Tanks, steady_levels_cm
@@ -35,21 +35,22 @@ def test_noise_has_the_stated_size():
     assert statistics.pstdev(readings) == pytest.approx(noise_kpa(30), rel=0.05)
 
 
-@pytest.mark.parametrize("process", PROCESSES.values())
+@pytest.mark.parametrize("process", TWINS.values())
 def test_noise_follows_the_seed(process):
-    assert process(seed=1).measure() == process(seed=1).measure() != process(seed=2).measure()
+    first, again, other = ([twin.measure() for _ in range(100)] for twin in (process(seed=n) for n in (1, 1, 2)))
+    assert first == again != other
 
 
-@pytest.mark.parametrize("process", PROCESSES.values())
+@pytest.mark.parametrize("process", TWINS.values())
 def test_a_process_starts_at_rest(process):
     plant = process(noise=False, gain=1.1)
     start = plant.true_values()
     plant.advance(100)
     assert plant.true_values() == pytest.approx(start)
-    assert list(start) == [signal.name for signal in process.inputs]
+    assert list(start) == [signal.name for signal in (*process.inputs, *process.loads)]
 
 
-@pytest.mark.parametrize("process", PROCESSES.values())
+@pytest.mark.parametrize("process", TWINS.values())
 def test_the_length_of_a_step_does_not_matter(process):
     coarse, fine = process(noise=False), process(noise=False)
     coarse.gain = fine.gain = 1.3

@@ -10,7 +10,8 @@ import typer
 from plantgate_common.problems import Problem, ProblemError
 
 if TYPE_CHECKING:
-    from plantgate.design.evaluate.bench import Bench, SiteLoop
+    from plantgate.design.evaluate.bench import Bench
+    from plantgate.design.twins.binding import SiteLoop
     from plantgate_policies.policy import Policy
 
 policy_commands = typer.Typer()
@@ -96,7 +97,7 @@ def _benches(folders: list[Path], site: Path | None, loop: str | None) -> dict[s
 
 
 def _site_loop(path: Path, chosen: str | None, policy: "Policy") -> "SiteLoop":
-    from plantgate.design.evaluate.bench import SiteLoop
+    from plantgate.design.twins.binding import SiteLoop
     from plantgate.service.site_file import load_site
 
     loaded, outputs = load_site(path), {action.output for action in policy.manifest.actions}

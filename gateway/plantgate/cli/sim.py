@@ -35,7 +35,7 @@ def serve(
     context: typer.Context,
     host: Annotated[str, _flag("The address to listen on. In a container, 0.0.0.0.")] = LOOPBACK,
     port: Annotated[int, _flag("0 takes any free port.")] = OPC_UA_PORT,
-    plant: Annotated[str, _flag("pump, tanks or pump-pi.")] = Options.plant,
+    plant: Annotated[str, _flag("pump, tanks, pump-pi, reactor, heaters, column, level or dead-time.")] = Options.plant,
     pumps: Annotated[int, _flag("How many: P101, P102 and so on.")] = Options.pumps,
     noise: Annotated[bool, _flag("Sensor noise.")] = Options.noise,
     seed: Annotated[int, _flag("The seed of the noise.")] = Options.seed,
@@ -98,13 +98,16 @@ def serve(
 
 
 @sim.command()
-def steps(plant: Annotated[str, typer.Argument(help="pump or tanks.")]) -> None:
+def steps(
+    plant: Annotated[str, typer.Argument(help="A bundled plant, such as reactor.")],
+    seed: Annotated[int, _flag("The seed of the steps and the noise.", min=0)] = 0,
+) -> None:
     """Print a step test of a simulated plant, as a historian would export it."""
     from plantgate_sim.step_test import PLANS, step_test
 
     if plant.lower() not in PLANS:
-        raise ProblemError(Problem("", "", f"there is no step test of {plant!r}", f"Name {' or '.join(PLANS)}."))
-    print(*step_test(plant.lower()), sep="\n")
+        raise ProblemError(Problem("", "", f"there is no step test of {plant!r}", f"Choose from {', '.join(PLANS)}."))
+    print(*step_test(plant.lower(), seed), sep="\n")
 
 
 @sim.command()

@@ -11,7 +11,7 @@ from plantgate.runtime.inference import answer
 from plantgate.runtime.policy_runner import Seat, make_setup, take_sample
 from plantgate_common.problems import BadValueError
 from plantgate_policies.policy import Policy
-from plantgate_sim.process import Process
+from plantgate_sim.twin import Twin
 
 
 class Beat(NamedTuple):
@@ -38,7 +38,7 @@ class ClosedLoop:
         self,
         spec: LoopSpec,
         policy: Policy,
-        process: Process,
+        process: Twin,
         held: Mapping[str, float],
         model: Model | None = None,
         *,

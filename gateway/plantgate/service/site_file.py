@@ -45,7 +45,16 @@ def state_dir_of(path: Path) -> Path:
 
 
 def load_site(path: Path) -> LoadedSite:
-    document, reader = read_toml(path), _Reader(path)
+    return _load(path, _Reader(path))
+
+
+def load_draft(path: Path) -> LoadedSite:
+    """For design work, which comes before the files that a site names: it has no policies, and may lack models."""
+    return _load(path, _Reader(path, draft=True))
+
+
+def _load(path: Path, reader: "_Reader") -> LoadedSite:
+    document = read_toml(path)
     reader.outline(document)
     service = reader.table(ServiceSpec, "service", document.get("service", {}))
     plant_tables = _tables(document, "plants")
@@ -88,8 +97,8 @@ def _tables(document: dict[str, Any], key: str) -> dict[str, Any]:
 class _Reader:
     """Takes each table by itself, so that a fault in one does not hide those in the others."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, draft: bool = False) -> None:
+        self.path, self._draft = path, draft
         self.problems: list[Problem] = []
         self._files: dict[tuple[object, Path], Any] = {}
 
@@ -165,6 +174,8 @@ class _Reader:
     def _once(self, load: Callable[[Path], Loaded], relative: str) -> Loaded | None:
         """Loops that name the same files share one copy."""
         path = self.path.parent / relative
+        if self._draft and (load is load_policy or not path.exists()):
+            return None
         if (load, path) not in self._files:
             try:
                 self._files[load, path] = load(path)

@@ -5,19 +5,14 @@ from dataclasses import dataclass
 
 from plantgate.config.site import InputSpec, LoopSpec, OutputSpec
 from plantgate.core.constraints.model import Model
+from plantgate.design.twins.binding import SiteLoop
 from plantgate.runtime.policy_runner import misfits
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.policy import Policy
-from plantgate_sim.plants import PROCESSES
-from plantgate_sim.process import Process
+from plantgate_sim.plants import TWINS
+from plantgate_sim.twin import Twin
 
-
-@dataclass(frozen=True)
-class SiteLoop:
-    file: str
-    name: str
-    spec: LoopSpec
-    model: Model | None
+_PLANTS = {name: TWINS[name] for name in ("pump", "tanks", "pump-pi")}
 
 
 @dataclass(frozen=True)
@@ -29,17 +24,17 @@ class Bench:
     targets: Mapping[str, str]  # by the loop input that holds one: the measurement that it is the target of
 
     @property
-    def process(self) -> type[Process]:
-        return PROCESSES[self.plant]
+    def process(self) -> type[Twin]:
+        return TWINS[self.plant]
 
 
 def plant_of(policy: Policy) -> str:
     """The simulated plant that has the policy's outputs."""
     outputs = {action.output for action in policy.manifest.actions}
-    for name, process in PROCESSES.items():
+    for name, process in _PLANTS.items():
         if outputs == {output.name for output in process.outputs}:
             return name
-    known = "; ".join(f"{name}: {', '.join(o.name for o in process.outputs)}" for name, process in PROCESSES.items())
+    known = "; ".join(f"{name}: {', '.join(o.name for o in process.outputs)}" for name, process in _PLANTS.items())
     cause = f"no simulated plant has the outputs {', '.join(sorted(outputs))}"
     raise ProblemError(Problem(str(policy.folder), "actions", cause, f"Use the names of one ({known})."))
 
@@ -47,7 +42,7 @@ def plant_of(policy: Policy) -> str:
 def make_bench(policy: Policy, site: SiteLoop | None = None) -> Bench:
     """With no site, the only limits are the ends of the equipment's range."""
     plant = plant_of(policy)
-    process = PROCESSES[plant]
+    process = TWINS[plant]
     targets = _targets(policy, plant)
     spec = _equipment(process, targets, policy.manifest.interval_s)
     problems = [
@@ -68,7 +63,7 @@ def make_bench(policy: Policy, site: SiteLoop | None = None) -> Bench:
 
 
 def _targets(policy: Policy, plant: str) -> dict[str, str]:
-    process = PROCESSES[plant]
+    process = TWINS[plant]
     controlled = list(process.nominal_targets)
     known = {f"{name}_target": name for name in controlled} | ({} if controlled[1:] else {"target": controlled[0]})
     for item in policy.manifest.observations:
@@ -83,15 +78,19 @@ def _targets(policy: Policy, plant: str) -> dict[str, str]:
     return {name: known[name] for name in sorted(wanted)}
 
 
-def _equipment(process: type[Process], targets: Mapping[str, str], interval_s: float) -> LoopSpec:
+def _equipment(process: type[Twin], targets: Mapping[str, str], interval_s: float) -> LoopSpec:
     # A noisy sensor reads past the ends of its range.
     inputs = {
-        item.name: InputSpec(node="s=Input", unit=item.unit, valid=(item.low - item.high, 2 * item.high))
+        item.name: InputSpec(node="s=Input", unit=item.unit or "", valid=(item.low - item.high, 2 * item.high))
         for item in process.inputs
     }
     outputs = {
         item.name: OutputSpec(
-            node="s=Output", readback="s=Readback", unit=item.unit, range=(item.low, item.high), max_move=item.high
+            node="s=Output",
+            readback="s=Readback",
+            unit=item.unit or "",
+            range=(item.low, item.high),
+            max_move=item.high,
         )
         for item in process.outputs
     }

@@ -78,7 +78,7 @@ def report_sections(evaluation: Evaluation, limits: str) -> list[Section]:
 
 
 def _unit(evaluation: Evaluation) -> str:
-    return next(iter(evaluation.benches.values())).process.inputs[0].unit
+    return next(iter(evaluation.benches.values())).process.inputs[0].unit or ""
 
 
 def _gains(evaluation: Evaluation) -> list[float]:

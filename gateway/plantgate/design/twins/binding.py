@@ -1,0 +1,134 @@
+"""Joins a twin to a loop of a site, by names and units.
+
+    binding = bind(open_twin(plant), read_loop(site_path, loop_name))
+    twin = binding.start(gain=1.25, seed=3)      # or binding.twin.batch(n), reset at binding.setpoints
+    ClosedLoop(binding.loop.spec, policy, twin, binding.held, binding.loop.model)
+
+Each of the loop's inputs is then one of `measured`, `loads` or `held`. Show `notes` to the user.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from plantgate.config.site import InputSpec, LoopSpec, OutputSpec, Site
+from plantgate.core.constraints.model import Model
+from plantgate.service.site_file import load_draft
+from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.units import same_unit
+from plantgate_sim.twin import Signal, Twin, clip
+
+
+@dataclass(frozen=True)
+class SiteLoop:
+    file: str
+    name: str
+    spec: LoopSpec
+    model: Model | None  # that of its constraints, if the file exists yet
+
+
+@dataclass(frozen=True)
+class Binding:
+    twin: Twin
+    loop: SiteLoop
+    measured: tuple[str, ...]  # the loop's inputs that are inputs of the twin
+    loads: tuple[str, ...]  # those that are loads of the twin. Its other loads are unmeasured
+    held: Mapping[str, float]  # the rest, at their first values: targets, and what the twin does not simulate
+    setpoints: Mapping[str, float]  # where the loop's outputs start. The twin's other outputs stay nominal
+    notes: tuple[str, ...]
+
+    def start(self, **settings: Any) -> Twin:
+        """A twin of its own, at rest inside the loop's ranges. It takes the keywords of `Twin.reset`."""
+        twin = self.twin.another()
+        targets = {name: self.held[target] for name, target in self.loop.spec.targets.items() if target in self.held}
+        settings.setdefault("targets", targets)
+        twin.reset(self.setpoints, **settings)
+        return twin
+
+
+def read_loop(path: Path, name: str | None = None) -> SiteLoop:
+    """The named loop, or the only one. Its policies and its model need not exist yet."""
+    draft = load_draft(path)
+    name = _chosen(path, draft.site, name)
+    return SiteLoop(str(path), name, draft.site.loops[name], draft.models.get(name))
+
+
+def bind(twin: Twin, loop: SiteLoop) -> Binding:
+    spec = loop.spec
+    if problems := [Problem(loop.file, f"loops.{loop.name}.{key}", *rest) for key, *rest in _misfits(twin, spec)]:
+        raise ProblemError(*problems)
+    setpoints = {name: clip(twin.nominal_setpoints[name], *output.range) for name, output in spec.outputs.items()}
+    twin.reset(setpoints)
+    rest = twin.true_values() | twin.setpoints
+    measured = tuple(signal.name for signal in twin.inputs if signal.name in spec.inputs)
+    loads = tuple(signal.name for signal in twin.loads if signal.name in spec.inputs)
+    wanted = {target: twin.nominal_targets.get(name, rest[name]) for name, target in spec.targets.items()}
+    held = {
+        name: _first_value(item, wanted.get(name, rest.get(name)))
+        for name, item in spec.inputs.items()
+        if name not in measured + loads
+    }
+    notes = [
+        f"The twin does not simulate {name}, so it stands at {value:g} {spec.inputs[name].unit}."
+        for name, value in held.items()
+        if name not in wanted and spec.inputs[name].node
+    ]
+    notes += [
+        f"The loop does not read the twin's load {load.name}, so that is an unmeasured disturbance."
+        for load in twin.loads
+        if load.name not in loads
+    ]
+    return Binding(twin, loop, measured, loads, held, setpoints, tuple(notes))
+
+
+def _chosen(path: Path, site: Site, name: str | None) -> str:
+    if name is None and len(site.loops) == 1:
+        return next(iter(site.loops))
+    if name is not None and name in site.loops:
+        return name
+    cause = f"has no loop {name!r}" if name else f"has {len(site.loops) or 'no'} loops"
+    remedy = f"Give --loop, as one of: {', '.join(list(site.loops)[:20])}." if site.loops else "Add [loops.NAME]."
+    raise ProblemError(Problem(str(path), "loops", cause, remedy))
+
+
+def _misfits(twin: Twin, spec: LoopSpec) -> Iterator[tuple[str, str, str]]:
+    outputs = {signal.name: signal for signal in twin.outputs}
+    for name, output in spec.outputs.items():
+        if (signal := outputs.get(name)) is None:
+            yield f"outputs.{name}", "the twin has no output of this name", _use_one_of(twin.outputs)
+            continue
+        yield from _unit_misfit(f"outputs.{name}", output, signal)
+        if output.range[0] < signal.low or output.range[1] > signal.high:
+            cause = f"goes beyond the {signal.low:g} to {signal.high:g} that the twin's {name} can reach"
+            yield f"outputs.{name}.range", cause, "Narrow the range, or use a twin that covers it."
+    readable = {signal.name: signal for signal in (*twin.inputs, *twin.loads)}
+    needed = {*spec.targets, *(spec.constraints.limits if spec.constraints else ())}
+    for name, item in spec.inputs.items():
+        if name in needed and name not in {signal.name for signal in twin.inputs}:
+            role = "has a target" if name in spec.targets else "has a constraint"
+            yield f"inputs.{name}", f"{role}, but the twin has no measurement of this name", _use_one_of(twin.inputs)
+        elif name in readable:
+            yield from _unit_misfit(f"inputs.{name}", item, readable[name])
+    if not needed and not any(signal.name in spec.inputs for signal in twin.inputs):
+        yield "inputs", "none is a measurement of the twin", _use_one_of(twin.inputs)
+
+
+def _unit_misfit(key: str, item: InputSpec | OutputSpec, signal: Signal) -> Iterator[tuple[str, str, str]]:
+    if signal.unit and not same_unit(item.unit, signal.unit):
+        cause = f"is {item.unit!r}, but the twin's {signal.name} is in {signal.unit!r}"
+        yield f"{key}.unit", cause, "Units are never converted: use the same one in both."
+
+
+def _use_one_of(signals: tuple[Signal, ...]) -> str:
+    names = [f"{signal.name} ({signal.unit})" if signal.unit else signal.name for signal in signals[:20]]
+    return f"Use the same name in both. The twin has: {', '.join(names)}."
+
+
+def _first_value(item: InputSpec, natural: float | None) -> float:
+    """With nothing better to go by, the middle of the range in which the loop runs."""
+    if item.initial is not None:
+        return item.initial
+    low = item.valid[0] if item.trip_below is None else item.trip_below
+    high = item.valid[1] if item.trip_above is None else item.trip_above
+    return float((low + high) / 2 if natural is None else clip(natural, low, high))
