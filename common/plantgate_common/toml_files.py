@@ -4,19 +4,14 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from plantgate_common.files import read_file
 from plantgate_common.problems import Problem, ProblemError
 
 MAX_TOML_BYTES = 8_000_000
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size <= MAX_TOML_BYTES:
-            return parse_toml(path, path.read_bytes())
-        cause, remedy = f"larger than {MAX_TOML_BYTES:,} bytes", "Check that this is the right file."
-    except OSError as error:
-        cause, remedy = f"cannot be read ({error.strerror})", "Check the path."
-    raise ProblemError(Problem(str(path), "", cause, remedy))
+    return parse_toml(path, read_file(path, MAX_TOML_BYTES))
 
 
 def parse_toml(path: Path, content: bytes) -> dict[str, Any]:

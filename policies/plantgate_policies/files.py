@@ -5,22 +5,11 @@ import stat
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 
+from plantgate_common.files import MAX_FILE_BYTES, read_file
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.manifest import MANIFEST_NAME
 
-MAX_FILE_BYTES = 64_000_000
 MAX_POLICY_BYTES = 128_000_000
-
-
-def read_file(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
-    try:
-        with path.open("rb") as file:
-            if path.stat().st_size <= limit and len(content := file.read(limit + 1)) <= limit:
-                return content
-        cause, remedy = f"is larger than {limit:,} bytes", "Check that this is the right file."
-    except OSError as error:
-        cause, remedy = f"cannot be read ({error.strerror})", "Check the path."
-    raise ProblemError(Problem(str(path), "", cause, remedy))
 
 
 class PolicyFiles:

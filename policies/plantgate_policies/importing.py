@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from plantgate_common.files import read_file
 from plantgate_common.problems import Problem, ProblemError
-from plantgate_policies.files import PolicyFiles, read_file
+from plantgate_policies.files import PolicyFiles
 from plantgate_policies.flatness import flat_actions
 from plantgate_policies.loading import load_rule, require_onnx
 from plantgate_policies.manifest import FORMAT, MANIFEST_NAME, parse_manifest

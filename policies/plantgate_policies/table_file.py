@@ -2,21 +2,26 @@
 
 import io
 import math
+import re
+import sys
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.tables import Row, TextTable, number, places
 from plantgate_policies.manifest import Manifest, Observation
 from plantgate_policies.observations import Floats
-from plantgate_policies.sheets import Row, Sheet, number
-from plantgate_policies.table_labels import check_header, check_row_labels
 
-# A shorter run of numbers, such as 0 1 2, may well be Q-values. A longer one is taken for labels.
-_UNMISTAKABLE_RUN = 5
+_CELLS_IN_SAMPLE = 50_000
+_NUMBER = re.compile(r"(?<![\d.])[-+−]?(?:\d+(?:\.\d+)?(?:e[-+]\d+)?|inf\b)", re.IGNORECASE)
+_PAIR_OR_DECIMAL = re.compile(r"[^(\[]*\d,\d")
+_HEADER_LINES = 2  # pandas may put the index's names on a line of their own
+_UNMISTAKABLE_RUN = 5  # a shorter run of numbers, such as 0 1 2, may well be Q-values
 
 
 def points_of(observation: Observation) -> int:
@@ -40,22 +45,26 @@ def write_table(q: Floats) -> bytes:
 
 
 def read_table(path: Path, content: bytes, manifest: Manifest) -> Floats:
-    q = _from_npy(path, content) if path.suffix.lower() == ".npy" else _from_text(Sheet(path, content), manifest)
-    states, actions = axes_of(manifest)
-    rows, columns = shape_of(manifest)
-    if q.shape not in ((rows, columns), (*states, columns), (*states, *actions)):
-        made_of = " x ".join(f"{points_of(item)} {item.name}" for item in manifest.observations)
-        cause = (
-            f"has shape {' x '.join(map(str, q.shape))}, and the manifest describes {rows} x {columns} "
-            f"(rows: {made_of}; columns: the actions' values)"
-        )
-        remedy = "Transpose it." if q.shape == (columns, rows) else "Make the grids, edges and values match the table."
-        raise ProblemError(Problem(str(path), "", cause, remedy))
-    q = q.reshape(rows, columns)
+    q = _from_npy(path, content) if path.suffix.lower() == ".npy" else _from_text(TextTable(path, content), manifest)
+    _check_shape(path, q.shape, manifest)
+    q = q.reshape(shape_of(manifest))
     if len(broken := np.argwhere(~np.isfinite(q))):
         place = f"row {broken[0][0] + 1}, column {broken[0][1] + 1} of the values"
         raise ProblemError(Problem(str(path), place, "is empty or not finite", "Every Q-value must be a number."))
     return q
+
+
+def _check_shape(path: Path, shape: tuple[int, ...], manifest: Manifest) -> None:
+    states, actions = axes_of(manifest)
+    rows, columns = shape_of(manifest)
+    if shape not in ((rows, columns), (*states, columns), (*states, *actions)):
+        made_of = " x ".join(f"{points_of(item)} {item.name}" for item in manifest.observations)
+        cause = (
+            f"has shape {' x '.join(map(str, shape))}, and the manifest describes {rows} x {columns} "
+            f"(rows: {made_of}; columns: the actions' values)"
+        )
+        remedy = "Transpose it." if shape == (columns, rows) else "Make the grids, edges and values match the table."
+        raise ProblemError(Problem(str(path), "", cause, remedy))
 
 
 def _from_npy(path: Path, content: bytes) -> Floats:
@@ -69,108 +78,148 @@ def _from_npy(path: Path, content: bytes) -> Floats:
     raise ProblemError(Problem(str(path), "", cause, "Save the table with numpy.save, as floats."))
 
 
-def _from_text(sheet: Sheet, manifest: Manifest) -> Floats:
-    separator = sheet.likely_separator()
-    rows, width = _body(sheet, sheet.rows(separator))
-    if _is_header(rows, width, manifest):
-        rows = rows[1:]
-        if rows and all(number(cell) is None for cell in rows[0].cells):  # pandas' line of index names
-            rows = rows[1:]
-    for row in rows:
-        if len(row.cells) != width:
-            raise sheet.refusal(row.line, f"has {len(row.cells)} cells, and most rows have {width}", "Mend that row.")
+def _from_text(table: TextTable, manifest: Manifest) -> Floats:
+    """The shape is judged before any value is read, and a table of the wrong height by its first rows alone."""
     height, columns = shape_of(manifest)
-    if rows and width >= columns:
-        check_header(sheet, separator, rows[0], columns, manifest)
-    labels = _state_columns(sheet, rows, width, manifest)
-    if len(rows) == height:
-        check_row_labels(sheet, rows, labels, axes_of(manifest)[0])
-    return sheet.numbers(rows, range(labels, width), separator)
+    lines, width = _body(table)
+
+    def rows(lines: Sequence[int], least: int = width) -> Iterator[Row]:
+        return table.rows(Row(lines[0] - 1, [""] * width), least, lines[-1])
+
+    sample = list(rows(lines[: 3 + _CELLS_IN_SAMPLE // width], least=0))
+    filled = sorted({place for row in sample for place, cell in enumerate(row.cells) if cell})
+    first = [sample[0].cells[place] for place in filled if place < _width(sample[0])]
+    below = [sample[len(sample) // 2].cells[place] for place in filled]
+    if len(lines) > 1 and _is_header(first, below, columns, manifest, spare=len(lines) == height + 1):
+        index_names = len(lines) > 2 and all(number(cell) is None for cell in sample[1].cells)  # as pandas writes
+        lines = lines[1 + index_names :]
+
+    spare = len(filled) - columns
+    leading: dict[int, list[str]] = {place: [] for place in filled[:-1][: len(manifest.observations) + 1]}
+    for row in rows(lines if len(lines) == height and 0 < spare <= len(leading) else lines[: len(sample)]):
+        for place, cells in leading.items():
+            cells.append(sys.intern(row.cells[place]))
+    _check_header(table, lines[0], len(filled), columns, manifest)
+    count = _state_columns(table, list(leading.values()), spare, manifest)
+    _check_shape(table.path, (len(lines), len(filled) - count), manifest)
+    return table.numbers(lambda: rows(lines), filled[count:])
 
 
-def _body(sheet: Sheet, rows: list[Row]) -> tuple[list[Row], int]:
-    """The rows without the titles above, the notes below and any empty column, and their usual width."""
-    for row in rows:
-        while row.cells and not row.cells[-1]:
-            row.cells.pop()
-    found = [sum(number(cell) is not None for cell in row.cells) for row in rows]
-    if not any(found):
-        raise sheet.refusal(0, "holds no rows of numbers", "Separate the values with commas, semicolons or tabs.")
-    widths = [len(row.cells) if count else 0 for row, count in zip(rows, found, strict=True)]
-    width = Counter(filter(None, widths)).most_common(1)[0][0]
-    body = [index for index, count in enumerate(found) if widths[index] == width or 2 * count > width]
-    last = max(body[-1], *(index for index, row in enumerate(rows) if len(row.cells) == width))
-    rows = rows[body[0] : last + 1]
-    empty = {column for column in range(width) if not any(any(row.cells[column : column + 1]) for row in rows)}
-    if empty:
-        rows = [Row(line, [cell for at, cell in enumerate(cells) if at not in empty]) for line, cells in rows]
-    return rows, width - len(empty)
+def _width(row: Row) -> int:
+    return next((place for place in range(len(row.cells), 0, -1) if row.cells[place - 1]), 0)
 
 
-def _counts(labels: Sequence[float | None]) -> bool:
-    return list(labels) in (list(range(len(labels))), list(range(1, len(labels) + 1)))
+def _body(table: TextTable) -> tuple[Sequence[int], int]:
+    """The lines without the titles above and the notes below, and their usual width."""
+
+    def numbers_in(row: Row) -> int:
+        return sum(number(cell) is not None for cell in row.cells)
+
+    if not (widths := Counter(_width(row) for row in map(table.split, table.middle) if numbers_in(row))):
+        cause = "holds no rows of numbers" if table.lines else "is empty"
+        raise table.refusal(0, cause, "Separate the values with commas, semicolons or tabs.")
+    width = widths.most_common(1)[0][0]
+
+    def belongs(line: int, least: int) -> bool:
+        row = table.split(line)
+        return 2 * (count := numbers_in(row)) > width or (_width(row) == width and count >= least)
+
+    first = next(at for at, line in enumerate(table.lines) if belongs(line, 1))
+    last = next(at for at in reversed(range(len(table.lines))) if belongs(table.lines[at], 0))
+    return table.lines[first : last + 1], width
 
 
-def _same(labels: Sequence[float | None], points: Sequence[float]) -> bool:
-    return len(labels) == len(points) and bool(np.allclose(np.array(labels, float), points, rtol=1e-5, atol=1e-9))
+def _is_header(first: list[str], below: list[str], columns: int, manifest: Manifest, *, spare: bool) -> bool:
+    """Whether the first row that holds numbers labels the columns. `spare` says that there is one row too many."""
+    cells, values = np.array(list(map(number, first)), float)[:, None], manifest.actions[0].values or ()
+    runs = [run for run in (cells[-columns:], cells[1:], cells) if run.size]
+    labelled = any(_are_positions(run, [len(run)]) or _are_points(run, [values]) for run in runs)
+    corner = len(first) < len(below) or not first[0] or (number(first[0]) is None and number(below[0]) is not None)
+    corner = corner or bool(places(first[:1], manifest.observations[0].name))
+    return (labelled and (corner or spare or columns >= _UNMISTAKABLE_RUN)) or (corner and len(below) > columns)
 
 
-def _is_header(rows: list[Row], width: int, manifest: Manifest) -> bool:
-    """Whether the first row of numbers labels the columns."""
-    height, columns = shape_of(manifest)
-    cells = [number(cell) for cell in rows[0].cells]
-    values = (manifest.actions[0].values or ()) if len(manifest.actions) == 1 else ()
-    labelled = any(
-        _counts(labels) or _same(labels, values) for labels in (cells[-columns:], cells[1:], cells) if labels
-    )
-    below = rows[len(rows) // 2].cells
-    unlike_below = len(cells) < width or not rows[0].cells[0] or (cells[0] is None and number(below[0]) is not None)
-    has_corner = unlike_below and (labelled or width > columns)
-    return has_corner or (labelled and (len(rows) == height + 1 or columns >= _UNMISTAKABLE_RUN))
+def _check_header(table: TextTable, first_line: int, width: int, columns: int, manifest: Manifest) -> None:
+    """A table in another order than the manifest's would load, run and be wrong. numpy's header is a comment."""
+    for line in table.written[: bisect_left(table.written, first_line)][-_HEADER_LINES:]:
+        cells = [cell for cell in table.split(line).cells if cell]
+        states = cells[: max(width - columns, 0)]
+        listed = [place for observation in manifest.observations for place in places(states, observation.name)]
+        if listed != sorted(listed):
+            cause = f"the header lists {', '.join(cells[at] for at in sorted(listed))}, unlike the manifest's order"
+            raise table.refusal(line, cause, "List the observations as the table's rows run, the last fastest.")
+        if columns <= len(cells) <= width and not _fit_actions(cells[-columns:], manifest):
+            cause = f"the header lists the actions {', '.join(cells[-columns:]):.80}, unlike the manifest's values"
+            raise table.refusal(line, cause, "Make actions.0.values list the table's columns, in order.")
 
 
-def _state_columns(sheet: Sheet, rows: list[Row], width: int, manifest: Manifest) -> int:
-    """How many leading columns label the rows. Labels that contradict the manifest are refused."""
-    height, columns = shape_of(manifest)
-    if not rows:
-        return 0
-    positions = list(product(*map(range, axes_of(manifest)[0]))) if len(rows) == height else []
-    count = axis = 0
-    while count < width - 1 and (width - count > columns or len(rows) >= _UNMISTAKABLE_RUN):
-        cells = [row.cells[count] for row in rows]
-        labels = [number(cell) for cell in cells]
-        surplus = width - count > columns
-        if positions and axis < len(manifest.observations):
-            observation = manifest.observations[axis]
-            if _labels_axis(cells, observation, [position[axis] for position in positions], surplus):
-                count, axis = count + 1, axis + 1
-                continue
-            if (
-                surplus
-                and observation.grid
-                and None not in labels
-                and _same(sorted(set(labels), key=_up), observation.grid)
-            ):
-                cause = f"column {count + 1} lists {observation.name} in another order than the manifest"
-                raise sheet.refusal(0, cause, "Sort the rows by each observation in turn, from low to high.")
-        if count > 0 or not (_counts(labels) or all(label is None for label in labels)):
-            break
-        count += 1
-    return count
+def _state_columns(table: TextTable, leading: list[list[str]], spare: int, manifest: Manifest) -> int:
+    """How many of the `leading` columns label the rows, where `spare` of them are not needed for values.
+
+    The first may be an index. Each other repeats one label for each point of the next observation.
+    """
+    axes, axis = axes_of(manifest)[0], 0
+    for count, cells in enumerate(leading):
+        labels = list(dict.fromkeys(cells))
+        numbers, words = _numbers_in(labels), all(number(label) is None for label in labels)
+        whole, counted = len(cells) == math.prod(axes), _are_positions(numbers, [len(labels)])
+        on_axis = whole and axis < len(axes) and len(labels) == axes[axis]
+        if on_axis:
+            step, grid = math.prod(axes[axis + 1 :]), manifest.observations[axis].grid
+            on_axis = all(cell == labels[row // step % len(labels)] for row, cell in enumerate(cells))
+            if count >= spare and not axis:
+                on_axis = on_axis and _are_points(numbers, [grid or ()])
+            elif not words and not counted:
+                on_axis = on_axis and (_are_points(np.sort(numbers, 0), [grid]) if grid else labels != cells)
+        is_index = count == 0 and (words or (counted and len(labels) == len(cells)))
+        if not (on_axis or is_index) or (count >= spare and len(cells) < _UNMISTAKABLE_RUN):
+            return count
+        if whole and not counted and not _in_order(numbers, axes):
+            name = manifest.observations[axis].name if on_axis else "the states"
+            cause = f"column {count + 1} lists {name} in another order than the manifest: {', '.join(labels):.60}"
+            raise table.refusal(0, cause, "Sort the rows by each observation in turn, from low to high.")
+        axis += on_axis
+    return len(leading)
 
 
-def _up(label: float | None) -> float:
-    return label or 0.0
+def _fit_actions(labels: Sequence[str], manifest: Manifest) -> bool:
+    numbers, values = _numbers_in(labels), [action.values or () for action in manifest.actions]
+    if numbers.shape[1] != len(values):
+        return not places(labels[:1], manifest.observations[-1].name)
+    return _are_positions(numbers, list(map(len, values))) or _are_points(numbers, values)
 
 
-def _labels_axis(cells: list[str], observation: Observation, positions: list[int], surplus: bool) -> bool:
-    labels = [number(cell) for cell in cells]
-    if observation.grid and _same(labels, [observation.grid[position] for position in positions]):
-        return True
-    if labels in (positions, [position + 1 for position in positions]):
-        return surplus
-    # Regions go by any names, so only their pattern can be checked.
-    named = set(zip(cells, positions, strict=True))
-    one_name_each = len(named) == len(set(cells)) == points_of(observation)
-    repeated = len(cells) > len(named)
-    return surplus and one_name_each and (all(label is None for label in labels) or (repeated and not observation.grid))
+def _numbers_in(labels: Sequence[str]) -> Floats:
+    """For each label, such as `-20 kPa`, `(0, 10]`, `s7` or `(3, 1)`, the numbers that set it apart.
+
+    Empty where that is unclear: `down 5` is not 5, and `1,5 kPa` may hold two.
+    """
+    if None not in (plain := list(map(number, labels))):
+        return np.array(plain, float)[:, None]
+    if len({tuple(_NUMBER.split(label)) for label in labels}) > 1 or any(map(_PAIR_OR_DECIMAL.match, labels)):
+        return np.empty((len(labels), 0))
+    numbers = np.array([[float(text.replace("−", "-")) for text in _NUMBER.findall(label)] for label in labels])
+    varying: Floats = numbers[:, (numbers != numbers[0]).any(axis=0)]
+    hyphens = all(re.search(r"\w-\d", label) for label in labels)  # as in `action-3`, where they are no minus
+    return np.abs(varying) if hyphens else varying
+
+
+def _are_positions(numbers: Floats, sizes: Sequence[int]) -> bool:
+    """Whether they are the positions on these axes, from 0 or from 1."""
+    positions = np.indices(sizes).reshape(len(sizes), -1).T
+    return any(np.array_equal(numbers, positions + start) for start in (0, 1))
+
+
+def _are_points(numbers: Floats, points: Sequence[Sequence[float]]) -> bool:
+    """Whether they are the points of these axes, but for rounding."""
+    if numbers.shape != (math.prod(map(len, points)), len(points)):
+        return False
+    rounding = [np.diff(np.sort(each)).min() / 10 for each in points]
+    return bool((np.abs(numbers - np.array(list(product(*points)))) <= rounding).all())
+
+
+def _in_order(numbers: Floats, axes: Sequence[int]) -> bool:
+    if numbers.shape != (math.prod(axes), len(axes)):
+        return bool(numbers.tolist() == sorted(numbers.tolist()))
+    ranks = [np.unique(field, return_inverse=True)[1] for field in numbers.T]  # each label is a whole state
+    return _are_positions(np.stack(ranks, axis=1, dtype=float), axes)

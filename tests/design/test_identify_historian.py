@@ -69,8 +69,14 @@ def assert_as_clean(recording):
         export(lambda time: time.timestamp() / 86400 + 25569),
         export(lambda time: time.timestamp() / 60, header="time (min),speed,pressure"),
         export(header="Horodatage,speed,pressure"),
+        export("%Y%m%d%H%M%S"),
+        export("%Y-%m-%dT%H%M%S"),
+        export("%a %b %d %H:%M:%S %Y"),
+        export("%b %d %H:%M:%S"),
+        export() + export(header="Time,Speed,Pressure"),
+        export(header="time,speed,pressure,note").replace("1019.25", '1019.25,"two\nlines"'),
     ],
-    ids=range(26),
+    ids=range(32),
 )
 def test_an_export_reads_the_same_however_it_is_spelt(read, text):
     assert_as_clean(read(text))
@@ -132,7 +138,7 @@ def test_a_setpoint_stored_on_change_stands_until_its_next_entry(read):
         ("time,speed,pressure\n", "no row below the header has a readable time"),
         ("speed,pressure\n1,2\n", "Name it with --time"),
         (export("%Y-%m-%d %H:%M"), "with their seconds"),
-        (export().replace(".", ","), "line 2: has 5 cells where the header has 3"),
+        (export().replace(".", ","), "line 2: has 5 cells, and the header has 3"),
         (export().replace(",", ";").replace("41.5", "41,5"), "line 3: 41,5 does not fit the decimal mark"),
         (export("%d/%m/%Y %H:%M:%S").replace("15/03", "03/15"), "is not a date if the day comes first"),
         (re.sub(r"1\d+\.25", "Bad", export()), "pressure: has no number"),
@@ -150,3 +156,53 @@ def test_a_huge_file_is_refused_unread(read, monkeypatch):
     monkeypatch.setattr(historian, "MAX_BYTES", 100)
     with pytest.raises(ProblemError, match="larger than 100 bytes"):
         read(export())
+
+
+def test_one_row_for_each_tag_reads_as_one_column_for_each(read):
+    rows = ['"VarName";"TimeString";"VarValue";"Validity"']
+    for line in european(export("%d/%m/%Y %H:%M:%S")).splitlines()[1:]:
+        time, speed, pressure = line.split(";")
+        rows += [f'"Pressure";"{time}";{pressure};1', f'"flow";"{time}";7.0.1;1', f'"speed";"{time}";{speed};1']
+    assert_as_clean(read("\n".join(rows)))
+
+
+def test_a_tags_setpoint_stands_until_its_next_row(read):
+    recording = read("tag,t,value\nspeed,0,40\npressure,1,20\nspeed,2,41\nspeed,3,\npressure,4,21\n")
+    np.testing.assert_equal(recording.setpoints[:, 0], [40, 40, 41, np.nan, np.nan])
+    np.testing.assert_equal(recording.measured[:, 0], [np.nan, 20, np.nan, np.nan, 21])
+
+
+def test_rows_with_no_time_are_one_period_apart(read):
+    recording = read(re.sub(r"(?m)^.*?,", "", export()), period_s=5)
+    assert_as_clean(recording)
+    assert recording.notes == ("There is no time column, so the rows are taken as 5 s apart.",)
+
+
+def test_a_time_under_an_unknown_name_is_not_replaced_by_the_period(read):
+    with pytest.raises(ProblemError, match="Name it with --time"):
+        read(export(lambda time: time.timestamp(), header="tijd,speed,pressure"), period_s=60)
+
+
+@pytest.mark.parametrize("above", ["", "Pump test\n", "time,a,b\n"])
+def test_columns_may_go_by_number(tmp_path, above):
+    (path := tmp_path / "export.csv").write_text(above + "0,2,3\n5,3,2\n10,1,2\n")
+    recording = read_historian(path, {"speed": "2"}, {"pressure": "3"}, Spelling(time="1"))
+    assert np.c_[recording.times_s, recording.setpoints, recording.measured].tolist() == [
+        [0, 2, 3],
+        [5, 3, 2],
+        [10, 1, 2],
+    ]
+
+
+def test_a_heading_in_millipascals_does_not_match_one_in_megapascals(read):
+    text = export(header="time,Head (MPa),pressure")
+    assert_as_clean(read(text, speed="head [MPA]"))
+    with pytest.raises(ProblemError, match="no column has this heading"):
+        read(text, speed="head [mPa]")
+
+
+def test_a_mark_unlike_the_other_cells_is_thousands_only_where_the_file_shows_it(read):
+    text = "time;speed;pressure\n0;40,5;998\n5;41,5;1.002\n"
+    with pytest.raises(ProblemError, match=r"line 3: the mark in 1\.002 .* --decimal"):
+        read(text)
+    assert read(text + "10;42,5;1.003,5\n").measured[:, 0].tolist() == [998, 1002, 1003.5]

@@ -3,9 +3,9 @@ import os
 import numpy as np
 import pytest
 
+from plantgate_common.files import MAX_FILE_BYTES
 from plantgate_common.problems import ProblemError
 from plantgate_policies.bundled import PUMP
-from plantgate_policies.files import MAX_FILE_BYTES
 from plantgate_policies.loading import load_policy
 from plantgate_policies.saving import save_policy
 from support.policies import ERROR, SPEED, ask_one, copy_policy, document, edit_manifest

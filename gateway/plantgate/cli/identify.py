@@ -42,7 +42,7 @@ def identify(
         float | None, typer.Option(callback=_positive, help="The loop's interval_s. Left out: the step of the data.")
     ] = None,
     unit: Annotated[list[str] | None, typer.Option(help="NAME=UNIT, where a heading does not give it.")] = None,
-    time: Annotated[str | None, typer.Option(help="The heading of the time column, if it is not found.")] = None,
+    time: Annotated[str | None, typer.Option(help="The time column, if it is not found.")] = None,
     day_first: Annotated[
         bool | None, typer.Option("--day-first/--month-first", help="How to read a date such as 01/02/2025.")
     ] = None,
@@ -80,7 +80,7 @@ def identify(
             recording, interval_s = read_journal(past, str(source), loop, list(moved), list(measured), hours)
         period_s = period_s or interval_s
     elif moved and measured:
-        spelling = Spelling(time, day_first, decimal, Timing(setpoints_stood) if setpoints_stood else None)
+        spelling = Spelling(time, day_first, decimal, Timing(setpoints_stood) if setpoints_stood else None, period_s)
         recording = read_historian(source, moved, measured, spelling)
     else:
         raise typer.BadParameter("give --inputs and --outputs with a CSV file, or --loop with a site file")

@@ -46,7 +46,7 @@ def act(
     Columns go by name: the observations', or those of the inputs that they are made from. Rows are successive
     decisions of one loop. Where the policy proposes nothing the cells are empty, and the reason goes to stderr.
     """
-    from plantgate_policies.files import read_file
+    from plantgate_common.files import read_file
     from plantgate_policies.known_answers import action_cells
     from plantgate_policies.loading import load_policy
     from plantgate_policies.observation_file import ObservationFile

@@ -24,19 +24,15 @@ def write_parquet(columns: Mapping[str, type], rows: Iterable[Sequence[object]],
     spelling = "format = 'newline_delimited', compression = 'gzip', hive_partitioning = false"
     query = f"SELECT {names} FROM read_json($rows, columns = $types, {spelling})"
     options = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {_CELLS_IN_MEMORY // len(columns)}"
-    encode, count = json.JSONEncoder(default=datetime.isoformat).encode, 0
+    encode = json.JSONEncoder(default=datetime.isoformat).encode
     # DuckDB takes no absolute path for a URL, and no escaped one for a pattern.
     with TemporaryDirectory(dir=path.parent.resolve()) as folder, duckdb.connect(config={**_SETTINGS}) as database:
-        spooled, written = Path(folder, "rows.json.gz"), Path(folder, "rows.parquet")
+        spooled = Path(folder, "rows.json.gz")
         with gzip.open(spooled, "wt", compresslevel=1, encoding="ascii") as file:
-            for row in rows:
-                file.write(encode(dict(zip(types, row, strict=True))) + "\n")
-                count += 1
-        given = {"rows": glob.escape(str(spooled)), "types": types, "out": str(written)}
+            file.writelines(encode(dict(zip(types, row, strict=True))) + "\n" for row in rows)
+        given = {"rows": glob.escape(str(spooled)), "types": types, "out": str(path.resolve())}
         try:
             database.execute("SET enable_progress_bar = false")
-            database.execute(f"COPY ({query}) TO $out ({options})", given)
+            return int(database.execute(f"COPY ({query}) TO $out ({options})", given).fetchall()[0][0])
         except duckdb.IOException as error:
             raise OSError(errno.EIO, str(error)) from None
-        written.replace(path)
-    return count

@@ -2,13 +2,13 @@
 
 import math
 import re
-from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from typing import NamedTuple
 
 from plantgate.core.records import EventKind
 from plantgate.runtime.journal_reading import Past
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.dates import read_date, split_clock
+from plantgate_common.problems import BadValueError, Problem, ProblemError
 
 _FORMS = 'Write it like 2026-03-14, "2026-03-14 09:30", 2026-03-14T09:30+01:00, 09:30, 2h, yesterday or "last trip".'
 _SECONDS = {
@@ -19,11 +19,6 @@ _SECONDS = {
     **dict.fromkeys(("w", "week", "weeks"), 604800),
 }
 _AMOUNT = r"(\d{1,9}(?:\.\d+)?) ?([a-z]+) ?"
-_CLOCK = re.compile(
-    r"(?:^|[ t])(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?P<zone>z|utc|gmt|(?:utc|gmt)?(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?$"
-)
-_DATES = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
 class Span(NamedTuple):
@@ -56,9 +51,8 @@ def choose_span(
     def moment(option: str, text: str) -> Span:
         try:
             return _moment(past, loop, now, text)
-        except ValueError as error:
-            cause, _, remedy = str(error).partition(". ")
-            raise ProblemError(Problem("", option, f"{text!r:.80} {cause}", remedy)) from None
+        except BadValueError as error:
+            raise ProblemError(Problem("", option, f"{text!r:.80} {error.cause}", error.remedy)) from None
 
     if around is not None:
         if since is not None or until is not None:
@@ -83,21 +77,20 @@ def _moment(past: Past, loop: str | None, now: float, text: str) -> Span:
         return Span(now, now)
     if re.fullmatch(r"(last[ _-]?)?trip", words):
         if not (trip := next(past.events(loop, kinds=[EventKind.TRIP], newest_first=True, page=1), None)):
-            raise ValueError(
-                f"names no time, as the journal holds no trip{f' of {loop}' if loop else ''}. Give a time."
-            )
+            cause = f"names no time, as the journal holds no trip{f' of {loop}' if loop else ''}"
+            raise BadValueError(cause, "Give a time.")
         return Span(trip.at, math.nextafter(trip.at, math.inf))
     if re.fullmatch(r"-?[\d.]+ ?M( ago)?", text.strip()):
-        raise ValueError("could be minutes or months. Write minutes like 30min, and months in days, like 90d.")
+        raise BadValueError("could be minutes or months", "Write minutes like 30min, and months in days, like 90d.")
     if (ago_s := _duration_s(words.removeprefix("-").removeprefix("last ").removesuffix(" ago"))) is not None:
         return Span(max(0, now - ago_s), max(0, now - ago_s))
 
-    clock = _CLOCK.search(words)
-    zone = _zone(clock) if clock else None
-    day = _day(words[: clock.start()] if clock else words, datetime.fromtimestamp(now, zone).date(), bool(clock))
+    rest, clock = split_clock(words)
+    today = datetime.fromtimestamp(now, clock.tzinfo if clock else None).date()
+    day = today if clock and not rest else _day(rest, today)
     if not clock:
         return Span(*(datetime.combine(day + timedelta(days), time()).timestamp() for days in (0, 1)))
-    at = _timestamp(datetime.combine(day, _time(clock), zone))
+    at = _timestamp(datetime.combine(day, clock))
     return Span(at, at)
 
 
@@ -110,40 +103,16 @@ def _duration_s(text: str) -> float | None:
     return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
 
 
-def _day(text: str, today: date, may_be_empty: bool) -> date:
-    text = " ".join(re.sub("[-/.,]", " ", text).split())
-    if text == "today" or (may_be_empty and not text):
-        return today
-    if text == "yesterday":
-        return today - timedelta(1)
-    readings = set()
-    for form in _DATES:
-        with suppress(ValueError):
-            readings.add(datetime.strptime(text, form).date())  # noqa: DTZ007 (only the date is kept)
+def _day(text: str, today: date) -> date:
+    if text in ("today", "yesterday"):
+        return today - timedelta(text == "yesterday")
+    readings = sorted({day for day_first in (True, False) if (day := read_date(text, day_first=day_first))})
+    if not readings or str(readings[0].year) not in text or not 1971 <= readings[0].year <= 2999:
+        raise BadValueError("is not a time that plantgate can read", _FORMS)
     if len(readings) > 1:
-        first, second = sorted(readings)
-        raise ValueError(f"could be {first:%d %B} or {second:%d %B}. Write the date as {first} or {second}.")
-    if not readings or not 1971 <= min(readings).year <= 2999:
-        raise ValueError(f"is not a time that plantgate can read. {_FORMS}")
-    return readings.pop()
-
-
-def _zone(clock: re.Match[str]) -> timezone | None:
-    if not clock["sign"]:
-        return UTC if clock["zone"] else None
-    offset = timedelta(hours=int(clock["hours"]), minutes=int(clock["minutes"] or 0))
-    if offset > timedelta(hours=14):
-        raise ValueError(f"has an offset that no zone has. {_FORMS}")
-    return timezone(-offset if clock["sign"] == "-" else offset)
-
-
-def _time(clock: re.Match[str]) -> time:
-    hour, minute, second = int(clock["hour"]), int(clock["minute"]), float((clock["second"] or "0").replace(",", "."))
-    if hour > (12 if clock["half"] else 23) or minute > 59 or second >= 60:
-        raise ValueError("is not a time of day. Write it from 00:00 to 23:59:59.")
-    if clock["half"]:
-        hour = hour % 12 + (12 if clock["half"] == "pm" else 0)
-    return time(hour, minute, int(second), min(999_999, round(second % 1 * 1e6)))
+        first, second = readings
+        raise BadValueError(f"could be {first:%d %B} or {second:%d %B}", f"Write the date as {first} or {second}.")
+    return readings[0]
 
 
 def _timestamp(moment: datetime) -> float:
@@ -151,7 +120,7 @@ def _timestamp(moment: datetime) -> float:
     early, late = (moment.replace(fold=fold).timestamp() for fold in (0, 1))
     if early < late:
         choices = " or ".join(datetime.fromtimestamp(at, UTC).astimezone().isoformat() for at in (early, late))
-        raise ValueError(f"came twice, as the clocks went back. Write {choices}.")
+        raise BadValueError("came twice, as the clocks went back", f"Write {choices}.")
     if early > late:
-        raise ValueError("never came, as the clocks went forward. Add the offset that you mean, like +01:00.")
+        raise BadValueError("never came, as the clocks went forward", "Add the offset that you mean, like +01:00.")
     return early

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from plantgate.config.site import PlantSpec
+from plantgate_common import files
 from plantgate_common.problems import BadValueError, Problem, ProblemError
 
 MAX_FILE_BYTES = 4_000_000
@@ -68,16 +69,9 @@ def load_login(name: str, spec: PlantSpec, site_file: Path) -> Login:
 def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
     """`parse` raises `BadValueError`, and never quotes the content."""
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise BadValueError(f"is larger than {MAX_FILE_BYTES:,} bytes", "Check that this is the right file.")
-        return parse(content)
-    except OSError as error:
-        cause, remedy = f"cannot be read ({error.strerror})", "Check the path and its permissions."
+        return parse(files.read_file(path, MAX_FILE_BYTES))
     except BadValueError as error:
-        cause, remedy = error.cause, error.remedy
-    raise ProblemError(Problem(str(path), "", cause, remedy))
+        raise ProblemError(error.at(path)) from None
 
 
 def parse_password(content: bytes) -> str:
