@@ -20,7 +20,7 @@ from plantgate.core.records import Verdict
 from plantgate.demo.starter import EXAMPLES
 from plantgate.design.closed_loop import ClosedLoop
 from plantgate.service.site_file import load_model, load_site
-from plantgate_common.toml_files import read_toml
+from plantgate_common.files import read_toml
 from plantgate_policies import bundled
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Batch, Policy, Proposals, Rule

@@ -24,7 +24,7 @@ from plantgate.runtime.ports import Entry
 from plantgate.runtime.views import Moment
 from plantgate.storage.journal.reader import History
 from plantgate.storage.journal.writer import SqliteJournal
-from plantgate_common.toml_files import read_toml
+from plantgate_common.files import read_toml
 from plantgate_policies import bundled
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Policy

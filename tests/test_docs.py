@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from plantgate.config.site import Table
+from plantgate.config.site import SiteTable
 from plantgate.core.conditions import MEANINGS
 from plantgate.service.site_file import load_site
 from support.machine import ROOT
@@ -25,7 +25,7 @@ def test_the_conditions_page_is_the_table_in_the_code():
 
 def test_every_key_of_the_site_file_is_documented():
     manual = page("site.md") + page("journal.md") + page("constraints.md")
-    keys = {key for table in Table.__subclasses__() for key in table.model_fields}
+    keys = {key for table in SiteTable.__subclasses__() for key in table.model_fields}
     assert {key for key in keys if not re.search(rf"\b{key}\b", manual)} == set()
 
 

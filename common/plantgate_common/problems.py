@@ -1,6 +1,7 @@
 """What is wrong with a user's file or request, said so that they can mend it."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
@@ -43,6 +44,15 @@ class BadValueError(ValueError):
 
     def at(self, file: object = "", key: str = "") -> Problem:
         return Problem(str(file), key, self.cause, self.remedy)
+
+
+@contextmanager
+def file_errors(file: object, cause: str, remedy: str) -> Iterator[None]:
+    """An `OSError` becomes a problem with `file`, with the system's reason after `cause`."""
+    try:
+        yield
+    except OSError as error:
+        raise ProblemError(Problem(str(file), "", f"{cause} ({error.strerror})", remedy)) from None
 
 
 def check_format(file: object, found: object, known: int) -> None:

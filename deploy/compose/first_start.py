@@ -11,8 +11,8 @@ from pathlib import Path
 from cryptography import x509
 
 from plantgate.config.site import Site
-from plantgate.opcua.files import save
 from plantgate.opcua.identity import certificate_path, load_identity
+from plantgate.opcua.state_files import save
 from plantgate.opcua.trust import TrustList
 from plantgate.storage.accounts.store import AccountStore
 from plantgate_sim.options import Security

@@ -16,7 +16,7 @@ from markupsafe import Markup
 
 from plantgate import __version__, charts
 from plantgate.charts.figure import Chart, Figure
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError, file_errors
 
 _MARK = '<meta name="generator" content="plantgate">'
 _PAGE = Path(__file__).with_name("html_report.j2")
@@ -63,16 +63,13 @@ def render_report(title: str, sections: Sequence[Section], subtitle: str = "") -
 
 def write_report(path: Path, title: str, sections: Sequence[Section], subtitle: str = "") -> None:
     """Replaces an earlier report, and no other file."""
-    try:
+    with file_errors(path, "cannot be written", "Name another file."):
         if path.exists():
             with path.open("rb") as file:
                 if (head := file.read(400)) and _MARK.encode() not in head:
                     raise ProblemError(Problem(str(path), "", "exists and is not a report", "Name another file."))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(render_report(title, sections, subtitle), encoding="utf-8")
-    except OSError as error:
-        cause = f"cannot be written ({error.strerror})"
-        raise ProblemError(Problem(str(path), "", cause, "Name another file.")) from None
 
 
 def _cell(value: object) -> str:

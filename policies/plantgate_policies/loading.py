@@ -3,8 +3,8 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from plantgate_common.files import MAX_TOML_BYTES, parse_toml
 from plantgate_common.problems import Problem, ProblemError
-from plantgate_common.toml_files import MAX_TOML_BYTES, parse_toml
 from plantgate_policies import linear, pid, qtable
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.known_answers import MAX_KNOWN_ANSWERS_BYTES, check_known_answers

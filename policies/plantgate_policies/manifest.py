@@ -90,18 +90,18 @@ class Observation(_Section):
         return 1 + self.lag + self.change
 
 
-class Scale(_Section):
+class ActionScale(_Section):
     source: Span = Field(alias="from")
     to: Span
 
 
-class Action(_Section):
+class ActionSpec(_Section):
     output: Name
     unit: str
     type: Literal["delta", "absolute"]
     values: Annotated[Points, Field(min_length=2)] | None = None
     clip: Span | None = None
-    scale: Scale | None = None
+    scale: ActionScale | None = None
     u0: Number = 0.0
 
 
@@ -119,7 +119,7 @@ class Manifest(_Section):
     kind: Literal["qtable", "onnx", "linear", "pid"]
     interval_s: Positive
     observations: Annotated[list[Observation], Field(min_length=1, max_length=MAX_OBSERVATIONS)]
-    actions: Annotated[list[Action], Field(min_length=1, max_length=MAX_ACTIONS)]
+    actions: Annotated[list[ActionSpec], Field(min_length=1, max_length=MAX_ACTIONS)]
     origin: str = ""
     known_answers: Name | None = None
     reward: Reward | None = None
@@ -136,7 +136,7 @@ class Manifest(_Section):
     kd: Number = 0.0
 
 
-_KNOWN_KEYS = {key for section in (Manifest, Observation, Action, Reward) for key in section.model_fields}
+_KNOWN_KEYS = {key for section in (Manifest, Observation, ActionSpec, Reward) for key in section.model_fields}
 
 # The keys that only some kinds have. Of each tuple, a section needs exactly one. A plain key is optional.
 _KEYS_BY_KIND: dict[str, dict[str, list[str | tuple[str, ...]]]] = {

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.files import PolicyFiles
-from plantgate_policies.manifest import Action, Manifest
+from plantgate_policies.manifest import ActionSpec, Manifest
 from plantgate_policies.observations import Floats
 from plantgate_policies.onnx_file import random_operator, read_model
 from plantgate_policies.policy import Batch, Proposals, Rule
@@ -233,7 +233,7 @@ class Network(Rule):
             raise self._refusal("actions", cause, "List the model's actions in order, or set action_output.")
 
 
-def _in_plant_units(action: Action, raw: Floats) -> Floats:
+def _in_plant_units(action: ActionSpec, raw: Floats) -> Floats:
     if action.values:
         is_index = (raw >= 0) & (raw < len(action.values)) & (raw == np.floor(raw))
         return np.where(is_index, np.array(action.values)[np.where(is_index, raw, 0).astype(int)], np.nan)

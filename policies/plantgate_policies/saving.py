@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError, file_errors
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.known_answers import KNOWN_ANSWERS_NAME, write_known_answers
 from plantgate_policies.loading import load_from
@@ -33,14 +33,11 @@ def save_policy(folder: Path, document: Mapping[str, Any], files: Mapping[str, b
         files = {**files, answers_name: write_known_answers(policy.manifest, observations, actions)}
         document = {**document, "known_answers": answers_name}
         policy = build_policy(document, files, folder)
-    try:
+    with file_errors(folder, "cannot be written", "Choose another folder."):
         # The manifest goes last, so that a folder cut short is not taken for a policy.
         for name, content in {**files, MANIFEST_NAME: manifest_text(document).encode()}.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
-    except OSError as error:
-        cause = f"cannot be written ({error.strerror})"
-        raise ProblemError(Problem(str(folder), "", cause, "Choose another folder.")) from None
     return policy
 
 

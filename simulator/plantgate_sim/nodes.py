@@ -15,7 +15,7 @@ from asyncua.ua.object_ids import ObjectIds
 from asyncua.ua.status_codes import StatusCodes
 
 from plantgate_sim.options import Options
-from plantgate_sim.tags import CONTROL_PREFIX, RefusedError, Tag
+from plantgate_sim.tags import CONTROL_PREFIX, RigTag, WriteRefusedError
 from plantgate_sim.twin import Signal
 
 WRITE_LOG_LENGTH = 100_000
@@ -64,11 +64,11 @@ class Nodes:
         self.watched: set[ua.NodeId] = set()
         self._server = server
         self._refuse_timestamps = options.refuse_timestamps
-        self._tags: dict[ua.NodeId, Tag] = {}
+        self._tags: dict[ua.NodeId, RigTag] = {}
         self._shown: dict[ua.NodeId, tuple[Any, str]] = {}
         self._decoy_index: int | None = None
 
-    def add(self, namespace_index: int, tags: Iterable[Tag], *, decoy: bool = False) -> None:
+    def add(self, namespace_index: int, tags: Iterable[RigTag], *, decoy: bool = False) -> None:
         if decoy:
             self._decoy_index = namespace_index
         for tag in tags:
@@ -89,7 +89,7 @@ class Nodes:
         try:
             self._apply(item)
             status = "Good"
-        except RefusedError as refusal:
+        except WriteRefusedError as refusal:
             status = str(refusal)
         self.record(item, status)
         return status_code(status)
@@ -108,18 +108,18 @@ class Nodes:
     def _apply(self, item: ua.WriteValue) -> None:
         tag, data = self._tags.get(item.NodeId), item.Value
         if item.NodeId not in self._server.aspace:
-            raise RefusedError("BadNodeIdUnknown")
+            raise WriteRefusedError("BadNodeIdUnknown")
         if tag is None or tag.write is None or item.AttributeId != AttributeIds.Value:
-            raise RefusedError("BadNotWritable")
+            raise WriteRefusedError("BadNotWritable")
         stamped = data.SourceTimestamp is not None or data.ServerTimestamp is not None
         has_status = data.StatusCode is not None and not data.StatusCode.is_good()
         if item.IndexRange or has_status or (stamped and self._refuse_timestamps):
-            raise RefusedError("BadWriteNotSupported")
+            raise WriteRefusedError("BadWriteNotSupported")
         if data.Value is None or data.Value.is_array or data.Value.VariantType.name != tag.data_type:
-            raise RefusedError("BadTypeMismatch")
+            raise WriteRefusedError("BadTypeMismatch")
         tag.write(data.Value.Value)
 
-    def _add_tag(self, node_id: ua.NodeId, tag: Tag) -> None:
+    def _add_tag(self, node_id: ua.NodeId, tag: RigTag) -> None:
         self._tags[node_id] = tag
         variant = ua.Variant(tag.read(), ua.VariantType[tag.data_type])
         attributes = _variable(variant, tag.data_type, _READ_WRITE if tag.write else _READ)

@@ -25,7 +25,7 @@ from plantgate_sim.options import NAMESPACE, Options, Security, SimulatorError
 from plantgate_sim.rig import Rig, Unit
 from plantgate_sim.security import APPLICATION_URI, CERTIFICATE_FILE, KEY_FILE, Doorkeeper
 from plantgate_sim.strict import Listener, StrictServer
-from plantgate_sim.tags import CONTROL_PREFIX, RefusedError, Tag, rig_tags
+from plantgate_sim.tags import CONTROL_PREFIX, RigTag, WriteRefusedError, rig_tags
 
 SCAN_S = 0.02
 DECOY_NAMESPACE = "urn:plantgate:decoy"
@@ -99,7 +99,7 @@ class Simulator:
             raise SimulatorError(f"{tag} is the DCS's own", "Set a target, a limit, the permit or a fault.")
         try:
             write(value)
-        except RefusedError as refusal:
+        except WriteRefusedError as refusal:
             raise SimulatorError(f"{tag} refuses {value} ({refusal})", "Give a value in its range.") from None
 
     def set_fault(self, fault: Fault | str, unit: str | None = None) -> None:
@@ -135,11 +135,11 @@ class Simulator:
             with suppress(asyncio.CancelledError):
                 await self._scanning
 
-    def _counters(self) -> Iterator[Tag]:
-        yield Tag(f"{CONTROL_PREFIX}WriteCount", "UInt32", lambda: self.write_count)
-        yield Tag(f"{CONTROL_PREFIX}SetpointWriteCount", "UInt32", lambda: self._server.nodes.writes.setpoint_count)
-        yield Tag(f"{CONTROL_PREFIX}DecoyWriteCount", "UInt32", lambda: self.decoy_write_count)
-        yield Tag(f"{CONTROL_PREFIX}SessionCount", "UInt32", lambda: self.session_count)
+    def _counters(self) -> Iterator[RigTag]:
+        yield RigTag(f"{CONTROL_PREFIX}WriteCount", "UInt32", lambda: self.write_count)
+        yield RigTag(f"{CONTROL_PREFIX}SetpointWriteCount", "UInt32", lambda: self._server.nodes.writes.setpoint_count)
+        yield RigTag(f"{CONTROL_PREFIX}DecoyWriteCount", "UInt32", lambda: self.decoy_write_count)
+        yield RigTag(f"{CONTROL_PREFIX}SessionCount", "UInt32", lambda: self.session_count)
 
     async def _build(self) -> Server:
         if self.options.security:

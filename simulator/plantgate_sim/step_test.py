@@ -9,7 +9,7 @@ from plantgate_sim.plants import TWINS
 from plantgate_sim.twin import Twin
 
 
-class Plan(NamedTuple):
+class StepPlan(NamedTuple):
     levels: tuple[float, ...]  # of each output
     stands_for: tuple[int, int]  # the fewest and the most samples; a load stands three times as long
     samples: int
@@ -18,13 +18,13 @@ class Plan(NamedTuple):
 
 
 PLANS = {
-    "pump": Plan(tuple(range(15, 61, 5)), (2, 6), 1440),
-    "tanks": Plan((1.5, 2.0, 2.5, 3.0, 3.5, 4.0, 4.5), (2, 6), 2880),
-    "reactor": Plan(tuple(range(295, 303)), (4, 14), 600, (347, 348, 349, 350, 351), decimals=4),
-    "heaters": Plan(tuple(range(10, 81, 10)), (15, 50), 720),
-    "column": Plan((-0.1, -0.05, 0, 0.05, 0.1), (15, 60), 720),
-    "level": Plan(tuple(range(20, 83, 2)), (4, 12), 720, (30, 40, 50, 60, 72)),
-    "dead-time": Plan(tuple(range(30, 71, 5)), (6, 20), 480),
+    "pump": StepPlan(tuple(range(15, 61, 5)), (2, 6), 1440),
+    "tanks": StepPlan((1.5, 2.0, 2.5, 3.0, 3.5, 4.0, 4.5), (2, 6), 2880),
+    "reactor": StepPlan(tuple(range(295, 303)), (4, 14), 600, (347, 348, 349, 350, 351), decimals=4),
+    "heaters": StepPlan(tuple(range(10, 81, 10)), (15, 50), 720),
+    "column": StepPlan((-0.1, -0.05, 0, 0.05, 0.1), (15, 60), 720),
+    "level": StepPlan(tuple(range(20, 83, 2)), (4, 12), 720, (30, 40, 50, 60, 72)),
+    "dead-time": StepPlan(tuple(range(30, 71, 5)), (6, 20), 480),
 }
 START = datetime(2025, 3, 14, 8, tzinfo=UTC)
 
@@ -50,7 +50,7 @@ def step_test(plant: str, seed: int = 0) -> Iterator[str]:
         yield ",".join([f"{time:%Y-%m-%d %H:%M:%S}", *(f"{values[s.name]:.{plan.decimals}f}" for s in signals)])
 
 
-def _levels(twin: Twin, plan: Plan) -> tuple[float, ...]:
+def _levels(twin: Twin, plan: StepPlan) -> tuple[float, ...]:
     """A level would run out of its tank, so each step is one that turns it back towards the middle."""
     if "level" not in twin.integrating:
         return plan.levels

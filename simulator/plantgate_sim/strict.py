@@ -66,7 +66,7 @@ class StrictServer(InternalServer):
     def create_session(self, name: str, user: User | None = None, external: bool = False) -> InternalSession:
         if self.session_count >= self.options.max_sessions:
             raise ServiceError(StatusCodes.BadTooManySessions)
-        return _Session(self, self.aspace, self.subscription_service, name, user or User(), external)
+        return _StrictSession(self, self.aspace, self.subscription_service, name, user or User(), external)
 
     async def stop(self) -> None:
         if clock := self.time_task:  # asyncua would wait up to a second for it to wake
@@ -86,7 +86,7 @@ class _Gathered:
         self.add_nodes, self.add_references = self.nodes.extend, self.references.extend
 
 
-class _Session(InternalSession):
+class _StrictSession(InternalSession):
     iserver: StrictServer
     channel: "_Processor | None" = None
 
@@ -143,7 +143,7 @@ class _Processor(UaProcessor):
     """One connection. A session outlives it until the session times out, and obeys only its newest channel."""
 
     iserver: StrictServer
-    session: _Session | None
+    session: _StrictSession | None
     _connection: _Channel
 
     def __init__(self, server: StrictServer, transport: asyncio.BaseTransport, limits: TransportLimits) -> None:

@@ -19,12 +19,12 @@ CONTROL_PREFIX = "Sim."
 DataType = Literal["Boolean", "Int16", "UInt32", "Float"]
 
 
-class RefusedError(Exception):
+class WriteRefusedError(Exception):
     """A write is refused. The argument names the OPC UA status."""
 
 
 @dataclass(frozen=True)
-class Tag:
+class RigTag:
     name: str
     data_type: DataType
     read: Callable[[], Any]
@@ -33,7 +33,7 @@ class Tag:
     status: Callable[[], str] = lambda: "Good"
 
 
-def rig_tags(rig: Rig, options: Options) -> Iterator[Tag]:
+def rig_tags(rig: Rig, options: Options) -> Iterator[RigTag]:
     yield _shown("DCS.Heartbeat", "Int16", rig, "heartbeat")
     for unit in rig.units.values():
         yield from _input_tags(unit)
@@ -49,20 +49,20 @@ def switch_fault(units: Sequence[Unit], fault: Fault, on: bool) -> None:
         (unit.faults.add if on else unit.faults.discard)(fault)
 
 
-def _shown(name: str, data_type: DataType, owner: object, attribute: str, signal: Signal | None = None) -> Tag:
-    return Tag(name, data_type, partial(getattr, owner, attribute), signal=signal)
+def _shown(name: str, data_type: DataType, owner: object, attribute: str, signal: Signal | None = None) -> RigTag:
+    return RigTag(name, data_type, partial(getattr, owner, attribute), signal=signal)
 
 
-def _writable(name: str, data_type: DataType, owner: object, attribute: str) -> Tag:
-    return Tag(name, data_type, partial(getattr, owner, attribute), partial(setattr, owner, attribute))
+def _writable(name: str, data_type: DataType, owner: object, attribute: str) -> RigTag:
+    return RigTag(name, data_type, partial(getattr, owner, attribute), partial(setattr, owner, attribute))
 
 
 def _require(condition: bool) -> None:
     if not condition:
-        raise RefusedError("BadOutOfRange")
+        raise WriteRefusedError("BadOutOfRange")
 
 
-def _input_tags(unit: Unit) -> Iterator[Tag]:
+def _input_tags(unit: Unit) -> Iterator[RigTag]:
     process = unit.process
 
     def status() -> str:
@@ -74,12 +74,14 @@ def _input_tags(unit: Unit) -> Iterator[Tag]:
         _require(math.isfinite(value))
         process.targets[name] = value
 
-    def tags(signal: Signal) -> Iterator[Tag]:
+    def tags(signal: Signal) -> Iterator[RigTag]:
         name, sensor = signal.name, f"{unit.layout.sensors[signal.name]}.PV"
-        yield Tag(sensor, "Float", lambda: unit.readings[name], signal=signal, status=status)
-        yield Tag(CONTROL_PREFIX + sensor, "Float", lambda: process.true_values()[name])
+        yield RigTag(sensor, "Float", lambda: unit.readings[name], signal=signal, status=status)
+        yield RigTag(CONTROL_PREFIX + sensor, "Float", lambda: process.true_values()[name])
         if controller := unit.layout.controllers.get(name):
-            target = Tag(f"{controller}.SP", "Float", lambda: process.targets[name], partial(set_target, name), signal)
+            target = RigTag(
+                f"{controller}.SP", "Float", lambda: process.targets[name], partial(set_target, name), signal
+            )
             yield target
             yield replace(target, name=CONTROL_PREFIX + target.name, signal=None)
 
@@ -87,7 +89,7 @@ def _input_tags(unit: Unit) -> Iterator[Tag]:
         yield from tags(signal)
 
 
-def _handshake_tags(unit: Unit, options: Options) -> Iterator[Tag]:
+def _handshake_tags(unit: Unit, options: Options) -> Iterator[RigTag]:
     name, handshake = unit.layout.unit, unit.handshake
     yield _writable(f"{name}.Request", "Boolean", handshake, "request")
     yield _writable(f"{name}.Heartbeat", "Int16", handshake, "heartbeat")
@@ -101,30 +103,30 @@ def _handshake_tags(unit: Unit, options: Options) -> Iterator[Tag]:
     yield _shown(f"{CONTROL_PREFIX}{name}.ShedCount", "UInt32", handshake, "sheds")
 
 
-def _output_tags(unit: Unit, output: str) -> Iterator[Tag]:
+def _output_tags(unit: Unit, output: str) -> Iterator[RigTag]:
     name, setpoint = unit.layout.actuators[output], unit.setpoints[output]
     signal = setpoint.signal
 
     def set_remote(value: float) -> None:
         if unit.refuses_write(output):
-            raise RefusedError("BadUserAccessDenied")
+            raise WriteRefusedError("BadUserAccessDenied")
         setpoint.remote = value
 
     def set_limit(attribute: str, value: float) -> None:
         _require(signal.low <= value <= signal.high)
         setattr(setpoint, attribute, value)
 
-    yield Tag(f"{name}.RemoteSP", "Float", lambda: setpoint.remote, set_remote, signal)
-    yield Tag(f"{name}.WorkingSP", "Float", lambda: unit.readbacks[output], signal=signal)
+    yield RigTag(f"{name}.RemoteSP", "Float", lambda: setpoint.remote, set_remote, signal)
+    yield RigTag(f"{name}.WorkingSP", "Float", lambda: unit.readbacks[output], signal=signal)
     yield _shown(f"{name}.WindupLow", "Boolean", setpoint, "windup_low")
     yield _shown(f"{name}.WindupHigh", "Boolean", setpoint, "windup_high")
     for suffix, attribute in (("LowLimit", "low_limit"), ("HighLimit", "high_limit")):
         limit = _shown(f"{name}.{suffix}", "Float", setpoint, attribute, signal)
         yield limit
-        yield Tag(CONTROL_PREFIX + limit.name, "Float", limit.read, partial(set_limit, attribute))
+        yield RigTag(CONTROL_PREFIX + limit.name, "Float", limit.read, partial(set_limit, attribute))
 
 
-def _switches(prefix: str, units: Sequence[Unit]) -> Iterator[Tag]:
+def _switches(prefix: str, units: Sequence[Unit]) -> Iterator[RigTag]:
     def set_permit(on: bool) -> None:
         for unit in units:
             unit.handshake.permit = on
@@ -137,7 +139,7 @@ def _switches(prefix: str, units: Sequence[Unit]) -> Iterator[Tag]:
     def is_on(fault: Fault) -> bool:
         return any(fault in unit.faults for unit in units)
 
-    yield Tag(f"{prefix}Permit", "Boolean", lambda: all(unit.handshake.permit for unit in units), set_permit)
-    yield Tag(f"{prefix}Gain", "Float", lambda: units[0].process.gain, set_gain)
+    yield RigTag(f"{prefix}Permit", "Boolean", lambda: all(unit.handshake.permit for unit in units), set_permit)
+    yield RigTag(f"{prefix}Gain", "Float", lambda: units[0].process.gain, set_gain)
     for fault in Fault:
-        yield Tag(f"{prefix}Fault.{fault}", "Boolean", partial(is_on, fault), partial(switch_fault, units, fault))
+        yield RigTag(f"{prefix}Fault.{fault}", "Boolean", partial(is_on, fault), partial(switch_fault, units, fault))

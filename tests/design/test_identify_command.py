@@ -14,8 +14,8 @@ from plantgate.design.identify.model_file import model_text
 from plantgate.runtime.ports import Entry
 from plantgate.service.site_file import load_model
 from plantgate.storage.journal.writer import SqliteJournal
+from plantgate_common.files import read_toml
 from plantgate_common.problems import ProblemError
-from plantgate_common.toml_files import read_toml
 from plantgate_policies import bundled
 from plantgate_policies.loading import load_policy
 from plantgate_sim.pump import Pump, steady_pressure_kpa

@@ -17,7 +17,7 @@ from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Mode, Verdict, Written
 from plantgate.design.closed_loop import ClosedLoop
 from plantgate.design.refine.evidence import evidence_of
-from plantgate.design.refine.steps import Step, steps_of
+from plantgate.design.refine.steps import Transition, steps_of
 from plantgate.design.refine.update import semi_markov, updated_table
 from plantgate.runtime.journal_reading import DamagedRecordError, StoredDecision
 from plantgate.runtime.policy_folders import PolicyFolders
@@ -58,7 +58,7 @@ def small_table(*choices):
 def step(error, move_hz, error_after, intervals=1.0):
     before = {"pressure": 20 + error, "target": 20, "speed": 40}
     after = {"pressure": 20 + error_after, "target": 20, "speed": 40 + move_hz}
-    return Step(before, after, (error,), (error_after,), intervals)
+    return Transition(before, after, (error,), (error_after,), intervals)
 
 
 def refined_table(policy, steps):

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from plantgate.cli.main import app
-from plantgate.commissioning.drill.report import Report, Result
+from plantgate.commissioning.drill.report import DrillReport, Result
 from plantgate.commissioning.drill.steps import drill_site, run_drill
 from plantgate.core.records import Verdict
 from plantgate.service.site_file import load_site
@@ -48,7 +48,7 @@ async def rig(folder, **options):
 
 async def drill(site):
     loaded = drill_site(load_site(site), "pump")
-    report = Report(loaded, "ada", show=lambda line: None)
+    report = DrillReport(loaded, "ada", show=lambda line: None)
     await run_drill(loaded, report)
     return report, [result for result, _ in report.steps.values()]
 

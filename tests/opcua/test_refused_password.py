@@ -7,9 +7,9 @@ import pytest
 from cryptography import x509
 
 from plantgate.commissioning.check import live_problems
-from plantgate.commissioning.drill.report import Report
+from plantgate.commissioning.drill.report import DrillReport
 from plantgate.commissioning.drill.steps import run_drill
-from plantgate.opcua.credentials import Login
+from plantgate.opcua.credentials import Credentials
 from plantgate.opcua.identity import certificate_path
 from plantgate.opcua.survey import Visit
 from plantgate.opcua.trust import TrustList
@@ -67,8 +67,8 @@ async def test_check_browse_and_drill_each_try_once(plant, state):
     (problem,) = await live_problems(loaded)
     assert ("refused the login" in problem.cause, plant.tries()) == (True, 1)
     with pytest.raises(ProblemError, match="refused the login"):
-        await Visit(loaded.site.plants["rig"], state).browse(Login("apc", "wrong"), None, "", 10)
+        await Visit(loaded.site.plants["rig"], state).browse(Credentials("apc", "wrong"), None, "", 10)
     assert plant.tries() == 2
     with pytest.raises(ProblemError, match="refused the login"):
-        await run_drill(loaded, Report(loaded, "ada", show=lambda line: None))
+        await run_drill(loaded, DrillReport(loaded, "ada", show=lambda line: None))
     assert plant.tries() == 3

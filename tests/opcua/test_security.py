@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 
 from plantgate.config.nodes import parse_node
 from plantgate.config.site import PlantSpec
-from plantgate.opcua.credentials import Login, credential_problems, load_login
+from plantgate.opcua.credentials import Credentials, credential_problems, load_login
 from plantgate.opcua.endpoints import POLICIES, choose, choose_token
 from plantgate.opcua.identity import certificate_path, load_identity
 from plantgate.opcua.trust import TrustList, fingerprint, parse_authorities
@@ -134,12 +134,12 @@ def test_signing_alone_and_old_policies_are_never_chosen(security):
 
 
 def test_on_an_open_channel_a_password_goes_well_encrypted_or_not_at_all():
-    login = Login(USER, PASSWORD)
+    login = Credentials(USER, PASSWORD)
     with pytest.raises(LinkError, match="the login was not sent"):
         choose_token(offer("None", "None_", None, "None", "Basic128Rsa15"), login)
     assert choose_token(offer("None", "None_", "None", "Basic256Sha256"), login).PolicyId == "Basic256Sha256"
     with pytest.raises(LinkError, match=r"no anonymous login here \(it accepts: user name\)"):
-        choose_token(offer("None", "None_", "None"), Login())
+        choose_token(offer("None", "None_", "None"), Credentials())
 
 
 async def test_a_user_certificate_logs_in_to_node_opcua_once_it_is_trusted(peer, logged_in, tmp_path):

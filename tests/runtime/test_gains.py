@@ -3,7 +3,7 @@
 import tomli_w
 
 from plantgate.demo.starter import write_starter
-from plantgate_common.toml_files import read_toml
+from plantgate_common.files import read_toml
 from support.policies import edit_manifest
 from support.rigs import gateway_on, simulator
 from support.waiting import eventually

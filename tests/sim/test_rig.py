@@ -7,7 +7,7 @@ import pytest
 from plantgate_common.problems import ProblemError
 from plantgate_sim.options import Options
 from plantgate_sim.rig import Rig
-from plantgate_sim.tags import RefusedError, rig_tags
+from plantgate_sim.tags import WriteRefusedError, rig_tags
 
 SCAN_S = 0.125
 
@@ -203,7 +203,7 @@ def test_a_reverted_write_is_gone_after_one_scan():
 def test_one_output_can_refuse_its_write_alone():
     bench = Bench(plant="tanks")
     bench["Sim.Fault.one-write-refused"], bench["P201.RemoteSP"] = True, 4
-    with pytest.raises(RefusedError):
+    with pytest.raises(WriteRefusedError):
         bench["P202.RemoteSP"] = 4
     assert (bench["P201.RemoteSP"], bench["P202.RemoteSP"]) == (4, 3)
 

@@ -16,7 +16,7 @@ from plantgate.storage.journal.reader import History
 from plantgate.storage.journal.writer import SqliteJournal
 from plantgate_sim.options import Options
 from plantgate_sim.rig import Rig
-from plantgate_sim.tags import RefusedError, rig_tags
+from plantgate_sim.tags import WriteRefusedError, rig_tags
 from support.machine import ROOT
 from support.policies import copy_policy
 from support.sites import pump_site, write_site
@@ -98,7 +98,7 @@ class World(Clock):
     def _write(self, tag, value):
         try:
             tag.write({"Float": float, "Boolean": bool}.get(tag.data_type, int)(value))
-        except RefusedError as error:
+        except WriteRefusedError as error:
             return str(error)
         return ""
 

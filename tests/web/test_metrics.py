@@ -11,6 +11,7 @@ from plantgate.core.records import Mode
 from plantgate.runtime.views import Histogram
 from plantgate.service.run import opened
 from plantgate.service.site_file import load_site
+from plantgate.web.auth import admit_scraper
 from plantgate.web.metrics.route import metrics_router
 from plantgate.web.metrics.text import gauge, histogram, label
 from support.machine import ROOT, require_program
@@ -36,6 +37,7 @@ class Scrape:
 
 async def scrape(gateway):
     app = FastAPI()
+    app.dependency_overrides[admit_scraper] = lambda: None  # who may scrape is tested with a real server
     app.include_router(metrics_router(gateway))
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://gateway") as client:
         return Scrape((await client.get("/metrics")).raise_for_status().text)

@@ -43,7 +43,7 @@ def browse(
 
     from plantgate.config.nodes import parse_node
     from plantgate.opcua import listing
-    from plantgate.opcua.credentials import Login
+    from plantgate.opcua.credentials import Credentials
     from plantgate.opcua.survey import can_do_without, can_encrypt
     from plantgate.opcua.trust import TrustList
 
@@ -60,7 +60,7 @@ def browse(
     print(*listing.endpoint_lines(offers), "", sep="\n", flush=True)
     if is_address(target) and not security and can_do_without(offers):
         known = TrustList(visit.state_dir).pinned(visit.spec.endpoint)
-        if can_encrypt(offers) or known or login != Login():
+        if can_encrypt(offers) or known or login != Credentials():
             print("To look without security instead, add --security none.\n", flush=True)
         else:  # there is no secret to lose, nothing to write, and no secure way to fall from
             print("This server offers no security, so what follows is neither signed nor encrypted.\n")

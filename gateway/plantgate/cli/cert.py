@@ -123,11 +123,11 @@ def trust_ca(
     state_dir: StateDir = None,
 ) -> None:
     """Trust a certificate authority. Each certificate that it issued then counts at the hosts which it names."""
-    from plantgate.opcua.credentials import read_file
+    from plantgate.opcua.credentials import parse_file
     from plantgate.opcua.trust import TrustList, fingerprint, parse_authorities
 
     trusted = TrustList(choose_state_dir(site, state_dir))
-    for item in read_file(file, parse_authorities):
+    for item in parse_file(file, parse_authorities):
         print(f"Added {trusted.add_authority(item)} (SHA-256 {fingerprint(item)}).")
 
 

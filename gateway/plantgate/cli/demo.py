@@ -8,7 +8,7 @@ import typer
 commands = typer.Typer()
 
 
-class Plant(StrEnum):
+class DemoPlant(StrEnum):
     """The examples with a target that the console can set."""
 
     PUMP = "pump"
@@ -18,7 +18,7 @@ class Plant(StrEnum):
 @commands.command()
 def demo(
     port: Annotated[int, typer.Option(min=0, max=65535, help="For the console and the API. 0 is any free one.")] = 8080,
-    plant: Annotated[Plant, typer.Option(help="The simulated plant.")] = Plant.PUMP,
+    plant: Annotated[DemoPlant, typer.Option(help="The simulated plant.")] = DemoPlant.PUMP,
 ) -> None:
     """Run a simulated plant, the gateway and its console. Nothing is kept afterwards."""
     import asyncio

@@ -7,7 +7,7 @@ import typer
 
 from plantgate.cli.arguments import SiteFile
 from plantgate.cli.prompts import confirm
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.problems import file_errors
 
 commands = typer.Typer()
 
@@ -35,7 +35,7 @@ def drill(
     import logging
     from functools import partial
 
-    from plantgate.commissioning.drill.report import Report, Result
+    from plantgate.commissioning.drill.report import DrillReport, Result
     from plantgate.commissioning.drill.steps import drill_site, run_drill
     from plantgate.service.site_file import load_site
     from plantgate.storage.state_dir import make_state_dir
@@ -49,15 +49,12 @@ def drill(
         who = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         who = "unknown user"
-    report = Report(loaded, who, partial(print, flush=True))
+    report = DrillReport(loaded, who, partial(print, flush=True))
     logging.getLogger("plantgate").setLevel(logging.ERROR)  # its trips are the drill's own doing
 
     path = out or make_state_dir(loaded.state_dir) / f"drill-{name}-{report.started:%Y%m%dT%H%M%SZ}.txt"
-    try:
+    with file_errors(path, "cannot be created", "Name a new file with --out."):
         path.touch(exist_ok=False)  # before the drill, so that its result cannot be lost
-    except OSError as error:
-        cause = f"cannot be created ({error.strerror})"
-        raise ProblemError(Problem(str(path), "", cause, "Name a new file with --out.")) from None
     print()
     try:
         asyncio.run(run_drill(loaded, report))

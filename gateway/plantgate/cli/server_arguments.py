@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from plantgate.cli.prompts import has_terminal
+from plantgate_common.files import read_toml
 from plantgate_common.problems import Problem, ProblemError, validation_problems
-from plantgate_common.toml_files import read_toml
 
 if TYPE_CHECKING:
-    from plantgate.opcua.credentials import Login
+    from plantgate.opcua.credentials import Credentials
     from plantgate.opcua.survey import Visit
 
 TARGET_HELP = "An address such as opc.tcp://plc:4840, or a site file."
@@ -74,14 +74,14 @@ def plan_visit(target: str, plant: str | None, state_dir: Path | None, **flags: 
         raise ProblemError(*problems) from None
 
 
-def login_for(visit: "Visit", target: str) -> "Login":
+def login_for(visit: "Visit", target: str) -> "Credentials":
     from plantgate.config.rules import plant_breaches
-    from plantgate.opcua.credentials import Login, load_login
+    from plantgate.opcua.credentials import Credentials, load_login
 
     spec = visit.spec
     if spec.user and not (spec.password_env or spec.password_file or spec.user_certificate):
         if has_terminal():
-            return Login(spec.user, typer.prompt(f"Password of {spec.user}", hide_input=True, err=True))
+            return Credentials(spec.user, typer.prompt(f"Password of {spec.user}", hide_input=True, err=True))
         if is_address(target):
             refuse("--user", "has no password, and no terminal to ask on", "Give --password-env or --password-file.")
     try:

@@ -1,4 +1,4 @@
-"""The site file's keys, types and defaults. Rules that span keys are in `site_rules`.
+"""The site file's keys, types and defaults. Rules that span keys are in `rules`.
 
 A validator's message reads "cause. Remedy.".
 """
@@ -66,11 +66,11 @@ Name = Annotated[str, AfterValidator(_name)]
 NodeId = Annotated[str, AfterValidator(_node)]
 
 
-class Table(BaseModel):
+class SiteTable(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class ServiceSpec(Table):
+class ServiceSpec(SiteTable):
     listen: Annotated[str, AfterValidator(_listen)] = "127.0.0.1:8080"
     state_dir: str = "state"
     tls_certificate: str | None = None
@@ -96,7 +96,7 @@ class ServiceSpec(Table):
             return self.host.lower() == "localhost"
 
 
-class PlantSpec(Table):
+class PlantSpec(SiteTable):
     endpoint: Annotated[str, AfterValidator(_endpoint)]
     security: Annotated[str, AfterValidator(_security)] = "best"
     user: str | None = None
@@ -116,14 +116,14 @@ class PlantSpec(Table):
         return self.stale_after_s or max(3, 3 * self.scan_s)
 
 
-class Scale(Table):
+class Scale(SiteTable):
     """A straight line from a node's raw counts to plant units."""
 
     raw: Span
     value: Span
 
 
-class InputSpec(Table):
+class InputSpec(SiteTable):
     node: NodeId | None = None
     initial: Number | None = None  # with no node: the gateway holds the value, and operators set it
     unit: str
@@ -137,7 +137,7 @@ class InputSpec(Table):
     recommendation_drift: Positive | None = None
 
 
-class OutputSpec(Table):
+class OutputSpec(SiteTable):
     node: NodeId
     readback: NodeId
     unit: str
@@ -159,12 +159,12 @@ class OutputSpec(Table):
     min_recommended_move: Positive | None = None
 
 
-class Permissive(Table):
+class Permissive(SiteTable):
     node: NodeId
     equals: Annotated[float, Field(allow_inf_nan=False)]  # true and false are 1 and 0, as Boolean tags read
 
 
-class HandshakeSpec(Table):
+class HandshakeSpec(SiteTable):
     request: NodeId
     heartbeat: NodeId
     in_control: NodeId
@@ -173,18 +173,18 @@ class HandshakeSpec(Table):
     engage_timeout_s: Seconds | None = None
 
 
-class Bounds(Table):
+class Bounds(SiteTable):
     min: Number | None = None
     max: Number | None = None
 
 
-class ConstraintsSpec(Table):
+class ConstraintsSpec(SiteTable):
     model: str
     limits: Annotated[dict[str, Bounds], Field(min_length=1)]
     horizon: Annotated[Count, Field(ge=1, le=500)] | None = None
 
 
-class EvidenceSpec(Table):
+class EvidenceSpec(SiteTable):
     """What the journal must show of the active policy before the loop may go to auto."""
 
     window_days: Positive = 30
@@ -195,7 +195,7 @@ class EvidenceSpec(Table):
     max_outside_trained_share: Share = 1
 
 
-class LoopSpec(Table):
+class LoopSpec(SiteTable):
     plant: str
     policy: str
     interval_s: Seconds
@@ -217,7 +217,7 @@ class LoopSpec(Table):
         return {name: spec.target for name, spec in self.inputs.items() if spec.target}
 
 
-class Site(Table):
+class Site(SiteTable):
     format: Literal[1] = 1
     service: ServiceSpec = ServiceSpec()
     plants: Annotated[dict[Name, PlantSpec], Field(min_length=1)]

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError, file_errors
 from plantgate_policies import bundled
 
 EXAMPLES = Path(__file__).parent / "examples"
@@ -20,11 +20,8 @@ def write_starter(folder: Path, plant: str = "pump") -> Path:
     }
     if taken := [copy for copy in copies.values() if copy.exists()]:
         raise ProblemError(*(Problem(str(copy), "", "already exists", "Choose another folder.") for copy in taken))
-    try:
+    with file_errors(folder, "cannot be written", "Choose another folder."):
         for file, copy in copies.items():
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-    except OSError as error:
-        cause = f"cannot be written ({error.strerror})"
-        raise ProblemError(Problem(str(folder), "", cause, "Choose another folder.")) from None
     return folder / "site.toml"

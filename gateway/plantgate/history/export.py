@@ -14,7 +14,7 @@ from plantgate.core.setup import Setup
 from plantgate.history.reading import Ledger, Progress, Reader
 from plantgate.history.timespan import Span
 from plantgate.runtime.journal_reading import Past, StoredDecision
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError, file_errors
 
 MAX_COLUMNS = 2000
 _STAGES = ("readback", "proposed", "allowed", "sent")
@@ -29,12 +29,12 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 Row = list[object]
 
 
-class Sheet(NamedTuple):
+class ExportedRows(NamedTuple):
     columns: dict[str, type]
     rows: Iterator[Row]
 
 
-def decisions_sheet(ledger: Ledger, reader: Reader, loop: str | None, span: Span, progress: Progress) -> Sheet:
+def decisions_sheet(ledger: Ledger, reader: Reader, loop: str | None, span: Span, progress: Progress) -> ExportedRows:
     """Loops share the columns that have the same name and unit."""
     numbers = list(dict.fromkeys(name for setup in ledger.setups(loop) for name in _number_columns(setup)))
     if len(numbers) > MAX_COLUMNS:
@@ -53,10 +53,10 @@ def decisions_sheet(ledger: Ledger, reader: Reader, loop: str | None, span: Span
             yield _row(stored, layouts[setup.name][1], len(numbers))
             progress()
 
-    return Sheet({**_FIRST, **dict.fromkeys(numbers, float), "policy_value": float, **_LAST}, rows())
+    return ExportedRows({**_FIRST, **dict.fromkeys(numbers, float), "policy_value": float, **_LAST}, rows())
 
 
-def events_sheet(past: Past, loop: str | None, span: Span, progress: Progress) -> Sheet:
+def events_sheet(past: Past, loop: str | None, span: Span, progress: Progress) -> ExportedRows:
     def rows() -> Iterator[Row]:
         for stored in past.events(loop, *span):
             event, at = stored.event, datetime.fromtimestamp(stored.at, UTC)
@@ -64,10 +64,10 @@ def events_sheet(past: Past, loop: str | None, span: Span, progress: Progress) -
             progress()
 
     words = dict.fromkeys(("loop", "kind", "subject", "who", "text"), str)
-    return Sheet({"id": int, "time": datetime, **words, "decision": int}, rows())
+    return ExportedRows({"id": int, "time": datetime, **words, "decision": int}, rows())
 
 
-def write_csv(sheet: Sheet, file: TextIO) -> int:
+def write_csv(sheet: ExportedRows, file: TextIO) -> int:
     """Returns the number of rows."""
     writer, count = csv.writer(file), 0
     writer.writerow(map(_as_text, sheet.columns))
@@ -82,7 +82,7 @@ def write_csv(sheet: Sheet, file: TextIO) -> int:
     return count
 
 
-def write_file(sheet: Sheet, path: Path, *, parquet: bool) -> int:
+def write_file(sheet: ExportedRows, path: Path, *, parquet: bool) -> int:
     with _new_file(path) as partial:
         if parquet:
             from plantgate.history.parquet_file import write_parquet  # DuckDB is loaded only where it is needed
@@ -98,16 +98,13 @@ def _new_file(path: Path) -> Iterator[Path]:
     if path.exists():
         raise ProblemError(Problem(str(path), "", "already exists", "Name another file, or remove this one."))
     partial = path.with_name(f"{path.name}.partial")
-    try:
+    with file_errors(path, "cannot be written", "Check the folder and its free space."):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
             partial.rename(path)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        cause = f"cannot be written ({error.strerror})"
-        raise ProblemError(Problem(str(path), "", cause, "Check the folder and its free space.")) from None
 
 
 def _as_text(text: str) -> str:

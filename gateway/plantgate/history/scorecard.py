@@ -67,7 +67,7 @@ class Pair(NamedTuple):
     unit: str
 
 
-class Tracking:
+class TrackingErrors:
     """The error of each input that the policy compares with a target, by mode."""
 
     def __init__(self) -> None:
@@ -99,7 +99,7 @@ class Scorecard:
     untrained: int = 0  # times it was asked, and stood outside its trained range
     untrained_s: float = 0.0
     failed: int = 0  # times it was asked, and raised, timed out or gave no number
-    tracking: Tracking = field(default_factory=Tracking)
+    tracking: TrackingErrors = field(default_factory=TrackingErrors)
     events: Counter[EventKind] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)  # for rejections
     trips: Counter[str] = field(default_factory=Counter)

@@ -12,7 +12,7 @@ from asyncua.ua.object_ids import ObjectIds
 
 from plantgate.config.nodes import Node
 from plantgate.opcua.describe import describe, from_node_id, namespace_index, plain, to_node_id
-from plantgate.opcua.session import Session, attribute, status_name
+from plantgate.opcua.session import PlantSession, attribute, status_name
 from plantgate.runtime.ports import LinkError, NodeFacts
 
 MAX_DEPTH = 32
@@ -48,7 +48,7 @@ class Tree:
     unlisted: int = 0  # nodes whose children the server would not give
 
 
-async def browse(session: Session, start: Node | None, find: str, max_nodes: int) -> Tree:
+async def browse(session: PlantSession, start: Node | None, find: str, max_nodes: int) -> Tree:
     """Each node appears once, at its shallowest place. `find` keeps those whose path or id holds that text."""
     namespaces = await session.namespaces()
     tree = Tree(await _top(session, start, namespaces))
@@ -63,7 +63,7 @@ async def browse(session: Session, start: Node | None, find: str, max_nodes: int
     return tree
 
 
-async def _top(session: Session, start: Node | None, namespaces: list[str]) -> Branch:
+async def _top(session: PlantSession, start: Node | None, namespaces: list[str]) -> Branch:
     if start is None:
         return Branch("Objects", _OBJECTS, from_node_id(_OBJECTS, namespaces), is_variable=False)
     index = namespace_index(start.namespace, namespaces)
@@ -78,7 +78,7 @@ async def _top(session: Session, start: Node | None, namespaces: list[str]) -> B
 class _Walk:
     """Breadth first, so that the bound leaves out depth, and not whole branches."""
 
-    def __init__(self, session: Session, namespaces: list[str], tree: Tree, max_nodes: int) -> None:
+    def __init__(self, session: PlantSession, namespaces: list[str], tree: Tree, max_nodes: int) -> None:
         self._session, self._namespaces, self._tree, self._max_nodes = session, namespaces, tree, max_nodes
         self._seen = {tree.top.node_id}
 

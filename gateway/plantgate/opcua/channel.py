@@ -46,7 +46,7 @@ _MEANINGS = {
 }
 
 
-class RefusedError(LinkError):
+class RequestRefusedError(LinkError):
     """The server answered that it will not serve this request. The channel is still open."""
 
     def __init__(self, status: str) -> None:
@@ -110,7 +110,7 @@ class Channel:
                     # does not know that for its own, and the caller's task would end without a word.
                     raise asyncio.CancelledError from None
         except UaStatusCodeError as error:
-            raise RefusedError(ua.StatusCode(error.code).name) from None
+            raise RequestRefusedError(ua.StatusCode(error.code).name) from None
         except Exception as error:  # asyncua lets through whatever its decoder or the cryptography raises
             failure = self._explain(error)
             self.drop(failure)

@@ -12,11 +12,11 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from plantgate import __version__
-from plantgate.opcua.channel import Channel, RefusedError
-from plantgate.opcua.credentials import Login
+from plantgate.opcua.channel import Channel, RequestRefusedError
+from plantgate.opcua.credentials import Credentials
 from plantgate.opcua.endpoints import POLICIES, choose, choose_token, discover, policy_name, server_chain
 from plantgate.opcua.identity import Identity, load_identity
-from plantgate.opcua.session import Session
+from plantgate.opcua.session import PlantSession
 from plantgate.opcua.trust import TrustList, check_dates
 from plantgate.runtime.ports import LinkError
 
@@ -39,15 +39,15 @@ class _Ticket:
     tries: int = 0
 
 
-class Link:
+class Connection:
     def __init__(self, endpoint: str, security: str, timeout_s: float, state_dir: Path) -> None:
         self.expiry: dict[str, float] = {}  # of each certificate seen so far, in Unix time
         self._endpoint, self._security, self._timeout_s, self._state_dir = endpoint, security, timeout_s, state_dir
-        self._session: Session | None = None
+        self._session: PlantSession | None = None
         self._ticket: _Ticket | None = None  # of the session that the server may still hold
-        self._refused: tuple[Login, float, LinkError] | None = None  # the login, when, and what the server said
+        self._refused: tuple[Credentials, float, LinkError] | None = None  # the login, when, and what the server said
 
-    async def open(self, login: Login) -> Session:
+    async def open(self, login: Credentials) -> PlantSession:
         """A new session in place of any earlier one. Raises `LinkError`, or `ProblemError` for a bad file."""
         await self.drop()
         if self._refused:
@@ -56,7 +56,7 @@ class Link:
                 raise LinkError(refusal.cause, refusal.remedy)
         try:
             return await self._open(login)
-        except RefusedError as error:
+        except RequestRefusedError as error:
             if not (error.refuses_login and login.password):
                 raise
             again = f"A running gateway tries again with a new password, or after {REFUSED_PAUSE_S // 60} minutes."
@@ -64,7 +64,7 @@ class Link:
             self._refused = login, time.monotonic(), refusal
             raise refusal from None
 
-    async def _open(self, login: Login) -> Session:
+    async def _open(self, login: Credentials) -> PlantSession:
         identity = await self._own_certificates(login)
         offer = choose(await discover(self._endpoint, self._timeout_s), self._security)
         choose_token(offer, login)  # so that a login which cannot work is named before the certificate is
@@ -76,9 +76,9 @@ class Link:
             await self._end_old_session(channel, login, offer)
             self._ticket = ticket = await self._create_session(channel)
             await self._log_in(channel, login, offer, ticket)
-            self._session = session = Session(channel)
+            self._session = session = PlantSession(channel)
             await session.start()
-        except RefusedError:
+        except RequestRefusedError:
             if await _end_session(channel):
                 self._ticket = None
             await self.drop()
@@ -102,7 +102,7 @@ class Link:
         if session:
             await session.drop()
 
-    async def _own_certificates(self, login: Login) -> Identity | None:
+    async def _own_certificates(self, login: Credentials) -> Identity | None:
         if login.certificate:
             self.expiry["user"] = login.certificate.not_valid_after_utc.timestamp()
             check_dates(login.certificate, "the user certificate", "Have a new one issued.")
@@ -114,7 +114,7 @@ class Link:
         check_dates(identity.certificate, "this gateway's certificate", remedy)
         return identity
 
-    async def _channel_to(self, offer: Offer, login: Login, identity: Identity | None) -> Channel:
+    async def _channel_to(self, offer: Offer, login: Credentials, identity: Identity | None) -> Channel:
         server = security = None
         if identity or login.user or login.certificate:  # a password is encrypted for the server's key, so whose is it?
             server, *issuers = server_chain(offer.ServerCertificate)
@@ -137,7 +137,7 @@ class Link:
         client.security_policy.peer_certificate = server.public_bytes(Encoding.DER) if server else None
         return channel
 
-    async def _end_old_session(self, channel: Channel, login: Login, offer: Offer) -> None:
+    async def _end_old_session(self, channel: Channel, login: Credentials, offer: Offer) -> None:
         """Move it to this channel and close it. That frees its place, and voids any write still on its way."""
         ticket, client = self._ticket, channel.client
         trusted = client.security_policy.peer_certificate
@@ -149,7 +149,7 @@ class Link:
         try:
             await _activate(channel, login, offer, ticket)
             await channel.call(lambda: client.uaclient.close_session(True))
-        except RefusedError as error:
+        except RequestRefusedError as error:
             # Any other status may only mean that it has expired, or that the server has restarted.
             if error.status == "BadUserAccessDenied" and login.password:
                 raise
@@ -160,7 +160,7 @@ class Link:
         """Some servers count their tokens from the start. After a restart, ours may then open another's session."""
         return self._security == "none" and isinstance(ticket.token.Identifier, int)
 
-    async def _forget_if_restarted(self, channel: Channel, login: Login, offer: Offer, old: _Ticket) -> None:
+    async def _forget_if_restarted(self, channel: Channel, login: Credentials, offer: Offer, old: _Ticket) -> None:
         """Ask in a session of its own."""
         await channel.open()
         try:
@@ -169,7 +169,7 @@ class Link:
             if probe.server_started != old.server_started or probe.token == old.token:
                 self._ticket = None
             await _end_session(channel)
-        except RefusedError as error:  # as when it has no session free, because it still holds the old one
+        except RequestRefusedError as error:  # as when it has no session free, because it still holds the old one
             await _end_session(channel)
             if error.refuses_login:
                 raise
@@ -182,7 +182,7 @@ class Link:
         certificate = channel.client.security_policy.peer_certificate
         return _Ticket(created.AuthenticationToken, created.ServerNonce, certificate, created.ServerEndpoints)
 
-    async def _log_in(self, channel: Channel, login: Login, offer: Offer, ticket: _Ticket) -> None:
+    async def _log_in(self, channel: Channel, login: Credentials, offer: Offer, ticket: _Ticket) -> None:
         confirmed = choose(ticket.offers, self._security)
         if confirmed.SecurityPolicyUri != offer.SecurityPolicyUri:
             best = policy_name(confirmed.SecurityPolicyUri)
@@ -191,7 +191,7 @@ class Link:
         await _activate(channel, login, confirmed, ticket)
         if self._is_a_mere_count(ticket):
             start_time = channel.client.get_node(ObjectIds.Server_ServerStatus_StartTime)
-            with suppress(RefusedError):
+            with suppress(RequestRefusedError):
                 ticket.server_started = await channel.call(start_time.read_value)
 
 
@@ -208,7 +208,7 @@ async def _end_session(channel: Channel) -> bool:
     return ended
 
 
-async def _activate(channel: Channel, login: Login, offer: Offer, ticket: _Ticket) -> None:
+async def _activate(channel: Channel, login: Credentials, offer: Offer, ticket: _Ticket) -> None:
     client = channel.client
     client._policy_ids = [choose_token(offer, login)]  # or asyncua takes the first that is listed, even one in clear
     result = await channel.call(lambda: client.activate_session(login.user, login.password, login.certificate))

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from plantgate.config.site import PlantSpec
-from plantgate_common import files
+from plantgate_common.files import read_file
 from plantgate_common.problems import BadValueError, Problem, ProblemError
 
 MAX_FILE_BYTES = 4_000_000
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Login:
+class Credentials:
     """A user name, a user certificate, or neither for an anonymous login."""
 
     user: str | None = None
@@ -39,7 +39,7 @@ def credential_problems(name: str, spec: PlantSpec, site_file: Path) -> list[Pro
     return []
 
 
-def load_login(name: str, spec: PlantSpec, site_file: Path) -> Login:
+def load_login(name: str, spec: PlantSpec, site_file: Path) -> Credentials:
     problems: list[Problem] = []
 
     def report(key: str, cause: str, remedy: str) -> None:
@@ -48,7 +48,7 @@ def load_login(name: str, spec: PlantSpec, site_file: Path) -> Login:
     def load(key: str, parse: Callable[[bytes], T]) -> T | None:
         path = getattr(spec, key)
         try:
-            return read_file(site_file.parent / path, parse) if path else None
+            return parse_file(site_file.parent / path, parse) if path else None
         except ProblemError as error:
             (problem,) = error.problems
             report(key, f"{path} {problem.cause}", problem.remedy)
@@ -63,13 +63,13 @@ def load_login(name: str, spec: PlantSpec, site_file: Path) -> Login:
         report("user_key", "is not the key of user_certificate", "Give the key that the certificate was made for.")
     if problems:
         raise ProblemError(*problems)
-    return Login(spec.user, password, certificate[0] if certificate else None, key)
+    return Credentials(spec.user, password, certificate[0] if certificate else None, key)
 
 
-def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
+def parse_file(path: Path, parse: Callable[[bytes], T]) -> T:
     """`parse` raises `BadValueError`, and never quotes the content."""
     try:
-        return parse(files.read_file(path, MAX_FILE_BYTES))
+        return parse(read_file(path, MAX_FILE_BYTES))
     except BadValueError as error:
         raise ProblemError(error.at(path)) from None
 

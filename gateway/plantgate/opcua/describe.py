@@ -12,8 +12,8 @@ from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
 
 from plantgate.config.nodes import Node
-from plantgate.opcua.channel import RefusedError
-from plantgate.opcua.session import Session, attribute, good_value, status_name
+from plantgate.opcua.channel import RequestRefusedError
+from plantgate.opcua.session import PlantSession, attribute, good_value, status_name
 from plantgate.runtime.ports import NodeFacts
 from plantgate.text import printable
 
@@ -75,7 +75,7 @@ def from_node_id(node_id: ua.NodeId, namespaces: Sequence[str]) -> Node:
     return Node(namespace, "i" if isinstance(name, int) else "g" if isinstance(name, UUID) else "s", str(name))
 
 
-async def describe(session: Session, nodes: Sequence[ua.NodeId]) -> list[NodeFacts]:
+async def describe(session: PlantSession, nodes: Sequence[ua.NodeId]) -> list[NodeFacts]:
     results = await session.read([attribute(node, which) for node in nodes for which in _ATTRIBUTES])
     rows = [results[at : at + len(_ATTRIBUTES)] for at in range(0, len(results), len(_ATTRIBUTES))]
     declared = {kind for row in rows if isinstance(kind := good_value(row[0]), ua.NodeId)}
@@ -120,7 +120,7 @@ def _from_value(facts: NodeFacts, value: ua.Variant) -> NodeFacts:
     )
 
 
-async def _built_in_type(session: Session, kind: ua.NodeId) -> str:
+async def _built_in_type(session: PlantSession, kind: ua.NodeId) -> str:
     """Controllers have types of their own, such as a WORD that derives from UInt16."""
     for _ in range(MAX_TYPE_DEPTH):
         if kind in _BUILT_IN:
@@ -138,12 +138,12 @@ async def _built_in_type(session: Session, kind: ua.NodeId) -> str:
     return _ANY_TYPE
 
 
-async def _units(session: Session, nodes: Iterable[ua.NodeId]) -> list[str | None]:
+async def _units(session: PlantSession, nodes: Iterable[ua.NodeId]) -> list[str | None]:
     paths = [ua.BrowsePath(StartingNode=node, RelativePath=_TO_UNIT) for node in nodes]
     units: list[str | None] = [None] * len(paths)
     try:
         results = await session.translate(paths)
-    except RefusedError as error:
+    except RequestRefusedError as error:
         if error.status in ("BadServiceUnsupported", "BadNotImplemented", "BadNotSupported"):
             return units
         raise

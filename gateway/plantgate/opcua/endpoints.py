@@ -7,7 +7,7 @@ from asyncua.crypto import security_policies
 from cryptography import x509
 
 from plantgate.opcua.channel import Channel
-from plantgate.opcua.credentials import Login, parse_certificates
+from plantgate.opcua.credentials import Credentials, parse_certificates
 from plantgate.runtime.ports import LinkError
 from plantgate.text import printable
 
@@ -64,7 +64,7 @@ def choose(offers: Sequence[ua.EndpointDescription], security: str) -> ua.Endpoi
     raise LinkError(f"the server does not offer {asked} (it offers {offered})", remedy)
 
 
-def choose_token(offer: ua.EndpointDescription, login: Login) -> ua.UserTokenPolicy:
+def choose_token(offer: ua.EndpointDescription, login: Credentials) -> ua.UserTokenPolicy:
     """How to present the login. On an unsecured channel, only a way that protects it by itself will do."""
     types = ua.UserTokenType
     kind = types.Certificate if login.certificate else types.UserName if login.user else types.Anonymous

@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from filelock import FileLock
 
-from plantgate.opcua.credentials import parse_certificates, parse_key, read_file
-from plantgate.opcua.files import save, unwritable
-from plantgate_common.problems import Problem, ProblemError
+from plantgate.opcua.credentials import parse_certificates, parse_file, parse_key
+from plantgate.opcua.state_files import UNWRITABLE, save
+from plantgate_common.problems import Problem, ProblemError, file_errors
 
 LIFETIME = timedelta(days=5 * 365)
 CLOCK_SLACK = timedelta(days=2)  # a controller's clock is often behind, or set to local time
@@ -38,14 +38,12 @@ def load_identity(state_dir: Path, *, renew: bool = False) -> Identity:
     path = certificate_path(state_dir)
     key_path = path.with_suffix(".key")
     if renew or not path.exists():
-        try:
+        with file_errors(path, *UNWRITABLE):
             state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(state_dir / "certificates.lock"):  # several plants may connect for the first time at once
                 if renew or not path.exists():
                     _make(path, key_path)
-        except OSError as error:
-            raise unwritable(path, error) from None
-    (certificate, *issuers), key = read_file(path, parse_certificates), read_file(key_path, parse_key)
+    (certificate, *issuers), key = parse_file(path, parse_certificates), parse_file(key_path, parse_key)
     uris = alternative_names(certificate).get_values_for_type(x509.UniformResourceIdentifier)
     if certificate.public_key() != key.public_key() or not uris:
         cause = f"was not made for {key_path.name}" if uris else "names no application URI"
@@ -64,7 +62,7 @@ def _make(path: Path, key_path: Path) -> None:
     if not key_path.exists():
         key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
         save(key_path, key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-    certificate = _self_signed(read_file(key_path, parse_key))
+    certificate = _self_signed(parse_file(key_path, parse_key))
     if path.exists():
         save(path.with_stem(f"client-until-{datetime.now(UTC):%Y%m%dT%H%M%S}"), path.read_bytes())
     save(path, certificate.public_bytes(Encoding.DER))

@@ -4,8 +4,8 @@ import json
 from functools import partial
 from pathlib import Path
 
-from plantgate.opcua.credentials import read_file
-from plantgate.opcua.files import save
+from plantgate.opcua.credentials import parse_file
+from plantgate.opcua.state_files import save
 from plantgate_common.problems import BadValueError, check_format
 
 FORMAT = 1
@@ -16,7 +16,7 @@ def ties_path(state_dir: Path, plant: str) -> Path:
 
 
 def load_ties(path: Path) -> dict[int, str]:
-    return read_file(path, partial(_parse, path)) if path.exists() else {}
+    return parse_file(path, partial(_parse, path)) if path.exists() else {}
 
 
 def save_ties(path: Path, ties: dict[int, str]) -> None:

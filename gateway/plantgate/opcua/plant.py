@@ -15,11 +15,11 @@ from asyncua.ua.ua_binary import pack_uatype
 from plantgate.config.nodes import Node
 from plantgate.config.site import PlantSpec
 from plantgate.core.records import Reading
-from plantgate.opcua.connection import Link
+from plantgate.opcua.connection import Connection
 from plantgate.opcua.credentials import load_login
 from plantgate.opcua.describe import describe, namespace_index, to_node_id
 from plantgate.opcua.namespace_pins import load_ties, save_ties, ties_path
-from plantgate.opcua.session import MAX_BATCH, Session, attribute, status_name
+from plantgate.opcua.session import MAX_BATCH, PlantSession, attribute, status_name
 from plantgate.opcua.trust import command_line
 from plantgate.runtime.ports import LinkError, NodeFacts, Polled
 from plantgate.text import printable
@@ -38,7 +38,7 @@ _UNKNOWN, _NO_NUMBER = "BadNodeIdUnknown", "BadTypeMismatch"
 class _Tags:
     """The nodes as one session knows them. None of this outlives the session."""
 
-    def __init__(self, session: Session, nodes: Sequence[Node], polled: Polled | None) -> None:
+    def __init__(self, session: PlantSession, nodes: Sequence[Node], polled: Polled | None) -> None:
         self.session, self.nodes, self.polled = session, tuple(nodes), polled
         self.usable: dict[int, tuple[ua.NodeId, ua.VariantType]] = {}
         self.unread: set[int] = set()
@@ -51,7 +51,7 @@ class OpcUaPlant:
     def __init__(self, name: str, spec: PlantSpec, site_file: Path, state_dir: Path) -> None:
         self._name, self._spec, self._site_file = name, spec, site_file
         self._ties_path = ties_path(state_dir, name)
-        self._link = Link(spec.endpoint, spec.security, spec.timeout_s, state_dir)
+        self._link = Connection(spec.endpoint, spec.security, spec.timeout_s, state_dir)
         self._tags: _Tags | None = None
 
     @property

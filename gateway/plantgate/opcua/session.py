@@ -12,7 +12,7 @@ from asyncua import ua
 from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
 
-from plantgate.opcua.channel import Channel, RefusedError
+from plantgate.opcua.channel import Channel, RequestRefusedError
 from plantgate.runtime.ports import LinkError
 
 MAX_BATCH = 1000  # also where the server has no limit: coding one batch holds up other plants for milliseconds only
@@ -45,7 +45,7 @@ def status_name(status: ua.StatusCode) -> str:
     return ua.StatusCode(status.value & 0xFFFF0000).name  # the low bits are flags, such as "at its high limit"
 
 
-class Session:
+class PlantSession:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.limits = dict.fromkeys(_LIMIT_NODES, MAX_BATCH)
@@ -115,7 +115,7 @@ class Session:
         while batch := list(items[len(results) : len(results) + self.limits[service]]):
             try:
                 answer = await self.channel.call(partial(send, batch), deadline)
-            except RefusedError as error:
+            except RequestRefusedError as error:
                 untouched = error.status in _TOO_LARGE or (error.status in _ANSWER_TOO_LARGE and service != "write")
                 if not untouched or len(batch) == 1:
                     raise

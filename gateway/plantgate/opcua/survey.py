@@ -11,8 +11,8 @@ from cryptography import x509
 from plantgate.config.nodes import Node
 from plantgate.config.site import PlantSpec
 from plantgate.opcua.browse import Tree, browse
-from plantgate.opcua.connection import Link
-from plantgate.opcua.credentials import Login
+from plantgate.opcua.connection import Connection
+from plantgate.opcua.credentials import Credentials
 from plantgate.opcua.endpoints import POLICIES, choose, discover, mode_name, policy_name, server_chain
 from plantgate.opcua.trust import TrustList
 from plantgate.runtime.ports import LinkError
@@ -47,8 +47,8 @@ class Visit:
             return error
         return None
 
-    async def browse(self, login: Login, start: Node | None, find: str, max_nodes: int) -> Tree:
-        link = Link(self.spec.endpoint, self.spec.security, self.spec.timeout_s, self.state_dir)
+    async def browse(self, login: Credentials, start: Node | None, find: str, max_nodes: int) -> Tree:
+        link = Connection(self.spec.endpoint, self.spec.security, self.spec.timeout_s, self.state_dir)
         with _as_problem():
             try:
                 return await browse(await link.open(login), start, find, max_nodes)

@@ -17,9 +17,9 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509 import verification
 
-from plantgate.opcua.credentials import PEM_MARK, parse_certificates, read_file
-from plantgate.opcua.files import save
+from plantgate.opcua.credentials import PEM_MARK, parse_certificates, parse_file
 from plantgate.opcua.identity import alternative_names
+from plantgate.opcua.state_files import save
 from plantgate.runtime.ports import LinkError
 from plantgate_common.problems import BadValueError
 
@@ -53,7 +53,7 @@ class TrustList:
 
     def pinned(self, endpoint: str) -> x509.Certificate | None:
         path = self.pin_path(endpoint)
-        return read_file(path, parse_certificates)[0] if path.exists() else None
+        return parse_file(path, parse_certificates)[0] if path.exists() else None
 
     def pin(self, endpoint: str, certificate: x509.Certificate) -> None:
         save(self.pin_path(endpoint), certificate.public_bytes(Encoding.DER))
@@ -64,7 +64,7 @@ class TrustList:
 
     def authorities(self) -> list[Authority]:
         paths = sorted(self._authorities.glob("[!.]*"))
-        return [item for path in paths for item in read_file(path, parse_authorities)]
+        return [item for path in paths for item in parse_file(path, parse_authorities)]
 
     def add_authority(self, item: Authority) -> Path:
         path = self._authorities / f"{fingerprint(item)[:16]}.{'der' if isinstance(item, x509.Certificate) else 'crl'}"

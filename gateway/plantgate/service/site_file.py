@@ -9,21 +9,21 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from plantgate.config import rules
-from plantgate.config.site import FORMAT, LoopSpec, Name, PlantSpec, ServiceSpec, Site, Table
+from plantgate.config.site import FORMAT, LoopSpec, Name, PlantSpec, ServiceSpec, Site, SiteTable
 from plantgate.config.templates import MAX_LOOPS, expand
 from plantgate.core.constraints import model as models
 from plantgate.core.constraints.misfits import misfits, unit_misfits
 from plantgate.runtime import policy_runner
 from plantgate.runtime.gateway import LoadedSite
+from plantgate_common.files import read_toml
 from plantgate_common.problems import BadValueError, Problem, ProblemError, check_format, validation_problems
-from plantgate_common.toml_files import read_toml
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Policy
 
 Spec = TypeVar("Spec", bound=BaseModel)
 Loaded = TypeVar("Loaded")
 
-_KEYS = {key for table in Table.__subclasses__() for key in table.model_fields}
+_KEYS = {key for table in SiteTable.__subclasses__() for key in table.model_fields}
 _NAME = TypeAdapter(Name)
 _REMEDIES = {
     "handshake": 'Give request, heartbeat and in_control. A lab rig with no watchdog says handshake = "none".',

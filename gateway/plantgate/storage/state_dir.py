@@ -6,14 +6,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.problems import Problem, ProblemError, file_errors
+
+_UNUSABLE = "cannot serve as the state folder", "Set service.state_dir to a folder that this user can write."
 
 
 def make_state_dir(state_dir: Path) -> Path:
-    try:
+    with file_errors(state_dir, *_UNUSABLE):
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise _unusable(state_dir, error) from None
     return state_dir
 
 
@@ -21,21 +21,13 @@ def make_state_dir(state_dir: Path) -> Path:
 def exclusive(state_dir: Path) -> Iterator[None]:
     """The system drops the lock with the process, so a crash leaves none behind."""
     lock = FileLock(make_state_dir(state_dir) / "gateway.lock", blocking=False, thread_local=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        cause = "another plantgate process is already using this state folder"
-        raise ProblemError(Problem(str(state_dir), "", cause, "Stop it, or set another state_dir.")) from None
-    except OSError as error:
-        raise _unusable(state_dir, error) from None
+    with file_errors(state_dir, *_UNUSABLE):
+        try:
+            lock.acquire()
+        except Timeout:
+            cause = "another plantgate process is already using this state folder"
+            raise ProblemError(Problem(str(state_dir), "", cause, "Stop it, or set another state_dir.")) from None
     try:
         yield
     finally:
         lock.release()
-
-
-def _unusable(state_dir: Path, error: OSError) -> ProblemError:
-    cause = f"cannot serve as the state folder ({error.strerror})"
-    return ProblemError(
-        Problem(str(state_dir), "", cause, "Set service.state_dir to a folder that this user can write.")
-    )

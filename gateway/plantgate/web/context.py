@@ -12,7 +12,7 @@ from fastapi import Depends, HTTPException, Request
 
 from plantgate.runtime.gateway import Gateway
 from plantgate.web.overview import Board
-from plantgate.web.ports import Accounts, OpenPast, Scorecard, Sessions, Trends
+from plantgate.web.ports import AccountsPort, OpenPast, Scorecard, SessionsPort, TrendsPort
 from plantgate.web.throttle import LoginThrottle
 
 Result = TypeVar("Result")
@@ -41,10 +41,10 @@ class Worker:
 @dataclass
 class Context:
     gateway: Gateway
-    accounts: Accounts
-    sessions: Sessions
+    accounts: AccountsPort
+    sessions: SessionsPort
     past: OpenPast
-    trends: Trends
+    trends: TrendsPort
     scorecard: Scorecard
     port: int
     demo: bool = False

@@ -14,7 +14,7 @@ Trend = tuple[int, list[int], dict[tuple[str, str, str], tuple[Line, Line]]]
 """A bucket's width, each bucket's start, and the lows and highs of each series by its kind, name and unit."""
 
 
-class Account(Protocol):
+class AccountPort(Protocol):
     @property
     def name(self) -> str: ...
 
@@ -26,27 +26,27 @@ class Account(Protocol):
         """Changes when the password does."""
 
 
-class Accounts(Protocol):
+class AccountsPort(Protocol):
     async def refresh(self) -> None:
         """Take in any change made from the command line. Never fails, and never waits long."""
 
-    def token(self, secret: str) -> Account | None: ...
+    def token(self, secret: str) -> AccountPort | None: ...
 
-    def user(self, name: str) -> Account | None: ...
+    def user(self, name: str) -> AccountPort | None: ...
 
-    def verify(self, name: str, password: str) -> Account | None:
+    def verify(self, name: str, password: str) -> AccountPort | None:
         """Slow: call it from a thread."""
 
 
-class Sessions(Protocol):
+class SessionsPort(Protocol):
     async def log_in(self, name: str, password_hash: str) -> str:
         """The secret for the cookie."""
 
     async def log_out(self, secret: str) -> None: ...
 
-    def user(self, secret: str) -> Account | None: ...
+    def user(self, secret: str) -> AccountPort | None: ...
 
 
-class Trends(Protocol):
+class TrendsPort(Protocol):
     def read(self, loops: Sequence[str], until: float, span_s: float, points: int) -> list[Trend]:
         """Slow: call it from a thread."""

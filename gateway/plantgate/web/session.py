@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from plantgate.web.auth import Caller, Viewer
 from plantgate.web.context import Context, Here
-from plantgate.web.ports import Account
+from plantgate.web.ports import AccountPort
 from plantgate.web.schemas import Body, Json
 
 log = logging.getLogger("plantgate")
@@ -65,7 +65,7 @@ async def log_out(here: Here, caller: Viewer) -> Response:
     return response
 
 
-async def _verified(here: Context, address: str, login: Login) -> Account:
+async def _verified(here: Context, address: str, login: Login) -> AccountPort:
     name = login.name.strip().casefold()
     if wait_s := math.ceil(here.logins.attempt(address, name)):
         raise HTTPException(429, f"Too many failed logins. Try again in {wait_s} s.", {"Retry-After": str(wait_s)})

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from plantgate_policies.flatness import flat_actions
 from plantgate_policies.known_answers import KNOWN_ANSWERS_NAME, write_known_answers
-from plantgate_policies.manifest import FORMAT, MANIFEST_NAME, Action, parse_manifest
+from plantgate_policies.manifest import FORMAT, MANIFEST_NAME, ActionSpec, parse_manifest
 from plantgate_policies.observations import Floats, spread_observations
 from plantgate_policies.policy import Policy
 from plantgate_policies.saving import build_policy, require_vacant, save_policy
@@ -108,11 +108,11 @@ def _require_same(policy: Policy, rows: Floats, taken: Floats, layers: list[Any]
             refuse("env", cause, remedy)
 
 
-def _ends(action: Action) -> tuple[float, ...]:
+def _ends(action: ActionSpec) -> tuple[float, ...]:
     return action.scale.to if action.scale else action.clip or ()
 
 
-def _in_plant_units(space: Any, actions: Sequence[Action], taken: Any) -> Floats:
+def _in_plant_units(space: Any, actions: Sequence[ActionSpec], taken: Any) -> Floats:
     columns = []
     for index, (action, column) in enumerate(zip(actions, taken.T, strict=True)):
         if not action.values:

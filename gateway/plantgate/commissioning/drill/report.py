@@ -18,7 +18,7 @@ class Result(StrEnum):
 
 
 @dataclass
-class Report:
+class DrillReport:
     loaded: LoadedSite  # with one loop
     who: str
     show: Callable[[str], None]  # takes each step's line as the step ends

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from plantgate.commissioning.drill.instruments import SILENCED, Sight, SwitchedPlant, Witness
-from plantgate.commissioning.drill.report import Report, Result
+from plantgate.commissioning.drill.report import DrillReport, Result
 from plantgate.core.conditions import Finding
 from plantgate.core.records import Mode, Phase
 from plantgate.opcua.plant import OpcUaPlant
@@ -47,7 +47,7 @@ def drill_site(loaded: LoadedSite, name: str | None) -> LoadedSite:
     return replace(loaded, site=site.model_copy(update=only))
 
 
-async def run_drill(loaded: LoadedSite, report: Report) -> None:
+async def run_drill(loaded: LoadedSite, report: DrillReport) -> None:
     """Fill in the report. Raises `ProblemError` only before the first write."""
     async with opened(loaded) as gateway:
         drill = _Drill(gateway, report)
@@ -61,7 +61,7 @@ async def run_drill(loaded: LoadedSite, report: Report) -> None:
 
 
 class _Drill:
-    def __init__(self, gateway: Gateway, report: Report) -> None:
+    def __init__(self, gateway: Gateway, report: DrillReport) -> None:
         loaded = gateway.loaded
         (self._loop,), (self._scanner,) = gateway.loops.values(), gateway.scanners.values()
         self._gateway, self._report, self._who = gateway, report, f"drill ({report.who})"

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from plantgate.core.constraints.model import Model
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.problems import file_errors
 
 _HEAD = """\
 # A process model from `plantgate identify`. With k counting periods, and an input's value at k standing until k + 1:
@@ -20,12 +20,9 @@ _HEAD = """\
 
 
 def write_model(path: Path, model: Model) -> None:
-    try:
+    with file_errors(path, "cannot be written", "Name another file."):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(model_text(model), encoding="utf-8")
-    except OSError as error:
-        cause = f"cannot be written ({error.strerror})"
-        raise ProblemError(Problem(str(path), "", cause, "Name another file.")) from None
 
 
 def model_text(model: Model) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plantgate.design.inspect.sweeps import Sweep, is_error, spans_of, steady_sweep, sweeps
-from plantgate_policies.manifest import Action
+from plantgate_policies.manifest import ActionSpec
 from plantgate_policies.observations import Floats
 from plantgate_policies.policy import Policy
 from plantgate_policies.qtable import QTable
@@ -19,7 +19,7 @@ _ERROR_STEPS = 400
 _NO_MOVE = 1e-9
 
 
-class Finding(NamedTuple):
+class PolicyFinding(NamedTuple):
     topic: str
     summary: str
     remedy: str
@@ -33,9 +33,9 @@ class OutputLimits(NamedTuple):
     max_move: float
 
 
-def findings_of(policy: Policy, limits: Iterable[OutputLimits] = ()) -> list[Finding]:
+def findings_of(policy: Policy, limits: Iterable[OutputLimits] = ()) -> list[PolicyFinding]:
     swept = sweeps(policy)
-    found: list[Finding] = []
+    found: list[PolicyFinding] = []
     if isinstance(policy.rule, QTable):
         found += [*_untrained_rows(policy, policy.rule), *_untried_actions(policy.rule)]
     else:
@@ -63,7 +63,7 @@ def _first(places: Iterable[str]) -> list[str]:
     return list(islice(places, MAX_PLACES))
 
 
-def _untrained_rows(policy: Policy, table: QTable) -> Iterator[Finding]:
+def _untrained_rows(policy: Policy, table: QTable) -> Iterator[PolicyFinding]:
     if table.trained.all():
         return
 
@@ -76,7 +76,7 @@ def _untrained_rows(policy: Policy, table: QTable) -> Iterator[Finding]:
             if texts:
                 yield "".join(f"{item.name} {label}, " for item, label in others) + f"{name} {' and '.join(texts)}"
 
-    yield Finding(
+    yield PolicyFinding(
         "Untrained rows",
         f"{(~table.trained).sum():,} of {len(table.trained):,} rows were never trained. There the loop holds.",
         "If the plant can get there, train with targets and starting points that do.",
@@ -84,7 +84,7 @@ def _untrained_rows(policy: Policy, table: QTable) -> Iterator[Finding]:
     )
 
 
-def _untried_actions(table: QTable) -> Iterator[Finding]:
+def _untried_actions(table: QTable) -> Iterator[PolicyFinding]:
     untried = (table.q == 0) & table.trained[:, None]
     if not untried.any():
         return
@@ -93,20 +93,20 @@ def _untried_actions(table: QTable) -> Iterator[Finding]:
     if len(chosen):
         summary += f" In {len(chosen):,} of those rows that untried action outranks every tried one, and is proposed."
     rows = chosen if len(chosen) else np.flatnonzero(untried.any(axis=1))
-    yield Finding(
+    yield PolicyFinding(
         "Untried actions", summary, "Train longer, or explore more.", _first(map(table.describe, rows.tolist()))
     )
 
 
-def _gaps(policy: Policy, swept: Sequence[Sweep]) -> Iterator[Finding]:
+def _gaps(policy: Policy, swept: Sequence[Sweep]) -> Iterator[PolicyFinding]:
     points = np.concatenate([sweep.points[np.isnan(sweep.actions).any(axis=-1)] for sweep in swept])
     if len(points):
         summary = f"At {len(points):,} of the points swept the policy gives no usable action. There the loop holds."
         places = _first(place_of(policy, point) for point in points)
-        yield Finding("No action", summary, "Check the model's outputs against the actions.", places)
+        yield PolicyFinding("No action", summary, "Check the model's outputs against the actions.", places)
 
 
-def _resting_errors(policy: Policy) -> Iterator[Finding]:
+def _resting_errors(policy: Policy) -> Iterator[PolicyFinding]:
     """A policy of moves comes to rest where it proposes none. That should be at an error of 0, and only there."""
     manifest = policy.manifest
     if any(action.type != "delta" for action in manifest.actions):
@@ -128,7 +128,7 @@ def _resting_errors(policy: Policy) -> Iterator[Finding]:
                 elif start < end:
                     bands.append(rest)
         if bands:
-            yield Finding(
+            yield PolicyFinding(
                 "Dead band",
                 f"No move is proposed while {error.name} is off by up to {max(bands)[0]:.3g} {error.unit}, "
                 "so an offset can stay for good.",
@@ -138,7 +138,7 @@ def _resting_errors(policy: Policy) -> Iterator[Finding]:
                 _first(place for _, place in sorted(bands, reverse=True)),
             )
         if offsets:
-            yield Finding(
+            yield PolicyFinding(
                 "Offset",
                 f"The move stops or turns round with {error.name} off by up to {max(offsets)[0]:.3g} {error.unit}.",
                 "The loop can stick there. Train those states longer, if the plant can get to them.",
@@ -160,7 +160,7 @@ def _rests(values: Floats, actions: Floats) -> list[tuple[float, float]]:
     return rests
 
 
-def _range_of(action: Action, proposed: Floats) -> float:
+def _range_of(action: ActionSpec, proposed: Floats) -> float:
     declared = action.values or action.clip or (action.scale.to if action.scale else ())
     proposed = proposed[np.isfinite(proposed)]
     return float(np.ptp(declared or proposed)) if declared or len(proposed) else 0.0
@@ -170,7 +170,7 @@ def _proposed(swept: Sequence[Sweep], index: int) -> Floats:
     return np.concatenate([sweep.actions[..., index].ravel() for sweep in swept])
 
 
-def _cliffs(policy: Policy, swept: Sequence[Sweep]) -> Iterator[Finding]:
+def _cliffs(policy: Policy, swept: Sequence[Sweep]) -> Iterator[PolicyFinding]:
     for index, action in enumerate(policy.manifest.actions):
         # A step between two adjacent values is the least that a discrete action can do.
         least = float(np.diff(np.sort(action.values)).max()) if action.values else 0.0
@@ -182,7 +182,7 @@ def _cliffs(policy: Policy, swept: Sequence[Sweep]) -> Iterator[Finding]:
         if not cliffs:
             continue
         cliffs.sort(key=lambda cliff: -cliff[0])
-        yield Finding(
+        yield PolicyFinding(
             "Cliffs",
             f"Between {len(cliffs):,} pairs of neighbouring states, {action.output} jumps by more than "
             f"{threshold:.3g} {action.unit}, and by {cliffs[0][0]:.3g} {action.unit} at most.",
@@ -198,7 +198,7 @@ def _cliffs(policy: Policy, swept: Sequence[Sweep]) -> Iterator[Finding]:
         )
 
 
-def _beyond(policy: Policy, swept: Sequence[Sweep], limits: Iterable[OutputLimits]) -> Iterator[Finding]:
+def _beyond(policy: Policy, swept: Sequence[Sweep], limits: Iterable[OutputLimits]) -> Iterator[PolicyFinding]:
     loops_by_limits: dict[tuple[str, tuple[float, float], float], list[str]] = {}
     for limit in limits:
         loops_by_limits.setdefault((limit.output, limit.range, limit.max_move), []).append(limit.loop)
@@ -212,7 +212,7 @@ def _beyond(policy: Policy, swept: Sequence[Sweep], limits: Iterable[OutputLimit
         else:
             beyond, limit_text = (proposed < low) | (proposed > high), f"range of {low:g} to {high:g}"
         if beyond.any():
-            yield Finding(
+            yield PolicyFinding(
                 "Beyond the site's limits",
                 f"In {beyond.mean():.1%} of states, {output} is beyond the {limit_text} {action.unit}: the policy "
                 f"proposes {proposed.min():.3g} to {proposed.max():.3g} {action.unit}.",
@@ -221,11 +221,15 @@ def _beyond(policy: Policy, swept: Sequence[Sweep], limits: Iterable[OutputLimit
             )
 
 
-def _unproved(policy: Policy) -> Iterator[Finding]:
+def _unproved(policy: Policy) -> Iterator[PolicyFinding]:
     manifest = policy.manifest
     if manifest.known_answers is None and manifest.file:
         summary = "Nothing shows that this is the policy that was trained."
-        yield Finding("No known answers", summary, "Save the trainer's own answers, and name them in known_answers.")
+        yield PolicyFinding(
+            "No known answers", summary, "Save the trainer's own answers, and name them in known_answers."
+        )
     if manifest.kind == "onnx" and (names := [item.name for item in manifest.observations if not item.trained]):
         summary = f"The network is trusted at any value of {', '.join(names)}."
-        yield Finding("No trained range", summary, "Add trained = [low, high], so that the loop holds outside it.")
+        yield PolicyFinding(
+            "No trained range", summary, "Add trained = [low, high], so that the loop holds outside it."
+        )

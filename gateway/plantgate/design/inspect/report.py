@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from plantgate.charts.figure import Axis, Chart, Curve, Figure
-from plantgate.design.inspect.findings import Finding, place_of
+from plantgate.design.inspect.findings import PolicyFinding, place_of
 from plantgate.design.inspect.sweeps import plane, spans_of, steady_sweep
 from plantgate.html_report import Notice, Section, Table
-from plantgate_policies.manifest import Action, Observation
+from plantgate_policies.manifest import ActionSpec, Observation
 from plantgate_policies.policy import Policy
 from plantgate_policies.qtable import QTable
 
@@ -36,7 +36,7 @@ def facts_of(policy: Policy) -> list[tuple[str, str]]:
     return facts + [("Action", f"{item.output}, {item.type}, in {item.unit}") for item in manifest.actions]
 
 
-def summary_lines(policy: Policy, findings: Sequence[Finding]) -> Iterator[str]:
+def summary_lines(policy: Policy, findings: Sequence[PolicyFinding]) -> Iterator[str]:
     for name, value in facts_of(policy):
         yield f"{name:<14} {value}"
     for finding in findings:
@@ -49,7 +49,7 @@ def summary_lines(policy: Policy, findings: Sequence[Finding]) -> Iterator[str]:
         yield "\nNo findings."
 
 
-def report_sections(policy: Policy, findings: Sequence[Finding]) -> list[Section]:
+def report_sections(policy: Policy, findings: Sequence[PolicyFinding]) -> list[Section]:
     overview = Table(["Finding", "What it means"], [(finding.topic, finding.summary) for finding in findings])
     sections = [
         Section("Policy", [Table(["Item", "Value"], facts_of(policy))]),
@@ -70,7 +70,7 @@ def _formula(item: Observation) -> str:
     return text + (f" at lag {item.lag}" if item.lag else "")
 
 
-def _title(item: Observation | Action) -> str:
+def _title(item: Observation | ActionSpec) -> str:
     if isinstance(item, Observation):
         return f"{item.name} ({item.unit})"
     return f"{'move of ' if item.type == 'delta' else ''}{item.output} ({item.unit})"

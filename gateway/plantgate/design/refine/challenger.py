@@ -26,7 +26,7 @@ _MORE = "Run the loop longer in advisory or auto, through changes of target."
 
 
 @dataclass(frozen=True)
-class Challenger:
+class Refinement:
     """`document` and `files` are for `save_policy`."""
 
     document: dict[str, Any]
@@ -40,7 +40,7 @@ def refine(
     policy: Policy,
     since: float = -math.inf,
     watch: Callable[[Iterator[Found]], Iterable[Found]] = iter,
-) -> Challenger:
+) -> Refinement:
     """`watch` wraps the journal's records, as a progress bar does."""
     table, discount = _learnable(policy)
     skipped: Counter[str] = Counter()
@@ -65,7 +65,7 @@ def refine(
         _replayed(evidence),
         *_changes(policy, table, QTable(policy.manifest, updated.q), int(updated.compared.sum())),
     ]
-    return Challenger(document, {TABLE_NAME: write_table(updated.q)}, account)
+    return Refinement(document, {TABLE_NAME: write_table(updated.q)}, account)
 
 
 def _learnable(policy: Policy) -> tuple[QTable, float]:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from plantgate.design.refine.steps import Step
-from plantgate_policies.manifest import Action, Manifest, Observation
+from plantgate.design.refine.steps import Transition
+from plantgate_policies.manifest import ActionSpec, Manifest, Observation
 from plantgate_policies.observations import Floats
 from plantgate_policies.qtable import Indices, QTable
 
@@ -35,7 +35,7 @@ class Evidence:
     shared_over: str  # the error over whose grid each step counts, if any
 
 
-def evidence_of(steps: Sequence[Step], manifest: Manifest, table: QTable) -> Evidence:
+def evidence_of(steps: Sequence[Transition], manifest: Manifest, table: QTable) -> Evidence:
     before = np.array([step.observed_before for step in steps])
     after = np.array([step.observed_after for step in steps])
     intervals = np.array([step.intervals for step in steps])
@@ -73,11 +73,11 @@ def evidence_of(steps: Sequence[Step], manifest: Manifest, table: QTable) -> Evi
     )
 
 
-def _changes(steps: Sequence[Step], name: str) -> Floats:
+def _changes(steps: Sequence[Transition], name: str) -> Floats:
     return np.array([step.after[name] - step.before[name] for step in steps])
 
 
-def _nearest_values(action: Action, taken: Floats) -> tuple[Indices, Floats]:
+def _nearest_values(action: ActionSpec, taken: Floats) -> tuple[Indices, Floats]:
     """The place of the nearest of the action's values, and whether it is near enough to stand for what was done."""
     values = np.array(action.values)
     distances = np.abs(taken[:, None] - values)
@@ -91,7 +91,7 @@ def _mostly_blended(table: QTable, states: Floats) -> NDArray[np.bool_]:
     return far > near
 
 
-def _error_to_share(manifest: Manifest, steps: Sequence[Step], moves: Floats) -> Observation | None:
+def _error_to_share(manifest: Manifest, steps: Sequence[Transition], moves: Floats) -> Observation | None:
     """The first gridded error whose target mostly stands still, and whose measurement follows the moves.
 
     A measurement that follows its target by itself, as under a controller whose gains the policy sets, fails the test.

@@ -15,7 +15,7 @@ from plantgate_policies.policy import Policy
 _DECIDED = frozenset({Verdict.MOVE, Verdict.STAY, Verdict.RECOMMEND, Verdict.WAIT, Verdict.APPROVED})
 
 
-class Step(NamedTuple):
+class Transition(NamedTuple):
     """From one decision or approval to the next. A recommendation that nobody approved is a move of 0."""
 
     before: Sample
@@ -31,7 +31,7 @@ class _Point(NamedTuple):
     observed: tuple[float, ...]
 
 
-def steps_of(decisions: Iterable[Found], policy: Policy, skipped: Counter[str]) -> Iterator[Step]:
+def steps_of(decisions: Iterable[Found], policy: Policy, skipped: Counter[str]) -> Iterator[Transition]:
     """Whichever policy made the decisions, they are seen through this one's observations. Counts into `skipped`."""
     manifest = policy.manifest
     history: deque[Sample] = deque(maxlen=policy.history - 1)
@@ -60,7 +60,7 @@ def steps_of(decisions: Iterable[Found], policy: Policy, skipped: Counter[str]) 
         if len(history) == history.maxlen:
             observed = tuple(observe(manifest.observations, [[*history, sample]])[0].tolist())
             if last and 0 < (duration_s := scan.now - last.now) < math.inf:
-                yield Step(last.sample, sample, last.observed, observed, duration_s / manifest.interval_s)
+                yield Transition(last.sample, sample, last.observed, observed, duration_s / manifest.interval_s)
             last = _Point(scan.now, sample, observed)
         if verdict is not Verdict.APPROVED:
             history.append(sample)

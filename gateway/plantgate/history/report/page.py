@@ -9,7 +9,7 @@ from plantgate.charts.figure import Figure
 from plantgate.core.conditions import MEANINGS, Condition
 from plantgate.core.records import Event, EventKind, Mode, Verdict, Written
 from plantgate.history.reading import Ledger, Progress, Reader
-from plantgate.history.report.trend import BUCKETS, Trend
+from plantgate.history.report.trend import BUCKETS, LoopTrend
 from plantgate.history.scorecard import Budget, Scorecard, scorecards
 from plantgate.history.timespan import Span
 from plantgate.html_report import Notice, Section, Table
@@ -160,7 +160,7 @@ class Report:
             )
 
     def _detail(self, name: str, cards: Sequence[Scorecard], progress: Progress) -> Iterator[str | Table | Figure]:
-        trend = Trend(self._drawn)
+        trend = LoopTrend(self._drawn)
         for stored in self._reader.decisions(name, *self._span):
             trend.add(stored)
             progress()

@@ -32,7 +32,7 @@ class Line(NamedTuple):
 _MODE, _BAD, _TRIP = _STATES = Line("", "mode", "held"), Line("", "bad data"), Line("", "trip")
 
 
-class Trend:
+class LoopTrend:
     """Each value is folded as value + time·j. numpy orders these by value, so every extreme keeps its own moment."""
 
     def __init__(self, span: Span) -> None:

@@ -19,7 +19,7 @@ _OUTCOMES = [
 ]
 
 
-class Seen(NamedTuple):
+class ScrapedLoop(NamedTuple):
     """A loop as one scrape sees it."""
 
     labels: str
@@ -27,13 +27,13 @@ class Seen(NamedTuple):
     tally: LoopTally
 
 
-def loop_families(loops: Sequence[Seen]) -> Iterator[str]:
+def loop_families(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
     yield from _standing(loops)
     yield from _process(loops)
     yield from _counts(loops)
 
 
-def _standing(loops: Sequence[Seen]) -> Iterator[str]:
+def _standing(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
     def flags(is_so: Callable[[LoopView], object]) -> Samples:
         return ((labels, bool(is_so(view))) for labels, view, _ in loops)
 
@@ -69,7 +69,7 @@ def _standing(loops: Sequence[Seen]) -> Iterator[str]:
     )
 
 
-def _process(loops: Sequence[Seen]) -> Iterator[str]:
+def _process(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
     live = [(labels, view.latest) for labels, view, _ in loops if not _is_stale(view)]
     decided = [(labels, view.decided) for labels, view, _ in loops if view.decided and _is_current(view.decided, view)]
     yield from gauge(
@@ -118,7 +118,7 @@ def _process(loops: Sequence[Seen]) -> Iterator[str]:
     )
 
 
-def _counts(loops: Sequence[Seen]) -> Iterator[str]:
+def _counts(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
     def events(kind: EventKind) -> Iterator[tuple[str, int]]:
         return ((labels, tally.events.get(kind, 0)) for labels, _, tally in loops)
 
@@ -173,7 +173,7 @@ def limit_names(setup: Setup) -> list[str]:
     return names
 
 
-def _policy(loop: Seen) -> tuple[str, int]:
+def _policy(loop: ScrapedLoop) -> tuple[str, int]:
     policy = loop.view.latest.policy
     name, kind = label("policy", policy.folder.name), label("kind", policy.manifest.kind)
     return f"{loop.labels},{name},{kind},{label('digest', policy.digest)}", 1

@@ -20,7 +20,7 @@ from plantgate.runtime.gateway import Gateway, LoadedSite
 from plantgate.runtime.scanner import Scanner
 from plantgate.runtime.views import Histogram, LoopTally, PlantTally
 from plantgate.web.auth import admit_scraper
-from plantgate.web.metrics.loops import Seen, loop_families
+from plantgate.web.metrics.loops import ScrapedLoop, loop_families
 from plantgate.web.metrics.text import CONTENT_TYPE, bare_gauge, counter, gauge, histogram, label
 
 Plants = Sequence[tuple[str, Scanner]]  # each with its labels
@@ -52,7 +52,7 @@ def metrics_router(gateway: Gateway) -> APIRouter:
 def _families(gateway: Gateway, free_bytes: float, https_expires_at: float) -> Iterator[str]:
     plants = [(label("plant", name), scanner) for name, scanner in gateway.scanners.items()]
     loops = [
-        Seen(f"{labels},{label('loop', loop.name)}", loop.view, loop.tally)
+        ScrapedLoop(f"{labels},{label('loop', loop.name)}", loop.view, loop.tally)
         for labels, scanner in plants
         for loop in scanner.loops
     ]
