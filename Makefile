@@ -59,7 +59,7 @@ SAME = --constraints requirements/dev.txt
 
 # torch's CUDA libraries stay out of sb3.txt: the CPU build needs none, and a CUDA build names its own.
 lock: ## Pin the dependencies again. Needs uv; ARGS=--upgrade takes newer versions
-	$(COMPILE) pyproject.toml --extra onnx --extra gym requirements/dev.in -o requirements/dev.txt $(ARGS)
+	$(COMPILE) pyproject.toml --extra onnx --extra gym --extra fmu requirements/dev.in -o requirements/dev.txt $(ARGS)
 	$(COMPILE) $(SAME) requirements/build.in -o requirements/build.txt
 	$(COMPILE) $(SAME) pyproject.toml -o requirements/runtime.txt
 	$(COMPILE) $(SAME) pyproject.toml --extra onnx -o requirements/image.txt

@@ -27,7 +27,7 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -62,6 +62,16 @@ class Signal:
         return clip(value, self.low, self.high)
 
 
+class LoopShape(NamedTuple):
+    """What a twin may need to know of the loop that it stands in for."""
+
+    inputs: Mapping[str, tuple[float, float]]  # each one's valid range, in the site file's order
+    targets: frozenset[str]  # those of them that are no measurement
+    outputs: tuple[str, ...]
+    interval_s: float
+    step_s: float  # how often the twin will be looked at
+
+
 class Twin(ABC):
     """A simulated plant. `gain`, `targets` and `running` may be changed at any time."""
 
@@ -73,7 +83,9 @@ class Twin(ABC):
     nominal_targets: Mapping[str, float] = MappingProxyType({})
     interval_s: float = 5.0  # a decision interval that suits the plant
     dead_time_s: float = 0.0  # the longest one that `dead_time` scales
-    integrating: frozenset[str] = frozenset()  # inputs with no steady state of their own: they start at `targets`
+    gain_bounds = dead_time_bounds = (1.0, 1.0)  # what `gain` and `dead_time` may truly be, if it was identified
+    integrating: frozenset[str] = frozenset()  # inputs with no steady state: they start at `targets` where they can
+    notes: tuple[str, ...] = ()  # what `fit_loop` assumed
     vectorised = False
     copies: int | None = None  # None unless it is a batch
 
@@ -110,6 +122,9 @@ class Twin(ABC):
         self.set_setpoints({**self.nominal_setpoints, **(setpoints or {})})
         self.set_loads({**self.nominal_loads, **(loads or {})})
         self.settle()
+
+    def fit_loop(self, loop: LoopShape) -> None:  # noqa: B027 (a bundled plant leaves nothing open)
+        """Take from the loop what the twin's own source leaves open. Reset it afterwards. Raises `BadValueError`."""
 
     def another(self) -> Self:
         """A twin of the same plant that shares no state with this one. It is newly reset."""
@@ -211,6 +226,7 @@ class _OneByOne(Twin):
         self.nominal_setpoints, self.nominal_loads = first.nominal_setpoints, first.nominal_loads
         self.nominal_targets, self.integrating = first.nominal_targets, first.integrating
         self.interval_s, self.dead_time_s = first.interval_s, first.dead_time_s
+        self.gain_bounds, self.dead_time_bounds = first.gain_bounds, first.dead_time_bounds
         super().__init__()
 
     def another(self) -> Self:

@@ -15,9 +15,9 @@ from typing import Any
 from plantgate.config.site import InputSpec, LoopSpec, OutputSpec, Site
 from plantgate.core.constraints.model import Model
 from plantgate.service.site_file import load_draft
-from plantgate_common.problems import Problem, ProblemError
+from plantgate_common.problems import BadValueError, Problem, ProblemError
 from plantgate_common.units import same_unit
-from plantgate_sim.twin import Signal, Twin, clip
+from plantgate_sim.twin import LoopShape, Signal, Twin, clip
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,15 @@ def read_loop(path: Path, name: str | None = None) -> SiteLoop:
     return SiteLoop(str(path), name, draft.site.loops[name], draft.models.get(name))
 
 
-def bind(twin: Twin, loop: SiteLoop) -> Binding:
+def bind(twin: Twin, loop: SiteLoop, step_s: float | None = None) -> Binding:
+    """Give `step_s` if the twin will be looked at more often than once a decision."""
     spec = loop.spec
+    valid = {name: item.valid for name, item in spec.inputs.items()}
+    given = frozenset(spec.targets.values()) | {name for name, item in spec.inputs.items() if not item.node}
+    try:
+        twin.fit_loop(LoopShape(valid, given, tuple(spec.outputs), spec.interval_s, step_s or spec.interval_s))
+    except BadValueError as error:
+        raise ProblemError(error.at(loop.file, f"loops.{loop.name}")) from None
     if problems := [Problem(loop.file, f"loops.{loop.name}.{key}", *rest) for key, *rest in _misfits(twin, spec)]:
         raise ProblemError(*problems)
     setpoints = {name: clip(twin.nominal_setpoints[name], *output.range) for name, output in spec.outputs.items()}
@@ -69,10 +76,16 @@ def bind(twin: Twin, loop: SiteLoop) -> Binding:
         for name, item in spec.inputs.items()
         if name not in measured + loads
     }
-    notes = [
+    notes = list(twin.notes)
+    notes += [
         f"The twin does not simulate {name}, so it stands at {value:g} {spec.inputs[name].unit}."
         for name, value in held.items()
         if name not in wanted and spec.inputs[name].node
+    ]
+    notes += [
+        f"The twin starts with {name} at {rest[name]:g}, outside its valid range. Check its names and units."
+        for name in measured + loads
+        if name not in twin.integrating and not valid[name][0] <= rest[name] <= valid[name][1]
     ]
     notes += [
         f"The loop does not read the twin's load {load.name}, so that is an unmeasured disturbance."
@@ -101,7 +114,7 @@ def _misfits(twin: Twin, spec: LoopSpec) -> Iterator[tuple[str, str, str]]:
         yield from _unit_misfit(f"outputs.{name}", output, signal)
         if output.range[0] < signal.low or output.range[1] > signal.high:
             cause = f"goes beyond the {signal.low:g} to {signal.high:g} that the twin's {name} can reach"
-            yield f"outputs.{name}.range", cause, "Narrow the range, or use a twin that covers it."
+            yield f"outputs.{name}.range", cause, "Narrow it, or use a twin that takes setpoints in plant units."
     readable = {signal.name: signal for signal in (*twin.inputs, *twin.loads)}
     needed = {*spec.targets, *(spec.constraints.limits if spec.constraints else ())}
     for name, item in spec.inputs.items():
