@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from plantgate.config.site import InputSpec, LoopSpec, OutputSpec
-from plantgate.core.constraints.lookahead import Lookahead
+from plantgate.core.constraints.lookahead import Lookahead, Reach
 from plantgate.core.constraints.model import Model
 from plantgate.core.limits.encoding import Encoding
 
@@ -64,7 +64,9 @@ class Setup:
         if not (self.model and (constraints := self.spec.constraints)):
             return None
         limits = {name: (bounds.min, bounds.max) for name, bounds in constraints.limits.items()}
-        return Lookahead(self.model, limits, list(self.spec.outputs), constraints.horizon)
+        reaches = [Reach(output.range, output.max_move) for output in self.spec.outputs.values()]
+        horizon, interval_s = constraints.horizon, self.spec.interval_s
+        return Lookahead(self.model, limits, list(self.spec.outputs), horizon, reaches, interval_s)
 
     @cached_property
     def watchdog_s(self) -> float:

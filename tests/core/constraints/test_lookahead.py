@@ -106,8 +106,12 @@ def test_a_setpoint_outside_that_range_may_stay_or_come_nearer(setpoint, away, n
     loop = static(y=setpoint, u=setpoint, fitted=model({"y": output({"u": 1})}, covered=(35, 42)))
     assert loop.restrain(away).values == (setpoint,)
     assert loop.restrain(nearer) == Restrained((nearer,))
-    refused = loop.restrain(away, choices=[(away, away)])
-    assert (refused.values, refused.bit, refused.wait) == (None, ("u.model_range",), False)
+    assert loop.restrain(away, choices=[(away, away)]) == Restrained((away,))
+
+
+def test_a_limit_that_needs_it_takes_the_setpoint_beyond_that_range():
+    loop = static(y=55, fitted=model({"y": output({"u": 1})}, covered=(38, 60)))
+    assert loop.restrain(40) == Restrained((pytest.approx(40 - 5.6 / 0.8, abs=1e-3),), ("y.max",))
 
 
 def test_a_process_that_is_outside_is_brought_back_at_once():
@@ -138,11 +142,13 @@ def test_a_crossing_that_no_move_prevents_is_told_before_it_happens():
     assert "predicted to pass its limit of 50 kPa" in refused.why_not
 
 
-def test_it_waits_for_history_and_for_finite_measurements():
+def test_it_protects_from_its_first_finite_sample():
     loop = static(fitted=LAG)
     assert loop.restrain(41, fresh={"y": math.nan}).wait
-    loop.tracking, _ = loop.lookahead.observe(Tracking(), 0, {"y": 40}, [40])
+    warm, loop.tracking = loop.restrain(90), Tracking()
     assert (loop.restrain(41).values, loop.restrain(41).wait, loop.forecast(41)) == (None, True, ())
+    loop.tracking, _ = loop.lookahead.observe(Tracking(), 0, {"y": 40}, [40])
+    assert loop.restrain(90).values == pytest.approx(warm.values)
 
 
 @pytest.mark.parametrize("fitted", [STATIC, LAG])
@@ -182,7 +188,7 @@ def test_with_several_outputs_the_answer_is_allowed_safe_and_about_the_nearest_o
     def curved():
         return {"coefficients": [[chance.uniform(-0.5, 1), chance.uniform(0, 0.01)]]}
 
-    fitted = model({name: output({"u": curved(), "v": curved()}, {name: [0.3]}) for name in "ab"})
+    fitted = model({name: output({"u": curved(), "v": curved()}, {name: [0.3]}, max_offset=99) for name in "ab"})
     loop = Loop(fitted, {"a": (30, 45), "b": (None, 45)}, {"a": 40, "b": 40}, [20, 20])
     allowed = [*range(14, 23), *range(26, 33)]
     wanted = chance.choice(allowed[8:], 2).tolist()
@@ -205,5 +211,5 @@ def test_a_decision_repeats_exactly_from_what_the_journal_keeps():
 
 
 def test_importing_the_filter_does_not_load_a_solver():
-    code = "import sys, plantgate.core.constraints.lookahead; sys.exit(bool({'scipy', 'osqp'} & sys.modules.keys()))"
+    code = "import sys, plantgate.core.constraints.lookahead; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

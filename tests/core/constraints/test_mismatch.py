@@ -98,13 +98,20 @@ def test_a_load_that_changes_during_a_move_is_no_mismatch():
     assert not plant.complaints(swings(5, 40))
 
 
-@pytest.mark.parametrize(("load", "side"), [(35, "above"), (-35, "below")])
+def test_a_load_that_the_filter_is_holding_off_a_limit_is_no_mismatch():
+    plant = Plant(noise=0)
+    plant.complaints([0] * 3)
+    plant.load = 60
+    assert not plant.complaints([0] * 20)
+
+
+@pytest.mark.parametrize(("load", "side"), [(85, "above"), (-35, "below")])
 def test_a_plant_that_stays_far_from_the_model_is_noticed_without_a_move(load, side):
     plant = Plant(noise=0)
     plant.complaints([0] * 3)
     plant.load = load
     assert not plant.complaints([0] * 4)
-    assert plant.step() == f"y stands 35 kPa {side} the model, which allows 30 kPa."
+    assert plant.step() == f"y stands {abs(load)} kPa {side} the model, which allows 30 kPa."
 
 
 def test_a_spike_is_no_mismatch():

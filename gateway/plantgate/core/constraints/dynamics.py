@@ -9,15 +9,18 @@ format 2 its rest, its integrator and whatever the model does not explain. Each 
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from plantgate.core.constraints.model import MAX_GROWTH, Model, Output
 from plantgate.core.constraints.sampled import Array, sampled, time_constants
 
 __all__ = ["Array", "Dynamics", "Point", "StateSpace", "Tap"]
+
+_ALL = slice(None)
 
 
 class Tap(NamedTuple):
@@ -55,6 +58,7 @@ class Dynamics:
         self.sources = self.inputs + self.loads
         self.width = len(self.outputs)
         self.ranges = np.array([model.sources[name].range for name in self.sources])
+        self.spans = np.ptp(self.ranges, axis=1)
         self.sources_at_rest = np.array([model.sources[name].at_rest for name in self.sources])
         self._origin = self.sources_at_rest * (model.format > 1)
 
@@ -81,17 +85,17 @@ class Dynamics:
         self.drive = self._drive()
         """(part, periods back, source, power)"""
 
-    def powers(self, sources: Array) -> Array:
-        """Each source's first, second and third power along a new last axis, straight beyond its tested range."""
+    def powers(self, values: Array, which: slice | int = _ALL) -> Array:
+        """The sources' first, second and third powers along a new last axis, straight beyond the tested range."""
         if self.degree == 1:
-            return np.asarray(sources - self._origin)[..., None]
-        inside = np.minimum(np.maximum(sources, self.ranges[:, 0]), self.ranges[:, 1])
-        near, beyond = (inside - self._origin)[..., None], (sources - inside)[..., None]
+            return np.asarray(values - self._origin[which])[..., None]
+        inside = np.minimum(np.maximum(values, self.ranges[which, 0]), self.ranges[which, 1])
+        near, beyond = (inside - self._origin[which])[..., None], (values - inside)[..., None]
         return np.asarray(near ** (self._exponents - 1) * (near + self._exponents * beyond))
 
-    def slopes(self, sources: Array) -> Array:
+    def slopes(self, values: Array, which: slice = _ALL) -> Array:
         """The derivative of `powers`."""
-        near = (np.clip(sources, *self.ranges.T) - self._origin)[..., None]
+        near = (np.clip(values, *self.ranges[which].T) - self._origin[which])[..., None]
         return np.asarray(self._exponents * near ** (self._exponents - 1))
 
     def settled(self, driven: Array) -> Array:
@@ -101,8 +105,8 @@ class Dynamics:
             balance[row], given[..., row] = self.readout[row], self.model.outputs[self.outputs[row]].at_rest
         return np.asarray(given @ np.linalg.pinv(balance).T)
 
-    @property
-    def integrating(self) -> Array:
+    @cached_property
+    def integrating(self) -> NDArray[np.bool_]:
         """For each output, whether it integrates. Format 1 finds an integrator a hair either side of 1."""
         hair = (MAX_GROWTH - 1) / 10 if self.model.format == 1 else 0
         return np.asarray(np.einsum("iki->i", self.past)[: self.width] >= 1 - hair)
@@ -181,7 +185,7 @@ class Dynamics:
 
     def _upset_pole(self, output: Output) -> float:
         """An upset that nobody measures is taken to arrive with the lag of the output's strongest path."""
-        spans = dict(zip(self.sources, np.ptp(self.ranges, axis=1), strict=True))
+        spans = dict(zip(self.sources, self.spans, strict=True))
         if not (name := max(output.paths, key=lambda name: abs(output.paths[name].gain) * spans[name], default="")):
             return 0.0
         path = output.paths[name]

@@ -1,21 +1,25 @@
 """The predictive filter: allow a move only if, made and then held, it keeps the process inside its limits.
 
-The prediction starts from the present measurement. Around it lies a band: six standard deviations of noise, plus the
-model's `gain_error` times every predicted change. A move is safe if the band stays inside the limits.
+The prediction starts from the present estimate, with the loads held where they read. Around it lies a band: six
+standard deviations of noise, plus the model's `gain_error` times every predicted change. A move is safe if the band
+stays inside the limits. If no single move is, the filter makes the best one, for as long as more of them will do.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from plantgate.core.constraints.arx import Array, Dynamics
-from plantgate.core.constraints.mismatch import Monitor, Tracking
+from plantgate.core.constraints import mismatch
+from plantgate.core.constraints.dynamics import Array, Dynamics
 from plantgate.core.constraints.model import Model
 from plantgate.core.constraints.nearest import Interval, Rows, Snap, gap, load_solver, nearest
+from plantgate.core.constraints.observer import Observed, Observer, Tracking
+from plantgate.core.constraints.responses import responses, settling_steps
 
-__all__ = ["Forecast", "Lookahead", "Restrained", "Tracking"]
+__all__ = ["Forecast", "Lookahead", "Reach", "Restrained", "Tracking"]
 
 NOISE_SIGMAS = 6.0
 # A move that the filter trimmed lies on the edge of the band, so noise alone would refuse every second approval.
@@ -44,6 +48,13 @@ class Restrained(NamedTuple):
     wait: bool = False
 
 
+class Reach(NamedTuple):
+    """How far one of the loop's outputs may go: in all, and in one move."""
+
+    range: Interval
+    max_move: float
+
+
 class _Limit(NamedTuple):
     name: str
     column: int
@@ -64,7 +75,7 @@ class _Outlook(NamedTuple):
     now: Array
     held: Array
     setpoints: Array
-    noise_factors: list[float]
+    noise_factors: Array
 
 
 class Lookahead:
@@ -76,19 +87,31 @@ class Lookahead:
         limits: Mapping[str, tuple[float | None, float | None]],
         outputs: Sequence[str],
         horizon: int | None = None,
+        reaches: Sequence[Reach] = (),
+        interval_s: float | None = None,
     ) -> None:
-        self._model, self._ends, self._outputs = model, dict(limits), tuple(outputs)
+        """Without `reaches`, no move is counted on beyond the first."""
+        self._model, self._ends, self._outputs, self._reaches = model, dict(limits), tuple(outputs), reaches
         self._variables = tuple(model.outputs.values())
-        self._dynamics = dynamics = Dynamics(model, self._outputs)
-        self.horizon = max(horizon or dynamics.settling_steps(), dynamics.longest_lag)
-        self._responses = responses = dynamics.responses(self.horizon)
-        self._weights = responses.to_setpoints.reshape(self.horizon, dynamics.width, len(outputs), dynamics.degree)
-        self._monitor = Monitor(model, dynamics, responses.to_bias[-1])
-        self._spans = np.array([np.ptp(model.inputs[name].range) for name in outputs])
+        self._dynamics = dynamics = Dynamics(model, self._outputs, interval_s)
+        self._observer = observer = Observer(dynamics)
+        self._inputs = slice(len(outputs))
+        self._settling_steps = settling_steps(dynamics)
+        self.horizon = max(horizon or self._settling_steps, dynamics.drive.shape[1])
+        self._responses = responses(dynamics, self.horizon)
+        self._weights = self._responses.to_held[:, :, self._inputs]
+        self._to_bias = self._responses.to_constant[..., : dynamics.width]
+        # Until then, an error may be the answer to a move from before the first sample.
+        self._judged_from = max(dynamics.drive.shape[1], dynamics.order + 1 if dynamics.past.any() else 1)
+        # An error holds the noise of this sample and the noise that the bias has learnt.
+        self._spread = np.sqrt(2 / (2 - observer.learning_rate))
+        # An integrator rests only where it balances its load, so its test says nothing of where its inputs belong.
+        self._confined = np.asarray(~self._weights[:, dynamics.integrating].any(axis=(0, 1, 3)))
 
         first_steps = self._weights.any(axis=(2, 3)).argmax(axis=0)
         # Noise piles up only through the dead time. After that, later decisions answer it.
-        echoes = np.diff(np.einsum("sii->si", responses.to_bias), axis=0, prepend=0)
+        echoes = np.diff(np.einsum("sii->si", self._to_bias), axis=0, prepend=0)
+        echoes[1:] *= observer.trust
         self._noise_growth = np.sqrt(np.cumsum(echoes**2 * (np.arange(self.horizon)[:, None] <= first_steps), axis=0))
         columns = {name: column for column, name in enumerate(model.outputs)}
         self._limits = [
@@ -113,7 +136,12 @@ class Lookahead:
         Pass `own_moves=False` while the DCS has the loop. Its moves come at unknown moments between two samples, so
         the answer to them says nothing about the gain.
         """
-        return self._monitor.observe(tracking, now, self._read(measured), np.array(setpoints, float), own_moves)
+        if not (sample := self._read(measured, setpoints)):
+            return Tracking(suspicions=tracking.suspicions), ""
+        fresh, sources = sample
+        noise = self._spread * self._noise_at(fresh) * self._noise_factors(tracking)
+        observed = self._observer.observe(tracking, now, fresh, sources, noise)
+        return self._judge(observed, fresh, own_moves)
 
     def restrain(
         self,
@@ -127,29 +155,28 @@ class Lookahead:
         """The safe values among `choices` that are nearest to `wanted`; failing that, those that steer back best."""
         outlook = self._outlook(tracking, measured, setpoints)
         if outlook is None:
-            return Restrained(None, why_not="The model needs a few more samples before it can predict.", wait=True)
-        if why_not := self._monitor.unproven(tracking):
+            return Restrained(None, why_not="The model has no sample to predict from.", wait=True)
+        if why_not := self._unproven(tracking):
             return Restrained(None, why_not=why_not, wait=True)
 
-        bit, allowed, start = [], [], []
-        for name, setpoint, value, intervals, holdable in zip(
-            self._outputs, setpoints, wanted, choices, snap, strict=True
-        ):
-            covered = _covered(intervals, self._model.inputs[name].range, setpoint, holdable)
-            if not covered:
-                why_not = f"Every allowed move takes {name} outside the range that the model covers."
-                return Restrained(None, (f"{name}.model_range",), why_not)
-            low, high = min(covered, key=lambda interval: gap(interval, value))
-            allowed.append(covered)
-            start.append(min(max(value, low), high))
-            if start[-1] != value:
+        bit, tested, start = [], [], []
+        for i, (name, intervals) in enumerate(zip(self._outputs, choices, strict=True)):
+            covered = self._confined[i] and _covered(intervals, self._model.inputs[name].range, setpoints[i], snap[i])
+            tested.append(covered or list(intervals))
+            low, high = min(tested[i], key=lambda interval: gap(interval, wanted[i]))
+            start.append(min(max(wanted[i], low), high))
+            if covered and start[i] != wanted[i]:
                 bit.append(f"{name}.model_range")
 
-        values = np.array(start, float)
+        values, spans = np.array(start, float), self._dynamics.spans[self._inputs]
         rows = self._rows(outlook)
         if broken := self._broken(rows, values):
-            values = nearest(rows, np.array(wanted, float), allowed, snap, self._spans)
-            for limit in self._broken(rows, values):
+            values = nearest(rows, np.array(wanted, float), tested, snap, spans)
+            left = self._broken(rows, values)
+            if left and tested != [list(intervals) for intervals in choices]:
+                values = nearest(rows, values, choices, snap, spans)
+                left = self._broken(rows, values)
+            for limit in left:
                 if why_not := self._beyond_saving(limit, outlook, values):
                     return Restrained(None, (limit.label,), why_not)
             if values.tolist() != start:
@@ -159,7 +186,7 @@ class Lookahead:
     def forecast(
         self, tracking: Tracking, measured: Mapping[str, float], setpoints: Sequence[float], values: Sequence[float]
     ) -> tuple[Forecast, ...]:
-        """The trajectory and band that `restrain` judges `values` by. Empty while there is too little history."""
+        """The trajectory and band that `restrain` judges `values` by. Empty before the first sample."""
         outlook = self._outlook(tracking, measured, setpoints)
         if outlook is None:
             return ()
@@ -172,39 +199,74 @@ class Lookahead:
             lower = expected - doubt - self._margin(outlook, column, low)
             upper = expected + doubt + self._margin(outlook, column, high)
             lines = [(float(outlook.now[column]), *line.tolist()) for line in (expected, lower, upper)]
-            forecasts.append(Forecast(name, low, high, self._model.period_s, *lines))
+            forecasts.append(Forecast(name, low, high, self._dynamics.period_s, *lines))
         return tuple(forecasts)
 
-    def _read(self, measured: Mapping[str, float]) -> Array:
-        return np.array([measured[name] for name in self._model.outputs], float)
+    def _read(self, measured: Mapping[str, float], setpoints: Sequence[float]) -> tuple[Array, Array] | None:
+        """The model's outputs and its sources, if all are finite."""
+        outputs = [measured[name] for name in self._model.outputs]
+        sources = [*setpoints, *(measured[name] for name in self._model.loads)]
+        finite = all(map(math.isfinite, outputs + sources))
+        return (np.array(outputs, float), np.array(sources, float)) if finite else None
+
+    def _noise_at(self, levels: Array) -> Array:
+        return np.array([variable.noise_at(x) for variable, x in zip(self._variables, levels.tolist(), strict=True)])
+
+    def _noise_factors(self, tracking: Tracking) -> Array:
+        return np.array([suspicion.noise_factor for suspicion in tracking.suspicions] or [1.0] * len(self._variables))
+
+    def _offsets(self, tracking: Tracking) -> list[float]:
+        return list((self._to_bias[-1] @ tracking.bias).tolist())
+
+    def _judge(self, observed: Observed, fresh: Array, own_moves: bool) -> tuple[Tracking, str]:
+        tracking = observed.tracking
+        noise = (self._spread * np.maximum(self._noise_at(fresh), self._noise_at(observed.before))).tolist()
+        suspicions, complaints = list(tracking.suspicions or [mismatch.Suspicion()] * len(noise)), []
+        for i, offset in enumerate(self._offsets(tracking)):
+            name, output = self._dynamics.outputs[i], self._variables[i]
+            if tracking.seen > self._judged_from:
+                ends = {limit.sign: limit.value for limit in self._limits if limit.column == i}
+                inside = ends.get(-1, -math.inf) <= fresh[i] <= ends.get(1, math.inf)
+                seen = tracking.errors[i], noise[i], float(observed.moves[i]), own_moves, observed.load_stepped
+                sample = mismatch.Sample(*seen, offset, ends, inside)
+                suspicions[i] = mismatch.judge(suspicions[i], sample, output, self._settling_steps)
+                complaints += mismatch.complaints(name, output, suspicions[i], offset)
+            elif abs(offset) <= output.max_offset:
+                suspicions[i] = msgspec.structs.replace(suspicions[i], was_near=True)
+        return msgspec.structs.replace(tracking, suspicions=tuple(suspicions)), " ".join(complaints)
+
+    def _unproven(self, tracking: Tracking) -> str:
+        """Why a model that has never been near the plant earns no move while the offset test runs. Empty if it does."""
+        outputs = zip(self._model.outputs.items(), tracking.suspicions, self._offsets(tracking), strict=False)
+        return " ".join(
+            mismatch.too_far(name, output, offset)
+            for (name, output), suspicion, offset in outputs
+            if abs(offset) > output.max_offset and not suspicion.was_near
+        )
 
     def _outlook(
         self, tracking: Tracking, measured: Mapping[str, float], setpoints: Sequence[float]
     ) -> _Outlook | None:
-        dynamics, responses = self._dynamics, self._responses
-        fresh, held = self._read(measured), np.array(setpoints, float)
-        if not (self._monitor.ready(tracking) and np.isfinite(fresh).all() and np.isfinite(held).all()):
+        dynamics, ahead = self._dynamics, self._responses
+        if not (tracking.seen and (sample := self._read(measured, setpoints))):
             return None
-        history = np.array(tracking.history)
-        now = history[0, : dynamics.width]
-        factors = [suspicion.noise_factor for suspicion in tracking.suspicions] or [1.0] * dynamics.width
-        modelled = [variable.noise_at(x) for variable, x in zip(self._variables, now.tolist(), strict=True)]
-        noise = RECHECK_SIGMAS * np.multiply(modelled, factors)
+        (fresh, sources), history = sample, self._observer.history(tracking)
+        now, factors = dynamics.readout @ history.parts[0], self._noise_factors(tracking)
+        noise = RECHECK_SIGMAS * self._noise_at(now) * factors
         news = fresh - np.clip(fresh, now - noise, now + noise)
-        history[:, : dynamics.width] += news
-        # Shifted like this, the whole prediction moves by the news and by nothing more.
-        bias = dynamics.constant + tracking.bias + news - dynamics.past.sum(axis=1) @ news
         path = (
-            responses.to_history @ dynamics.state(history)
-            + responses.to_bias @ bias
-            + responses.to_setpoints @ dynamics.powers(held).ravel()
+            ahead.to_parts @ history.parts.ravel()
+            + ahead.to_constant @ dynamics.constant
+            + self._to_bias @ tracking.bias
+            + ahead.to_past @ dynamics.powers(history.sources[: dynamics.drive.shape[1] - 1]).ravel()
+            + ahead.to_held.reshape(self.horizon, dynamics.width, -1) @ dynamics.powers(sources).ravel()
         )
-        return _Outlook(history[0, : dynamics.width], path, held, factors)
+        return _Outlook(now + news, path + news, sources[self._inputs], factors)
 
     def _effects(self, outlook: _Outlook, values: Array) -> Array:
         """(step, variable, output): what each output's move adds to the held path."""
-        change = self._dynamics.powers(values) - self._dynamics.powers(outlook.setpoints)
-        return np.asarray((self._weights * change).sum(axis=3))
+        after, before = self._dynamics.powers(np.array([values, outlook.setpoints]), self._inputs)
+        return np.asarray((self._weights * (after - before)).sum(axis=3))
 
     def _margin(self, outlook: _Outlook, column: int, limit: float | None) -> Array:
         """The half-width of the band around the held path, on the side of `limit`."""
@@ -224,7 +286,8 @@ class Lookahead:
             weights.append(self._weights[first:, column] * (sign / span))
             gain_error.append(np.full(self.horizon - first, variable.gain_error))
             room.append(left[first:] / span)
-        return Rows(np.concatenate(weights), np.concatenate(gain_error), np.concatenate(room), outlook.setpoints)
+        rows = np.concatenate(weights), np.concatenate(gain_error), np.concatenate(room)
+        return Rows(*rows, outlook.setpoints, self._dynamics)
 
     def _broken(self, rows: Rows, values: Array) -> list[_Limit]:
         holds = rows.excess(values) <= ROUNDING
@@ -243,9 +306,20 @@ class Lookahead:
             if past_limit[-1] <= 0 or gained[-1] > 0:
                 return ""
             return f"{name} is past its limit of {shown}, and no allowed move brings it back."
-        if (past_limit[first:] <= 0).all():
+        if (past_limit[first:] <= 0).all() or (gained[-1] > 0 and past_limit[-1] <= self._still_to_gain(limit, values)):
             return ""
         return f"{name} is predicted to pass its limit of {shown} whichever allowed move is made."
+
+    def _still_to_gain(self, limit: _Limit, values: Array) -> float:
+        """How much further from `limit` the horizon ends, if each later decision makes a full move away from it."""
+        if not self._reaches:
+            return 0.0
+        weights = -limit.sign * self._weights[:, limit.column]
+        away = np.sign((weights[-1] * self._dynamics.slopes(values, self._inputs)).sum(axis=1))
+        low, high = np.transpose([reach.range for reach in self._reaches])
+        plan = values + np.arange(self.horizon)[:, None] * away * [reach.max_move for reach in self._reaches]
+        plan = np.clip(plan, np.minimum(low, values), np.maximum(high, values))
+        return float((weights[-2::-1] * np.diff(self._dynamics.powers(plan, self._inputs), axis=0)).sum())
 
 
 def _covered(choices: Sequence[Interval], known: Interval, setpoint: float, snap: Snap) -> list[Interval]:

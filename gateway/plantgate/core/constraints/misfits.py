@@ -7,6 +7,8 @@ from plantgate.core.constraints.dynamics import Dynamics
 from plantgate.core.constraints.model import MAX_GROWTH, Input, Model, Output
 from plantgate_common.units import same_unit
 
+LARGEST_TABLE = 1_000_000
+
 
 def unit_misfits(variables: Mapping[str, Input | Output], units: Mapping[str, str]) -> list[tuple[str, str]]:
     """Where the model states another unit than the loop does, as (cause, remedy)."""
@@ -33,6 +35,10 @@ def misfits(
     if model.format == 1 and not math.isclose(model.period_s, interval_s, rel_tol=1e-3):
         cause = f"the model's period is {model.period_s:g} s, but the loop decides every {interval_s:g} s"
         found.append((cause, f"Identify it again with --period-s {interval_s:g}."))
+    # The filter keeps a table of this size, and multiplies by it at every decision.
+    if (model.longest_dead_time_s / interval_s) ** 2 * len(model.outputs) * len(model.sources) > LARGEST_TABLE:
+        cause = f"the model's dead time of {model.longest_dead_time_s:g} s spans too many decisions of {interval_s:g} s"
+        found.append((cause, "Give the loop a longer interval_s: a twentieth of the dead time is short enough."))
     for name, covered in model.inputs.items():
         low, high = covered.range
         if name not in ranges:

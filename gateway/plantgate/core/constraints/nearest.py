@@ -1,17 +1,19 @@
 """Find the setpoints nearest to the wanted ones that keep a set of predictions inside their limits.
 
-With one output, a search along it is all that is needed. With several, OSQP finds the point and the same search then
-runs along each output in turn: it lands on values that the nodes can hold, and judges them by the exact, polynomial
+With one output, a search along it is all that is needed. With several, least squares finds the point, and the search
+then runs along each output in turn: it lands on values that the nodes can hold, and judges them by the exact
 prediction. So nothing rests on the solver's word. All work is bounded by counts, never by time, so replay repeats it.
 """
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from plantgate.core.constraints.dynamics import Array
+from plantgate.core.constraints.dynamics import Array, Dynamics
 
 Interval = tuple[float, float]
 Snap = Callable[[float], tuple[float, float]]
@@ -22,8 +24,8 @@ SWEEPS_WITHOUT_A_SOLUTION = 3
 MAX_BOXES = 8
 LINEARISATIONS = 3
 SAME_CHORD = 0.01  # of a span
-SOLVER_ITERATIONS = 2000
-SOLVER_TOLERANCE = 1e-4
+SIGN_PATTERNS = 6
+CLEARANCE = 5e-4  # of a span: the solver aims this far inside, as its chords are not quite the curves
 
 
 @dataclass(frozen=True)
@@ -35,40 +37,44 @@ class Rows:
     gain_error: Array
     room: Array
     setpoints: Array
+    dynamics: Dynamics
 
     def excess(self, values: Array) -> Array:
         """By how much each row is broken; negative where it holds."""
         return np.asarray(self._load(values).sum(axis=0) - self.room)
 
-    def excess_along(self, values: Array, output: int, candidates: Array) -> Array:
-        """(candidate, row): `excess` with one output replaced by each candidate."""
-        others = np.delete(self._load(values), output, axis=0).sum(axis=0) - self.room
-        effect = self._change(candidates, self.setpoints[output]) @ self.weights[:, output].T
-        return np.asarray(others + effect + self.gain_error * np.abs(effect))
+    def along(self, values: Array, output: int) -> Callable[[Array], Array]:
+        """`excess` as (candidate, row), with one output replaced by each candidate."""
+        load = self._load(values)
+        load[output] = -self.room
+        others, weights = load.sum(axis=0), np.ascontiguousarray(self.weights[:, output].T)
+
+        def excess(candidates: Array) -> Array:
+            effect = (self.dynamics.powers(candidates, output) - self._standing[output]) @ weights
+            return np.asarray(others + effect + self.gain_error * np.abs(effect))
+
+        return excess
 
     def slopes(self, values: Array) -> Array:
-        """(row, output): effect per unit of move, along the chord from the setpoints to `values`."""
-        chords = [sum(values**i * self.setpoints ** (p - i) for i in range(p + 1)) for p in range(self.degree)]
-        return np.asarray(np.einsum("rop,po->ro", self.weights, np.array(chords)))
+        """(row, output): effect per unit of move, half way from the setpoints to `values`."""
+        slopes = self.dynamics.slopes((values + self.setpoints) / 2, slice(len(values)))
+        return np.asarray(np.einsum("rop,op->ro", self.weights, slopes))
 
-    @property
-    def degree(self) -> int:
-        return int(self.weights.shape[2])
+    @cached_property
+    def _standing(self) -> Array:
+        return self.dynamics.powers(self.setpoints, slice(len(self.setpoints)))
 
     def _load(self, values: Array) -> Array:
-        effect = np.einsum("rop,op->or", self.weights, self._change(values, self.setpoints))
+        change = self.dynamics.powers(values, slice(len(values))) - self._standing
+        effect = np.einsum("rop,op->or", self.weights, change)
         return np.asarray(effect + self.gain_error * np.abs(effect))
-
-    def _change(self, values: Array, setpoints: Array) -> Array:
-        exponents = np.arange(1, self.degree + 1)
-        return values[..., None] ** exponents - np.asarray(setpoints)[..., None] ** exponents
 
 
 def nearest(
     rows: Rows, wanted: Array, allowed: Sequence[Sequence[Interval]], snap: Sequence[Snap], spans: Array
 ) -> Array:
     """The allowed point nearest to `wanted`, in shares of `spans`, where all rows hold; else where they break least."""
-    start, sweeps = wanted, 1
+    start, sweeps, allowed = wanted, 1, [_merged(intervals) for intervals in allowed]
     if len(wanted) > 1:
         # Skip bands cut the allowed region into boxes. The first ones are those around the wanted point.
         ordered = [sorted(choices, key=lambda ends: gap(ends, x)) for choices, x in zip(allowed, wanted, strict=True)]
@@ -88,9 +94,20 @@ def gap(interval: Interval, value: float) -> float:
     return max(interval[0] - value, value - interval[1], 0.0)
 
 
+def _merged(intervals: Sequence[Interval]) -> list[Interval]:
+    merged: list[Interval] = []
+    for low, high in sorted(intervals):
+        if merged and low <= merged[-1][1]:
+            low, high = merged[-1][0], max(merged.pop()[1], high)
+        merged.append((low, high))
+    return merged
+
+
 def _search(rows: Rows, values: Array, output: int, wanted: float, allowed: Sequence[Interval], snap: Snap) -> float:
+    excess = rows.along(values, output)
+
     def best(candidates: Array) -> float:
-        broken = np.square(np.maximum(rows.excess_along(values, output, candidates), 0)).sum(axis=1)
+        broken = np.square(np.maximum(excess(candidates), 0)).sum(axis=1)
         return float(candidates[np.lexsort((np.abs(candidates - wanted), broken))[0]])
 
     finalists = []
@@ -106,46 +123,54 @@ def _search(rows: Rows, values: Array, output: int, wanted: float, allowed: Sequ
 
 
 def load_solver() -> None:
-    """Importing OSQP takes longer than a scan may, so a loop that will need it pays at start-up."""
-    import osqp  # noqa: F401
+    """Importing SciPy takes longer than a scan may, so a loop that will need it pays at start-up."""
+    import scipy.optimize  # noqa: F401
 
 
 def _solve(rows: Rows, wanted: Array, box: Array, spans: Array) -> Array | None:
-    """The quadratic programme over x, each move as a share of its span, and t ≥ |x|. None if it finds no solution."""
-    import osqp
-    from scipy.sparse import csc_matrix
-
-    count = len(wanted)
-    one, zero = np.eye(count), np.zeros((count, count))
+    """The nearest point in the box, with each curve replaced by a chord. None if it finds none."""
     low, high = (box.T - rows.setpoints) / spans
     values, solution = np.clip(wanted, *box.T), None
-    for _ in range(1 if rows.degree == 1 else LINEARISATIONS):
-        tried, slopes = values, rows.slopes(values) * spans
-        limits = np.hstack([slopes, rows.gain_error[:, None] * np.abs(slopes)])
-        reachable = np.abs(limits) @ np.tile(np.maximum(np.abs(low), np.abs(high)), 2) > rows.room
-        scale = np.maximum(np.linalg.norm(limits[reachable], axis=1), 1e-9)
-        room = rows.room[reachable] / scale - 5 * SOLVER_TOLERANCE
-        solver = osqp.OSQP(algebra="builtin")
-        solver.setup(
-            P=csc_matrix(np.diag([1.0] * count + [0.0] * count)),
-            q=np.concatenate([(rows.setpoints - wanted) / spans, np.zeros(count)]),
-            A=csc_matrix(
-                np.vstack([limits[reachable] / scale[:, None], np.block([[one, -one], [-one, -one], [one, zero]])])
-            ),
-            l=np.concatenate([np.full(len(room) + 2 * count, -np.inf), low]),
-            u=np.concatenate([room, np.zeros(2 * count), high]),
-            eps_abs=SOLVER_TOLERANCE,
-            eps_rel=SOLVER_TOLERANCE,
-            max_iter=SOLVER_ITERATIONS,
-            adaptive_rho_interval=25,  # left to itself, OSQP may choose this by the clock
-            verbose=False,
-        )
-        result = solver.solve(raise_error=False)
-        if "infeasible" in result.info.status or not np.isfinite(result.x).all():
+    for _ in range(1 if rows.dynamics.degree == 1 else LINEARISATIONS):
+        tried = values
+        moves = _nearest_moves(rows, rows.slopes(values) * spans, (wanted - rows.setpoints) / spans, low, high)
+        if moves is None:
             # A curve's chord to a far point can be too steep, where the chord to a near one is not.
             values = np.clip(rows.setpoints, *box.T)
         else:
-            values = solution = np.clip(rows.setpoints + result.x[:count] * spans, *box.T)
+            values = solution = np.clip(rows.setpoints + moves * spans, *box.T)
         if (np.abs(values - tried) <= SAME_CHORD * spans).all():
             break
     return solution
+
+
+def _nearest_moves(rows: Rows, slopes: Array, wanted: Array, low: Array, high: Array) -> Array | None:
+    """A row holds |move|, so it is one straight limit for each pattern of signs. Add patterns as answers show them."""
+    doubt, one = rows.gain_error[:, None] * np.abs(slopes), np.eye(len(wanted))
+    reachable = (np.abs(slopes) + doubt) @ np.maximum(np.abs(low), np.abs(high)) > rows.room
+    scale = np.maximum(np.linalg.norm(slopes[reachable], axis=1), 1e-9)[:, None]
+    slopes, doubt = slopes[reachable] / scale, doubt[reachable] / scale
+    room = rows.room[reachable] / scale[:, 0] - CLEARANCE
+    sides, ends = [one, -one], [high, -low]
+    moves: Array | None = wanted
+    patterns: list[list[float]] = []
+    while moves is not None and len(patterns) < SIGN_PATTERNS:
+        if (signs := np.copysign(1, moves).tolist()) in patterns:
+            break
+        patterns.append(signs)
+        sides.append(slopes + doubt * signs)
+        ends.append(room)
+        moves = _project(wanted, np.vstack(sides), np.concatenate(ends))
+    return moves
+
+
+def _project(point: Array, sides: Array, ends: Array) -> Array | None:
+    """The nearest x with sides @ x ≤ ends, by Lawson and Hanson's least distance programming."""
+    from scipy.optimize import nnls
+
+    columns = np.vstack([-sides.T, sides @ point - ends])
+    goal = np.eye(len(columns))[-1]
+    missed = 0 * goal
+    with contextlib.suppress(RuntimeError):  # it ran out of iterations
+        missed = columns @ nnls(columns, goal)[0] - goal
+    return point - missed[:-1] / missed[-1] if missed[-1] < -1e-9 else None
