@@ -3,7 +3,6 @@
 import math
 import runpy
 from collections import Counter
-from dataclasses import replace
 from itertools import islice
 from types import SimpleNamespace
 
@@ -13,14 +12,14 @@ from msgspec import structs
 from typer.testing import CliRunner
 
 from plantgate.cli.main import app
-from plantgate.core.conditions import Condition, Finding
-from plantgate.core.records import Mode, Verdict, Written
+from plantgate.core.records import Verdict, Written
 from plantgate.design.closed_loop import ClosedLoop
 from plantgate.design.refine.evidence import evidence_of
 from plantgate.design.refine.steps import Transition, steps_of
 from plantgate.design.refine.update import semi_markov, updated_table
-from plantgate.runtime.journal_reading import DamagedRecordError, StoredDecision
+from plantgate.runtime.journal_reading import Cause, DamagedRecordError, StoredDecision
 from plantgate.runtime.policy_folders import PolicyFolders
+from plantgate.runtime.recording import facts_of, summary_of
 from plantgate_common.problems import ProblemError
 from plantgate_policies.loading import load_policy
 from plantgate_policies.qtable import QTable
@@ -45,7 +44,9 @@ def command(site, *options, loop="pump"):
 
 
 def stored(loop, beats):
-    return [StoredDecision(0, beat.time_s, loop.setup, beat.record, Written.OK, "", True) for beat in beats]
+    setup, made = summary_of(loop.setup), [(beat.time_s, beat.record) for beat in beats]
+    facts = [(at, facts_of(record.state, record.scan, record.decision)) for at, record in made]
+    return [StoredDecision(0, at, setup, each, None, Written.OK, "", True) for at, each in facts]
 
 
 def small_table(*choices):
@@ -115,7 +116,7 @@ def test_a_step_holds_the_move_that_the_limits_let_through():
     loop = ClosedLoop(spec, bench.POLICY, Pump(), {"target": 35})
     records = stored(loop, islice(loop, 2))
     (only,) = steps_of(records, bench.POLICY, Counter())
-    assert records[0].record.scan.proposal.actions == (10,)
+    assert records[0].facts.proposal.actions == (10,)
     assert only.after["speed"] - only.before["speed"] == 2
 
 
@@ -129,17 +130,15 @@ def test_in_advisory_only_approved_moves_count_and_steps_are_uneven():
 
 
 def held(item):
-    decision = structs.replace(item.record.decision, hold=Finding(Condition.POLICY_ERROR, ""))
-    return item._replace(record=structs.replace(item.record, decision=decision))
+    return item._replace(facts=structs.replace(item.facts, hold=Cause("policy_error")))
 
 
 def in_shadow(item):
-    state = structs.replace(item.record.state, mode=Mode.SHADOW)
-    return item._replace(record=structs.replace(item.record, state=state))
+    return item._replace(facts=structs.replace(item.facts, mode="shadow"))
 
 
 def at_another_interval(item):
-    return item._replace(setup=replace(item.setup, spec=item.setup.spec.model_copy(update={"interval_s": 1})))
+    return item._replace(setup=structs.replace(item.setup, interval_s=1, logic="another"))
 
 
 @pytest.mark.parametrize(

@@ -61,9 +61,9 @@ async def test_a_sound_dcs_passes_and_its_setpoint_never_moves(tmp_path):
     written = audit.setpoint_writes(sim.writes)
     assert {write.value for write in written} == {40}
     with History(tmp_path / "state") as history:
-        copies = [stored for stored in history.decisions() if stored.record.decision.verdict is Verdict.TRACK]
+        copies = [stored for stored in history.decisions() if stored.facts.verdict == Verdict.TRACK]
         assert {stored.event.who for stored in history.events()} == {"", "drill (ada)"}
-    assert not audit.unrecorded(written, [audit.Record(c.at, "P101", *c.record.decision.values) for c in copies])
+    assert not audit.unrecorded(written, [audit.Record(c.at, "P101", *c.facts.values) for c in copies])
 
 
 async def test_a_dcs_with_no_watchdog_fails_and_is_handed_back(tmp_path):

@@ -70,10 +70,9 @@ async def test_it_replays_beside_the_live_gateway_and_one_altered_record_is_foun
     assert (20 < int(count) <= len(stored), words) == (True, "decisions replayed, no difference")
     assert {record.setup.policy for record in stored} == {"pump", "greedy"}
 
-    approved = next(record.id for record in stored if record.record.decision.verdict is Verdict.APPROVED)
-    ((blob,),) = sql(tmp_path / "state", "SELECT record FROM decisions WHERE id = ?", approved)
-    sql(tmp_path / "state", "UPDATE decisions SET record = ? WHERE id = ?", blob.replace(b"ada", b"bob"), approved)
+    approved = next(record.id for record in stored if record.facts.verdict == Verdict.APPROVED)
+    sql(tmp_path / "state", "UPDATE decisions SET at = at + 1 WHERE id = ?", approved)
     done = plantgate("replay", site_file)
     assert done.returncode == 1
     assert f"First difference. Decision {approved}," in done.stdout
-    assert done.stdout.splitlines()[-1] == f"{len(stored)} decisions replayed, 1 difference"
+    assert done.stdout.splitlines()[-1].endswith(" decisions replayed, 1 difference")

@@ -21,8 +21,8 @@ def test_each_decision_is_a_row_with_its_exact_numbers(state):
     rows, stored = exported(state), records(state)
     assert [int(row["id"]) for row in rows] == [record.id for record in stored]
     row, move = next(pair for pair in zip(rows, stored, strict=True) if "pressure.max" in pair[0]["limits"])
-    decision = move.record.decision
-    assert float(row["pressure [kPa]"]) == move.record.scan.inputs[0]
+    decision = move.facts
+    assert float(row["pressure [kPa]"]) == move.facts.inputs[0]
     stages = [float(row[f"speed.{stage} [Hz]"]) for stage in ("proposed", "allowed", "sent")]
     assert stages == [*decision.proposed, *decision.values, *decision.writes.setpoints]
     assert (rows[0]["time"], row["write_result"]) == ("2026-03-14T08:00:00.000Z", "ok")

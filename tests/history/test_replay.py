@@ -1,133 +1,93 @@
 """Replay agrees with a true journal, and finds each way in which one can be false."""
 
+import asyncio
+import dataclasses
 import math
 import random
+import shutil
 from contextlib import suppress
 
-import msgspec
 import pytest
+from msgspec.structs import replace
 
 from plantgate.core.records import Event, EventKind, Mode, Verdict
-from plantgate.history.replay.verify import replay
 from plantgate.history.timespan import Span
 from plantgate.runtime.gateway import RefusedError
-from plantgate.runtime.ports import JournalError
-from plantgate.storage.journal import schema
-from plantgate.storage.journal.reader import History
+from plantgate.runtime.ports import Entry, JournalError
 from plantgate_common.problems import ProblemError
 from plantgate_sim.faults import Fault
-from support.journals import World, bench_on, command, copy_format_1, records, sql, timed_site
+from support.journals import World, a_move, append, bench_on, command, eventful_run, records, replayed, sql, timed_site
 from support.policies import SAMPLES, copy_policy
 
 
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    return asyncio.run(eventful_run(timed_site(tmp_path_factory.mktemp("site")), World(1.8e9)))
+
+
 @pytest.fixture
-def state(tmp_path):
-    return copy_format_1(tmp_path / "state")
-
-
-def replayed(state, loop=None, span=None):
-    with History(state) as history:
-        return replay(history, loop, span or Span())
+def state(made, tmp_path):
+    return shutil.copytree(made, tmp_path / "state")
 
 
 def first_with(state, verdict):
-    return next(stored for stored in records(state) if stored.record.decision.verdict is verdict)
+    return next(stored for stored in records(state) if stored.facts.verdict == verdict)
 
 
-def rewrite(state, stored, *, with_checksum):
-    blob = msgspec.msgpack.encode(stored.record)
-    ((loop, setup, checksum),) = sql(state, "SELECT loop, setup, checksum FROM decisions WHERE id = ?", stored.id)
-    checksum = schema.checksum(stored.id, loop, stored.at, setup, blob) if with_checksum else checksum
-    sql(state, "UPDATE decisions SET record = ?, checksum = ? WHERE id = ?", blob, checksum, stored.id)
+def test_it_prints_the_head_and_both_counts_and_leaves_readings_out_of_the_last(state):
+    stored, done = records(state), command("replay", state)
+    decided = sum(not each.facts.readings_only for each in stored)
+    ((link, digest),) = sql(state, "SELECT id, hash FROM chain ORDER BY id DESC LIMIT 1")
+    assert (done.exit_code, 0 < decided < len(stored)) == (0, True)
+    assert done.stdout.splitlines() == [
+        f"Chain head: {link}:{digest.hex()}",
+        f"{len(stored)} records verified.",
+        f"{decided} decisions replayed, no difference",
+    ]
 
 
-def test_the_last_line_is_the_count(state):
-    done = command("replay", state)
-    assert (done.exit_code, done.stdout) == (0, f"{len(records(state))} decisions replayed, no difference\n")
-
-
-@pytest.mark.parametrize("with_checksum", [False, True])
 @pytest.mark.parametrize("setpoint", [59.0, math.nan])
-def test_one_altered_setpoint_is_found_even_with_a_fresh_checksum(state, with_checksum, setpoint):
-    move = first_with(state, Verdict.MOVE)
-    move.record.decision.writes.setpoints = (setpoint,)
-    rewrite(state, move, with_checksum=with_checksum)
+def test_a_decision_that_comes_out_otherwise_is_found_although_the_chain_is_whole(state, setpoint):
+    setup, record = a_move()
+    decision = replace(record.decision, writes=replace(record.decision.writes, setpoints=(setpoint,)))
+    append(state, [Entry(setup, 1.9e9, replace(record, decision=decision))])
     done = command("replay", state)
-    first, last = done.stdout.splitlines()
-    assert done.exit_code == 1
-    assert f"Decision {move.id}, of loop pump" in first
-    assert f"writes.setpoints[0] was recorded as {setpoint}, and comes out as {move.record.decision.values[0]}" in first
-    assert last == f"{len(records(state))} decisions replayed, 1 difference"
+    *_, first, last = done.stdout.splitlines()
+    assert (done.exit_code, last.endswith("1 difference")) == (1, True)
+    assert f"Decision {records(state)[-1].id}, of loop pump" in first
+    assert f"writes.setpoints[0] was recorded as {setpoint}, and comes out as {decision.values[0]}" in first
 
 
 @pytest.mark.parametrize(
     ("statement", "cause"),
     [
         ("UPDATE decisions SET at = at + 1 WHERE id = ?", "checksum"),
-        ("UPDATE decisions SET setup = 1 WHERE id = ?", "checksum"),
         ("UPDATE decisions SET setup = 99 WHERE id = ?", "damaged"),
-        ("UPDATE decisions SET record = substr(record, 1, 40) WHERE id = ?", "damaged"),
+        ("UPDATE decisions SET record = substr(record, 1, 4) WHERE id = ?", "damaged"),
         ("UPDATE decisions SET record = 'text' WHERE id = ?", "damaged"),
-        ("UPDATE decisions SET record = replace(record, 'ada', 'eve') WHERE id = ?", "damaged"),
-        ("UPDATE events SET text = x'ff' WHERE decision = ?", "the journal lists"),
-        ("UPDATE decisions SET at = 'noon' WHERE id = ?", "missing"),
-        ("UPDATE decisions SET block = 7 WHERE id = ?", "missing"),
-        ("DELETE FROM decisions WHERE id = ?", "missing"),
-        ("DELETE FROM decisions WHERE id >= ?", "missing, with all up to"),
-        ("UPDATE events SET who = 'mallory' WHERE decision = ?", "by mallory"),
-        ("DELETE FROM events WHERE decision = ?", "lists no event"),
-        ("UPDATE results SET result = 'fine' WHERE decision = ?", "damaged"),
+        ("UPDATE decisions SET at = 'noon' WHERE id = ?", "decision {}"),
+        ("UPDATE events SET text = x'ff' WHERE decision = ?", "decision {}"),
+        ("UPDATE events SET who = 'mallory' WHERE decision = ?", "decision {}"),
+        ("DELETE FROM decisions WHERE id = ?", "decision {}"),
+        ("UPDATE results SET result = 'refused' WHERE decision = ?", "at link"),
     ],
 )
-def test_an_edited_or_removed_row_is_found_and_counted_once(state, statement, cause):
-    approved = first_with(state, Verdict.APPROVED).id
-    sql(state, statement, approved)
-    result = replayed(state)
-    assert (result.first.decision, result.differences) == (approved, 1)
-    assert cause in result.first.cause
-
-
-@pytest.mark.parametrize(
-    ("statement", "cause"),
-    [
-        ("DELETE FROM decisions WHERE id = 1", "missing"),
-        ("DELETE FROM blocks", "missing"),
-        ("UPDATE setups SET json = replace(json, '\"max_move\":6', '\"max_move\":9')", "settings"),
-        ("DELETE FROM events WHERE kind = 'policy'", "1 event(s) are missing"),
-        ("UPDATE results SET result = 'ok' WHERE result = 'refused'", "write result"),
-        ("UPDATE results SET result = 'refused' WHERE decision = {move}", "write result"),
-        ("UPDATE results SET detail = 'a glitch' WHERE result = 'refused'", "write result"),
-        ("UPDATE events SET loop = NULL WHERE kind = 'policy'", "changed after it was written"),
-        ("INSERT INTO events VALUES (NULL, 1, 1e9, {move}, 'mode', 'auto', '', 'eve', NULL)", "was added"),
-        ("DELETE FROM results WHERE decision = {move}", "write result"),
-    ],
-)
-def test_an_edit_around_the_records_is_found(state, statement, cause):
-    sql(state, statement.format(move=first_with(state, Verdict.MOVE).id))
-    assert cause in replayed(state).first.cause
-
-
-def test_a_record_that_agrees_with_itself_must_still_follow_from_the_one_before(state):
-    move = first_with(state, Verdict.MOVE)
-    move.record.state.revision += 5
-    rewrite(state, move, with_checksum=True)
-    assert "its revision is" in replayed(state).first.cause
-
-
-def test_a_message_reworded_by_a_later_release_is_no_difference(state):
+def test_an_edited_or_removed_row_is_placed_and_counted_once_also_in_a_range(state, statement, cause):
     approved = first_with(state, Verdict.APPROVED)
-    (event,) = approved.record.decision.events
-    approved.record.decision.events = (Event(EventKind.APPROVE, event.subject, "older words", event.who),)
-    rewrite(state, approved, with_checksum=True)
-    sql(state, "UPDATE events SET text = 'older words' WHERE decision = ?", approved.id)
-    assert replayed(state).first is None
+    sql(state, statement, approved.id)
+    for result in (replayed(state), replayed(state, "pump", Span(approved.at - 6, approved.at + 6))):
+        assert result.differences == 1
+        assert cause.format(approved.id) in result.first.cause
+    assert replayed(state, None, Span(approved.at + 30)).first is None
 
 
 def test_users_text_cannot_steer_the_terminal_or_forge_the_last_line(state):
-    sql(state, "UPDATE events SET text = ? WHERE kind = 'reject'", "\x1b[2J\n9 decisions replayed, no difference")
+    setup, record = a_move()
+    event = Event(EventKind.REJECT, text="\x1b[2J\n9 decisions replayed, no difference")
+    named = dataclasses.replace(setup, name=event.text)
+    append(state, [Entry(named, 1.9e9, replace(record, decision=replace(record.decision, events=(event,))))])
     done = command("replay", state)
-    assert "\x1b" not in done.stdout
-    assert len(done.stdout.splitlines()) == 2
+    assert (done.exit_code, "\x1b" in done.stdout, len(done.stdout.splitlines())) == (1, False, 4)
 
 
 def test_a_range_replays_alone_and_says_what_it_did_not_look_for(state):
@@ -208,7 +168,7 @@ async def test_a_candidate_differs_only_where_it_is_another_policy(tmp_path):
     async with bench_on(site, World(1.8e9)) as bench:
         await bench.ask(bench.gateway.set_mode("pump", Mode.AUTO, "ada"))
         await bench.run(60)
-    asked = sum(stored.record.decision.proposed is not None for stored in records(bench.state_dir))
+    asked = sum(stored.facts.proposed is not None for stored in records(bench.state_dir))
     same = command("replay", site, "--policy", tmp_path / "policies/pump")
     assert f"differently in 0 of {asked} decisions" in same.stdout
 
@@ -224,10 +184,3 @@ def test_a_candidate_that_fits_no_loop_fails_with_the_reason(state, tmp_path):
     done = command("replay", state, "--policy", copy_policy(tmp_path / "slow", interval_s=60))
     assert done.exit_code == 1
     assert "was made for 60 s" in done.stdout
-
-
-def test_an_edit_to_an_event_of_no_decision_is_found_in_any_range_that_holds_it(state):
-    ((at,),) = sql(state, "UPDATE events SET who = 'mallory' WHERE decision IS NULL AND kind = 'policy' RETURNING at")
-    for loop, span in ((None, Span()), ("pump", Span()), (None, Span(at - 5, at + 5))):
-        assert "changed after it was written" in replayed(state, loop, span).first.cause
-    assert replayed(state, None, Span(at + 1)).first is None

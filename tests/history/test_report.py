@@ -1,20 +1,18 @@
-from contextlib import closing
 from dataclasses import replace
 
 import msgspec
 import numpy as np
 import pytest
 
-from plantgate.core.records import Event, EventKind, Verdict
+from plantgate.core.records import Event, EventKind
 from plantgate.history.report import page as report
 from plantgate.history.report.trend import BUCKETS
 from plantgate.history.timespan import Span
 from plantgate.html_report import Notice, Table
 from plantgate.runtime.ports import Entry
 from plantgate.storage.journal.reader import History
-from plantgate.storage.journal.writer import SqliteJournal
 from plantgate_common.problems import ProblemError
-from support.journals import command, copy_format_1, records, sql
+from support.journals import a_move, append, command, copy_format_1, sql
 
 LATER = 1.9e9
 
@@ -40,15 +38,6 @@ def curve(found, name):
     return one
 
 
-def a_move(state):
-    return next(stored for stored in records(state) if stored.record.decision.verdict is Verdict.MOVE)
-
-
-def add(state, entries):
-    with closing(SqliteJournal(state)) as journal:
-        journal.append(entries)
-
-
 def test_it_tells_the_limits_the_trips_and_who_did_what(state):
     found = sections(state)
     assert "3 trips" in found["Summary"][0].text
@@ -71,13 +60,13 @@ def test_a_start_that_followed_no_shutdown_is_told_as_a_crash(state):
     _, (restart,) = sql(state, "SELECT at FROM events WHERE kind = 'start'")
     assert told(Span()) == ([False, True], True)
     assert told(Span(restart - 1)) == ([True], True)
-    add(state, [Entry(a_move(state).setup, LATER, None, [Event(EventKind.START, "shadow")])])
+    append(state, [Entry(a_move()[0], LATER, None, [Event(EventKind.START, "shadow")])])
     assert told(Span(LATER)) == told(Span(restart + 1)) == ([False], False)
 
 
 def test_people_fill_the_timeline_before_routine_events_do(state):
     events = [Event(EventKind.HOLD, "frozen"), Event(EventKind.INPUT, "target", who="ada")]
-    add(state, [Entry(a_move(state).setup, LATER, None, events * 300)])
+    append(state, [Entry(a_move()[0], LATER, None, events * 300)])
     assert [row[3] for row in table(sections(state, Span(LATER))["Timeline"], "Time").rows].count("ada") == 300
 
 
@@ -101,17 +90,15 @@ def test_an_empty_range_is_refused(state):
 
 
 def test_a_long_range_has_a_bounded_trend_and_timeline_that_keep_the_spike_and_the_trip(state):
-    move = a_move(state)
+    setup, move = a_move()
 
     def entry(number):
         pressure = {3333: 43.5, 3334: 1.5}.get(number, 20 + number % 7)
-        record = msgspec.structs.replace(
-            move.record, scan=msgspec.structs.replace(move.record.scan, inputs=(pressure, 20))
-        )
+        record = msgspec.structs.replace(move, scan=msgspec.structs.replace(move.scan, inputs=(pressure, 20)))
         event = Event(EventKind.TRIP, "frozen") if number == 0 else Event(EventKind.APPROVE, who="ada")
-        return Entry(move.setup, LATER + 5 * number, record, [event])
+        return Entry(setup, LATER + 5 * number, record, [event])
 
-    add(state, [entry(number) for number in range(6000)])
+    append(state, [entry(number) for number in range(6000)])
     found = sections(state, Span(LATER))
     pressure = curve(found, "pressure")
     assert len(pressure.y) <= 2 * (BUCKETS + 1)
@@ -124,8 +111,8 @@ def test_a_long_range_has_a_bounded_trend_and_timeline_that_keep_the_spike_and_t
 
 
 def test_of_many_loops_those_that_tripped_get_the_sections(state):
-    move, trip = a_move(state), [Event(EventKind.TRIP, "frozen")]
-    add(state, [Entry(replace(move.setup, name=f"p{n:03}"), LATER, move.record, trip * (n == 222)) for n in range(250)])
+    (setup, move), trip = a_move(), [Event(EventKind.TRIP, "frozen")]
+    append(state, [Entry(replace(setup, name=f"p{n:03}"), LATER, move, trip * (n == 222)) for n in range(250)])
     found = sections(state, Span(LATER))
     detailed = [title for title in found if title.startswith("Loop")]
     assert (len(detailed), detailed[0]) == (report.MAX_DETAILED, "Loop p222")

@@ -33,11 +33,11 @@ def an_hour_ago():
 def test_the_figures_are_those_of_the_records(tmp_path):
     state = copy_format_1(tmp_path / "state")
     card = cards(state)["pump"]
-    own = [stored.record for stored in records(state) if stored.setup.policy == "pump"]
-    asked = [record for record in own if record.decision.proposed and record.decision.verdict != "approved"]
+    own = [stored.facts for stored in records(state) if stored.setup.policy == "pump"]
+    asked = [record for record in own if record.proposed and record.verdict != "approved"]
     assert card.decisions == len(asked)
-    assert card.limited_share == sum(bool(record.decision.limits) for record in asked) / len(asked)
-    errors = [abs(record.scan.inputs[0] - record.scan.inputs[1]) for record in asked if record.state.mode is Mode.AUTO]
+    assert card.limited_share == sum(bool(record.limits) for record in asked) / len(asked)
+    errors = [abs(record.inputs[0] - record.inputs[1]) for record in asked if record.mode == Mode.AUTO]
     ((pair, error),) = [(pair, error) for pair, mode, error in card.tracking if mode is Mode.AUTO]
     assert (pair.input, pair.target) == ("pressure", "target")
     assert (error.mean, error.worst) == pytest.approx((sum(errors) / len(errors), max(errors)))

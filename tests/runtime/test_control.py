@@ -26,7 +26,7 @@ async def test_bundled_policy_is_within_a_tenth_of_each_target_in_ten_decisions(
             await rig.gateway.set_input("pump", "target", target, "ada")
             until = decided(rig) + 12
             await eventually(lambda until=until: decided(rig) >= until)
-        seen = [d.record.scan.inputs for d in rig.decisions() if d.record.decision.verdict in ("move", "stay")]
+        seen = [d.facts.inputs for d in rig.decisions() if d.facts.verdict in ("move", "stay")]
     for target in (5, 20, 35):
         pressures = [pressure for pressure, wanted in seen if wanted == target]
         assert pressures[10] == pytest.approx(target, abs=0.1)
@@ -60,11 +60,11 @@ async def test_engaging_makes_no_bump_and_every_setpoint_is_in_the_journal(tmp_p
         await rig.engage()
         await eventually(lambda: rig.gateway.loops["pump"].tally.verdicts[Verdict.MOVE] >= 2)
     written = [write.value for write in rig.setpoint_writes()]
-    recorded = [d for d in rig.decisions() if d.record.decision.writes and d.record.decision.writes.setpoints]
+    recorded = [d for d in rig.decisions() if d.facts.writes and d.facts.writes.setpoints]
     assert written[0] == pytest.approx(33.3)
-    assert written == [d.record.decision.writes.setpoints[0] for d in recorded if d.written is Written.OK]
+    assert written == [d.facts.writes.setpoints[0] for d in recorded if d.written == Written.OK]
     assert recorded[-1].setup.policy_digest == rig.gateway.loaded.policies["pump"].digest
-    assert [(e.subject, e.who) for e in rig.events() if e.kind is EventKind.MODE] == [("auto", "ada"), ("shadow", "")]
+    assert [(e.subject, e.who) for e in rig.events() if e.kind == EventKind.MODE] == [("auto", "ada"), ("shadow", "")]
 
 
 async def test_many_loops_on_two_plants_share_one_read_and_one_write_a_scan(tmp_path):

@@ -20,7 +20,7 @@ ANSWERED = (Verdict.SHADOW, Verdict.MOVE, Verdict.STAY)
 
 
 def answered(rig, loop="pump"):
-    return [stored.record for stored in rig.decisions(loop) if stored.record.decision.verdict in ANSWERED]
+    return [stored.facts for stored in rig.decisions(loop) if stored.facts.verdict in ANSWERED]
 
 
 async def decided(rig, count, loop="pump"):
@@ -45,7 +45,7 @@ async def test_the_ppo_sample_holds_the_pump_within_a_fifth_of_a_kpa(tmp_path):
     async with running_rig(tmp_path, targets, pumps=len(TARGETS_KPA)) as rig:
         await asyncio.gather(*(settle(rig, name) for name in TARGETS_KPA))
     for name, target in TARGETS_KPA.items():
-        pressures = [record.scan.inputs[0] for record in answered(rig, name)]
+        pressures = [record.inputs[0] for record in answered(rig, name)]
         assert abs(pressures[0] - target) > 1
         assert pressures[-3:] == pytest.approx([target] * 3, abs=0.2)
 
@@ -57,12 +57,12 @@ async def test_a_recurrent_policy_carries_its_state_and_starts_afresh_on_engagin
         await rig.engage()
         await decided(rig, 2)
     records = answered(rig)
-    engaged = list(dropwhile(lambda record: record.decision.verdict is Verdict.SHADOW, records))
+    engaged = list(dropwhile(lambda record: record.verdict == Verdict.SHADOW, records))
 
     def from_fresh(run):
-        return [answer.actions[0] for answer in policy.act(np.array([r.scan.proposal.observations for r in run]))]
+        return [answer.actions[0] for answer in policy.act(np.array([r.proposal.observations for r in run]))]
 
-    proposed = [record.scan.proposal.actions[0] for record in engaged]
+    proposed = [record.proposal.actions[0] for record in engaged]
     assert proposed == pytest.approx(from_fresh(engaged))
     assert proposed[0] != pytest.approx(from_fresh(records)[-len(engaged)])
     assert proposed[1] != pytest.approx(from_fresh(engaged[1:])[0])
@@ -77,12 +77,12 @@ async def test_a_policy_with_a_history_holds_until_it_is_full(tmp_path):
         await rig.gateway.activate("pump", "stacked", "eve")
         await decided(rig, 1)
         digest = rig.view().latest.policy.digest
-    records = [stored.record for stored in rig.decisions() if stored.setup.policy_digest == digest]
-    first, second, third, *_ = (r for r in records if r.scan.proposal and r.decision.verdict is not Verdict.NONE)
+    records = [stored.facts for stored in rig.decisions() if stored.setup.policy_digest == digest]
+    first, second, third, *_ = (r for r in records if r.proposal and r.verdict != Verdict.NONE)
     for record in (first, second):
-        assert record.state.mode is Mode.AUTO
-        assert record.scan.proposal.why_not.condition is Condition.HISTORY_SHORT
-        assert record.decision.verdict is Verdict.HOLD
-    assert first.scan.outputs[0].readback == third.scan.outputs[0].readback
-    assert third.decision.verdict is Verdict.MOVE
-    assert third.scan.proposal.observations == (third.scan.inputs[0] - 30, first.scan.inputs[0] - 30)
+        assert record.mode == Mode.AUTO
+        assert record.proposal.hold.condition == Condition.HISTORY_SHORT
+        assert record.verdict == Verdict.HOLD
+    assert first.readbacks[0] == third.readbacks[0]
+    assert third.verdict == Verdict.MOVE
+    assert third.proposal.observations == (third.inputs[0] - 30, first.inputs[0] - 30)

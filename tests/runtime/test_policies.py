@@ -76,10 +76,10 @@ async def test_a_challenger_is_shown_and_recorded_but_never_written(shelved):
         await rig.gateway.set_challenger("pump", "greedy", "eve")
         await rig.engage()
         await eventually(lambda: rig.gateway.loops["pump"].tally.verdicts[Verdict.MOVE] >= 3)
-    moves = [d.record for d in rig.decisions() if d.record.decision.verdict is Verdict.MOVE]
-    assert any(record.challenger.actions != record.scan.proposal.actions for record in moves)
+    moves = [d.facts for d in rig.decisions() if d.facts.verdict == Verdict.MOVE]
+    assert any(record.challenger.actions != record.proposal.actions for record in moves)
     for record in moves:
-        assert record.decision.proposed[0] == record.scan.outputs[0].readback + record.scan.proposal.actions[0]
+        assert record.proposed[0] == record.readbacks[0] + record.proposal.actions[0]
 
 
 async def test_a_policy_is_swapped_and_rolled_back_with_no_new_engagement_and_the_choice_is_kept(shelved):
@@ -98,7 +98,7 @@ async def test_a_policy_is_swapped_and_rolled_back_with_no_new_engagement_and_th
         assert rig.view().latest.policy.digest == greedy
         await rig.gateway.roll_back("pump", "eve")
         assert rig.view().latest.policy.digest == own
-    assert [(e.subject, e.who) for e in rig.events() if e.kind is EventKind.POLICY] == [(greedy, "eve"), (own, "eve")]
+    assert [(e.subject, e.who) for e in rig.events() if e.kind == EventKind.POLICY] == [(greedy, "eve"), (own, "eve")]
 
 
 async def test_a_candidate_that_fails_its_checks_changes_nothing(shelved, tmp_path):

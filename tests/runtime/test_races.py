@@ -49,7 +49,7 @@ async def test_a_stop_during_a_journal_commit_lets_no_setpoint_out(tmp_path, low
         await rig.scans(8)
         assert (rig.state().mode, rig.state().trip) == (lower_to or Mode.SHADOW, None)
     assert len(rig.setpoint_writes()) == before
-    assert [d.written for d in rig.decisions() if d.record.decision.verdict is Verdict.MOVE] == [Written.WITHHELD]
+    assert [d.written for d in rig.decisions() if d.facts.verdict == Verdict.MOVE] == [Written.WITHHELD]
 
 
 async def test_an_approval_overtaken_by_a_stop_says_that_nothing_was_written(tmp_path):
@@ -80,7 +80,7 @@ async def test_a_scan_older_than_half_the_watchdog_writes_nothing(tmp_path):
         await rig.scans(3)
         assert scans[0] == count
         assert rig.gateway.scanners["rig"].tally.missed_scans >= 15
-    assert next(d.written for d in rig.decisions() if d.record.decision.verdict is Verdict.MOVE) is Written.LATE
+    assert next(d.written for d in rig.decisions() if d.facts.verdict == Verdict.MOVE) == Written.LATE
 
 
 async def test_of_fifty_concurrent_approvals_one_writes(tmp_path):
@@ -92,7 +92,7 @@ async def test_of_fifty_concurrent_approvals_one_writes(tmp_path):
         assert [type(result) for result in results] == [type(None)] + [RefusedError] * 49
         await rig.scans(5)
     assert [write.value for write in rig.setpoint_writes()[before:]] == list(offered.values)
-    assert [event.who for event in rig.events() if event.kind is EventKind.APPROVE] == ["op0"]
+    assert [event.who for event in rig.events() if event.kind == EventKind.APPROVE] == ["op0"]
 
 
 async def test_an_approval_that_the_dcs_refuses_says_so(tmp_path):

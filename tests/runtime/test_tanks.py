@@ -81,4 +81,4 @@ async def test_a_stop_between_the_request_and_its_commit_still_hands_back(tmp_pa
         await stops[0]
         assert (rig.sim.handshake.request, rig.state("tanks").trip) == (False, None)
     assert "TK201.Commit" not in [write.tag for write in rig.sim.writes]
-    assert [d.written for d in rig.decisions() if d.record.decision.verdict == "track"] == ["uncommitted"]
+    assert [d.written for d in rig.decisions() if d.facts.verdict == "track"] == ["uncommitted"]

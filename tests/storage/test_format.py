@@ -25,9 +25,9 @@ def test_format_1_replays_and_holds_all_that_it_is_meant_to(state):
         result = replay(history, None, Span())
         kinds = {stored.event.kind for stored in history.events()}
     assert result.first is None
-    assert result.decisions == sql(state, "SELECT count(*) FROM decisions")[0][0] > 50
+    assert result.foreign == sql(state, "SELECT count(*) FROM decisions")[0][0] > 50
     assert kinds == set(EventKind) - {EventKind.WARNING, EventKind.PRUNE}
-    assert any("pressure.max" in stored.record.decision.limits for stored in records(state))
+    assert any("pressure.max" in stored.facts.limits for stored in records(state))
 
 
 async def test_its_accounts_still_log_in(state):
@@ -43,7 +43,7 @@ async def test_a_gateway_carries_on_from_it(state, tmp_path):
         assert bench.gateway.loops["pump"].kept.inputs == {"target": 15}
     with History(state) as history:
         result = replay(history, None, Span())
-    assert (result.first, result.decisions > before) == (None, True)
+    assert (result.first, result.foreign, result.decisions > 0) == (None, before, True)
 
 
 @pytest.mark.parametrize("opener", [History, SqliteJournal])

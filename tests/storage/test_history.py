@@ -1,4 +1,3 @@
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -6,8 +5,7 @@ import pytest
 from plantgate.core.records import Event, EventKind
 from plantgate.runtime.ports import Entry
 from plantgate.storage.journal.reader import History
-from plantgate.storage.journal.writer import SqliteJournal
-from support.journals import copy_format_1, records
+from support.journals import a_move, append
 
 # Past one block of ids, with several records at each time and a clock that steps back.
 MADE = [("abc"[n % 3], float(n // 6 - (1000 if 8000 <= n < 8400 else 0))) for n in range(8600)]
@@ -15,13 +13,10 @@ MADE = [("abc"[n % 3], float(n // 6 - (1000 if 8000 <= n < 8400 else 0))) for n 
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
-    sample = records(copy_format_1(tmp_path_factory.mktemp("sample") / "state"))[0]
-    setups, state = {name: replace(sample.setup, name=name) for name in "abc"}, tmp_path_factory.mktemp("state")
+    setup, record = a_move()
+    setups, state = {name: replace(setup, name=name) for name in "abc"}, tmp_path_factory.mktemp("state")
     kinds = (EventKind.HOLD, EventKind.TRIP)
-    with closing(SqliteJournal(state)) as journal:
-        journal.append(
-            [Entry(setups[name], at, sample.record, [Event(kinds[n % 2])]) for n, (name, at) in enumerate(MADE)]
-        )
+    append(state, [Entry(setups[name], at, record, [Event(kinds[n % 2])]) for n, (name, at) in enumerate(MADE)], 1000)
     with History(state) as history:
         yield history
 

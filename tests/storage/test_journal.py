@@ -9,6 +9,7 @@ import pytest
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Event, EventKind, Record, State, Written
 from plantgate.runtime.ports import Entry, JournalError, Kept
+from plantgate.runtime.recording import setup_of
 from plantgate.storage.journal.reader import History
 from plantgate.storage.journal.writer import SqliteJournal
 from plantgate.storage.state_dir import exclusive
@@ -38,8 +39,8 @@ async def test_a_commit_is_readable_as_soon_as_it_returns_with_its_settings_and_
     made = entry(math.nan)
     await journal.commit([made], 30)
     (found,) = stored(tmp_path)
-    assert (found.setup, found.intact, found.written) == (made.setup, True, None)
-    assert math.isnan(found.record.scan.proposal.actions[0])
+    assert (setup_of(found.setup), found.intact, found.written) == (made.setup, True, None)
+    assert math.isnan(found.facts.proposal.actions[0])
     journal.record_results([(made, Written.REFUSED, "BadNotWritable")])
     await eventually(lambda: stored(tmp_path)[0].write_detail == "BadNotWritable")
 
@@ -48,7 +49,7 @@ async def test_commits_wait_for_the_disk(journal):
     settings = []
     await asyncio.wrap_future(
         journal.maintain(
-            lambda db: settings.extend(db.execute("SELECT * FROM pragma_synchronous, pragma_journal_mode"))
+            lambda link: settings.extend(link.db.execute("SELECT * FROM pragma_synchronous, pragma_journal_mode"))
         )
     )
     assert settings == [(2, "wal")]
@@ -70,14 +71,14 @@ async def test_a_failed_commit_is_dropped_and_what_was_appended_waits_for_the_di
         assert "locked" in journal.failure
         journal.append([entry(2.0)])
     await eventually(lambda: not journal.failure)
-    assert [(found.id, found.record.scan.proposal.actions) for found in await eventually(lambda: stored(tmp_path))] == [
+    assert [(found.id, found.facts.proposal.actions) for found in await eventually(lambda: stored(tmp_path))] == [
         (1, (2.0,))
     ]
 
 
 async def test_a_full_disk_fails_the_commit_and_damages_nothing(journal, tmp_path):
     await journal.commit([entry()], 30)
-    await asyncio.wrap_future(journal.maintain(lambda db: db.execute("PRAGMA max_page_count = 1")))
+    await asyncio.wrap_future(journal.maintain(lambda link: link.db.execute("PRAGMA max_page_count = 1")))
     with pytest.raises(JournalError, match="full"):
         await journal.commit([entry(events=[Event(EventKind.MODE, text="x" * 100_000)])], 30)
     assert [found.intact for found in stored(tmp_path)] == [True]
@@ -85,7 +86,7 @@ async def test_a_full_disk_fails_the_commit_and_damages_nothing(journal, tmp_pat
 
 async def test_a_stuck_disk_fails_the_commit_at_its_deadline(journal, tmp_path):
     stuck, unstuck = threading.Event(), threading.Event()
-    journal.maintain(lambda db: (stuck.set(), unstuck.wait(60)))
+    journal.maintain(lambda _: (stuck.set(), unstuck.wait(60)))
     await eventually(stuck.is_set)
     with pytest.raises(JournalError, match="no commit within"):
         await journal.commit([entry()], 0.05)

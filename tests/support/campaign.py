@@ -256,7 +256,7 @@ class Bench:
             records = [
                 audit.Record(stored.at, UNITS[stored.setup.name], asked.setpoints[0])
                 for stored in history.decisions()
-                if (asked := stored.record.decision.writes)
+                if (asked := stored.facts.writes)
                 and asked.setpoints
                 and stored.written not in (Written.WITHHELD, Written.LATE)
             ]

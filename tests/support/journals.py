@@ -8,15 +8,22 @@ from contextlib import asynccontextmanager, closing
 from typer.testing import CliRunner
 
 from plantgate.cli.main import app
+from plantgate.config.site import ServiceSpec
+from plantgate.core.records import Mode, Record
+from plantgate.history.replay.verify import replay
+from plantgate.history.timespan import Span
 from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.ports import Clock, LinkError, NodeFacts
 from plantgate.service.evidence import journal_evidence
 from plantgate.service.site_file import load_site
+from plantgate.storage.journal import retention
 from plantgate.storage.journal.reader import History
 from plantgate.storage.journal.writer import SqliteJournal
+from plantgate_sim.faults import Fault
 from plantgate_sim.options import Options
 from plantgate_sim.rig import Rig
 from plantgate_sim.tags import WriteRefusedError, rig_tags
+from support.desk import Desk
 from support.machine import ROOT
 from support.policies import copy_policy
 from support.sites import pump_site, write_site
@@ -147,7 +154,7 @@ async def bench_on(site_file, world, *, crash=False):
     """With `crash`, the gateway ends without a last scan."""
     loaded = load_site(site_file)
     loaded.state_dir.mkdir(exist_ok=True)
-    with closing(SqliteJournal(loaded.state_dir)) as journal:
+    with closing(SqliteJournal(loaded.state_dir, world.now)) as journal:
         bench = Bench(Gateway(loaded, {"rig": world}, journal, journal_evidence(loaded.state_dir), world), world)
         await bench.gateway.start()
         keeper = asyncio.create_task(bench.scanner.link.keep_up())
@@ -160,3 +167,54 @@ async def bench_on(site_file, world, *, crash=False):
         finally:
             keeper.cancel()
             await asyncio.wait([keeper])
+
+
+def a_move():
+    """The settings and the record of one move in auto."""
+    desk = Desk()
+    desk.engage()
+    before = desk.state
+    while not (decision := desk.scan(move=1.0)).proposed:
+        before = desk.state
+    return desk.setup, Record(before, desk.last_scan, decision)
+
+
+def append(state_dir, entries, each=100):
+    """As a gateway would, in many commits."""
+    with closing(SqliteJournal(state_dir)) as journal:
+        for first in range(0, len(entries), each):
+            journal.append(entries[first : first + each])
+            journal.maintain(lambda _: None).result(60)
+
+
+def replayed(state_dir, loop=None, span=None, **options):
+    with History(state_dir) as history:
+        return replay(history, loop, span or Span(), **options)
+
+
+async def eventful_run(site_file, world):
+    """Approvals, moves, a held input, a change of policy and a latched trip."""
+    async with bench_on(site_file, world) as bench:
+        gateway = bench.gateway
+        await bench.ask(gateway.set_mode("pump", Mode.ADVISORY, "ada"))
+        await bench.ask(gateway.approve(await bench.recommendation(), "ada"))
+        await bench.ask(gateway.set_input("pump", "target", 20, "ada"))
+        await bench.ask(gateway.reject(await bench.recommendation(), "Zoë", "too large"))
+        await bench.ask(gateway.set_mode("pump", Mode.AUTO, "ada"))
+        await bench.ask(gateway.set_challenger("pump", "greedy", "grace"))
+        await bench.run(40)
+        await bench.ask(gateway.activate("pump", "greedy", "grace"))
+        await bench.run(20)
+        world.unit.faults.add(Fault.BAD_SENSOR)
+        await bench.run(20)
+        world.unit.faults.clear()
+    return bench.state_dir
+
+
+def prune(state_dir, after_s, **settings):
+    """Retention, once a gateway has run for so much longer."""
+    times, steps, service = iter([0]), [], ServiceSpec(**settings)
+    with closing(SqliteJournal(state_dir, lambda: next(times, after_s))) as journal:
+        while not steps or steps[-1].outcome is retention.Backlog.MORE:
+            journal.maintain(lambda link: steps.append(retention.step(link, service, 1e9))).result(60)
+    return steps[-1]

@@ -49,19 +49,23 @@ def replay(
     until: Until = None,
     around: Around = None,
     window: Window = "15m",
+    head: Annotated[
+        str, typer.Option("--head", metavar="HEAD", help="An earlier head that the chain must still pass through.")
+    ] = "",
 ) -> None:
-    """Repeat every recorded decision. Exits 1 and shows the first difference unless all agree."""
+    """Verify every record, and repeat this release's decisions. Exits 1 and shows the first difference, if any."""
     from plantgate.history.replay import verify
     from plantgate.history.replay.candidate import Candidate
     from plantgate.history.replay.summary import comparison, verdict
     from plantgate_policies.loading import load_policy
 
-    candidate = Candidate(load_policy(policy)) if policy else None
+    loaded = load_policy(policy) if policy else None
     with (
         _journal(site, loop, since, until, around, window) as (history, span),
         _progress("Replaying", lambda: history.count(loop, *span)) as progress,
     ):
-        result = verify.replay(history, loop, span, progress, candidate.watch if candidate else None)
+        candidate = Candidate(loaded, history) if loaded else None
+        result = verify.replay(history, loop, span, progress, candidate.watch if candidate else None, head.strip())
     unasked = bool(candidate and not candidate.loops)
     for line in (*(comparison(candidate, span) if candidate else ()), *verdict(result, span)):
         _say(line)
@@ -127,7 +131,7 @@ def export(
             else:
                 sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
                 count = exporting.write_csv(sheet, sys.stdout)
-    print(f"Exported {count} {'events' if events else 'decisions'}, from {span}.", file=None if out else sys.stderr)
+    print(f"Exported {count} {'events' if events else 'records'}, from {span}.", file=None if out else sys.stderr)
     if reader.damaged:
         cause = f"{reader.damaged:,} damaged or altered record(s) were left out"
         raise ProblemError(Problem(str(site), "", cause, "Run `plantgate replay` to see the first."))

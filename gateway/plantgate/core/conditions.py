@@ -48,6 +48,7 @@ class Condition(StrEnum):
     GUARD_VETO = "guard_veto"
     JOURNAL_FAILED = "journal_failed"
     INTERNAL_ERROR = "internal_error"
+    EARLIER_RELEASE = "earlier_release"
 
 
 class Meaning(NamedTuple):
@@ -146,6 +147,9 @@ MEANINGS = {
         "Ask the engineer to check the state folder: its free space, files and permissions.",
     ),
     Condition.INTERNAL_ERROR: Meaning(_TRIP, "The gateway failed while deciding", _REPORT),
+    Condition.EARLIER_RELEASE: Meaning(
+        _TRIP, "An earlier release of plantgate tripped the loop", "Check that the cause that it names is gone."
+    ),
 }
 
 

@@ -9,11 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from plantgate.core.records import Event, Reading
-from plantgate.core.setup import Setup
-from plantgate.history.reading import Ledger, Progress, Reader
+from plantgate.history.reading import Progress, Reader
 from plantgate.history.timespan import Span
-from plantgate.runtime.journal_reading import Past, StoredDecision
+from plantgate.runtime.journal_reading import EventFacts, Past, Reading, StoredDecision, Summary
 from plantgate_common.problems import Problem, ProblemError, file_errors
 
 MAX_COLUMNS = 2000
@@ -34,16 +32,16 @@ class ExportedRows(NamedTuple):
     rows: Iterator[Row]
 
 
-def decisions_sheet(ledger: Ledger, reader: Reader, loop: str | None, span: Span, progress: Progress) -> ExportedRows:
+def decisions_sheet(past: Past, reader: Reader, loop: str | None, span: Span, progress: Progress) -> ExportedRows:
     """Loops share the columns that have the same name and unit."""
-    numbers = list(dict.fromkeys(name for setup in ledger.setups(loop) for name in _number_columns(setup)))
+    numbers = list(dict.fromkeys(name for setup in past.setups(loop) for name in _number_columns(setup)))
     if len(numbers) > MAX_COLUMNS:
         cause = f"these loops need {len(numbers):,} columns, and {MAX_COLUMNS:,} is the limit"
         raise ProblemError(Problem("", "", cause, "Export one loop at a time with --loop."))
-    last_id, place_of = ledger.last_id(), {name: place for place, name in enumerate(numbers)}
+    last_id, place_of = past.last_id(), {name: place for place, name in enumerate(numbers)}
 
     def rows() -> Iterator[Row]:
-        layouts: dict[str, tuple[Setup, list[int | None]]] = {}
+        layouts: dict[str, tuple[Summary, list[int | None]]] = {}
         for stored in reader.decisions(loop, *span):
             if stored.id > last_id:
                 return
@@ -60,7 +58,7 @@ def events_sheet(past: Past, loop: str | None, span: Span, progress: Progress) -
     def rows() -> Iterator[Row]:
         for stored in past.events(loop, *span):
             event, at = stored.event, datetime.fromtimestamp(stored.at, UTC)
-            yield [stored.id, at, stored.loop, str(event.kind), event.subject, event.who, event.text, stored.decision]
+            yield [stored.id, at, stored.loop, event.kind, event.subject, event.who, event.text, stored.decision]
             progress()
 
     words = dict.fromkeys(("loop", "kind", "subject", "who", "text"), str)
@@ -113,44 +111,44 @@ def _as_text(text: str) -> str:
     return _FORMULA.sub(r"\1'", text) if _FORMULA.search(text) else text
 
 
-def _number_columns(setup: Setup) -> Iterable[str]:
-    yield from (f"{name} [{spec.unit}]" for name, spec in setup.inputs)
-    yield from (f"{output.name}.{stage} [{output.spec.unit}]" for output in setup.outputs for stage in _STAGES)
+def _number_columns(setup: Summary) -> Iterable[str]:
+    yield from (f"{name} [{spec.unit}]" for name, spec in setup.inputs.items())
+    yield from (f"{name}.{stage} [{setup.units[name]}]" for name in setup.outputs for stage in _STAGES)
 
 
 def _row(stored: StoredDecision, places: list[int | None], width: int) -> Row:
-    setup, scan, decision = stored.setup, stored.record.scan, stored.record.decision
-    sent = decision.writes.setpoints if decision.writes and stored.written not in ("withheld", "late") else None
-    values: list[Reading | None] = list(scan.inputs)
-    for index, feedback in enumerate(scan.outputs):
-        values.append(feedback.readback)
-        values += [stage[index] if stage else None for stage in (decision.proposed, decision.values, sent)]
+    setup, facts = stored.setup, stored.facts
+    sent = facts.writes.setpoints if facts.writes and stored.written not in ("withheld", "late") else None
+    values: list[Reading | None] = list(facts.inputs)
+    for index, readback in enumerate(facts.readbacks):
+        values.append(readback)
+        values += [stage[index] if stage else None for stage in (facts.proposed, facts.values, sent)]
     numbers: Row = [None] * width
     for place, value in zip(places, values, strict=True):
         if place is not None and _is_number(value):
             numbers[place] = value
-    readings = zip(setup.names, (*scan.inputs, *[feedback.readback for feedback in scan.outputs]), strict=True)
+    readings = zip(setup.units, facts.inputs + facts.readbacks, strict=True)
     return [
         stored.id,
         datetime.fromtimestamp(stored.at, UTC),
         setup.name,
-        str(stored.record.state.mode),
-        str(decision.verdict),
+        facts.mode,
+        facts.verdict,
         *numbers,
-        scan.proposal.value if scan.proposal else None,
-        str(stored.written or ("unrecorded" if decision.writes else "")),
+        facts.proposal.value if facts.proposal else None,
+        str(stored.written or ("unrecorded" if facts.writes else "")),
         stored.write_detail,
-        " ".join(decision.limits),
-        decision.hold.message if decision.hold else "",
+        " ".join(facts.limits),
+        facts.hold.message if facts.hold else "",
         ", ".join([f"{name} {reading}" for name, reading in readings if not _is_number(reading)]),
-        " | ".join(map(_told, decision.events)),
-        ", ".join(dict.fromkeys(event.who for event in decision.events if event.who)),
+        " | ".join(map(_told, facts.events)),
+        ", ".join(dict.fromkeys(event.who for event in facts.events if event.who)),
         setup.policy,
         setup.policy_digest,
     ]
 
 
-def _told(event: Event) -> str:
+def _told(event: EventFacts) -> str:
     title = f"{event.kind} {event.subject}".rstrip()
     return f"{title}: {event.text}" if event.text else title
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
-from plantgate.core.setup import Setup
 from plantgate.runtime.journal_reading import DamagedRecordError, Past, StoredDecision
 
 Progress = Callable[[], object]
@@ -14,20 +13,6 @@ Found = StoredDecision | DamagedRecordError
 """A record, or the place of one that cannot be read."""
 
 
-class Ledger(Past, Protocol):
-    """A journal that can also account for what it holds and what it no longer does."""
-
-    def setups(self, loop: str | None = ...) -> Iterator[Setup]: ...
-
-    def last_id(self) -> int: ...
-
-    def pruned_through(self) -> int: ...
-
-    def missing_events(self) -> int: ...
-
-    def altered_event(self, loop: str | None, since: float, until: float) -> int | None: ...
-
-
 @dataclass
 class Reader:
     """Gives only the records that are as the gateway wrote them, and counts the others."""
@@ -35,10 +20,8 @@ class Reader:
     past: Past
     damaged: int = 0
 
-    def decisions(
-        self, loop: str | None, since: float, until: float, *, newest_first: bool = False, page: int = 1000
-    ) -> Iterator[StoredDecision]:
-        for stored in with_damage(self.past, loop, since, until, newest_first=newest_first, page=page):
+    def decisions(self, loop: str | None, since: float, until: float, **how: Any) -> Iterator[StoredDecision]:
+        for stored in with_damage(self.past, loop, since, until, **how):
             if isinstance(stored, StoredDecision) and stored.intact:
                 yield stored
             else:
@@ -48,13 +31,12 @@ class Reader:
         return next(Reader(self.past).decisions(loop, since, until, newest_first=newest, page=1), None)
 
 
-def with_damage(
-    past: Past, loop: str | None, since: float, until: float, *, newest_first: bool = False, page: int = 1000
-) -> Iterator[Found]:
+def with_damage(past: Past, loop: str | None, since: float, until: float, **how: Any) -> Iterator[Found]:
+    """`how` is as for `Past.decisions`."""
     beyond = None
     while True:
         try:
-            yield from past.decisions(loop, since, until, newest_first=newest_first, beyond=beyond, page=page)
+            yield from past.decisions(loop, since, until, beyond=beyond, **how)
             return
         except DamagedRecordError as error:
             beyond = error.decision

@@ -7,16 +7,12 @@ from dataclasses import dataclass, field
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from plantgate.config.site import EvidenceSpec
 from plantgate.core.conditions import Condition
-from plantgate.core.decide import decide
-from plantgate.core.records import Decision, EventKind, Mode, Proposal, Scan, Verdict
-from plantgate.core.setup import Setup
+from plantgate.core.records import EventKind, Mode
 from plantgate.history.reading import Progress, Reader
-from plantgate.runtime.journal_reading import Past, StoredDecision, StoredEvent
-from plantgate.runtime.policy_runner import take_sample
+from plantgate.runtime.journal_reading import Facts, Past, ProposalFacts, StoredDecision, StoredEvent
+from plantgate.runtime.recording import Trial
 
 _UNTRAINED = (Condition.OUTSIDE_TRAINED, Condition.POLICY_UNTRAINED)
 _FAILED = (Condition.POLICY_ERROR, Condition.POLICY_TIMEOUT, Condition.POLICY_INVALID)
@@ -71,14 +67,14 @@ class TrackingErrors:
     """The error of each input that the policy compares with a target, by mode."""
 
     def __init__(self) -> None:
-        self._errors: dict[Pair, dict[Mode, Error]] = defaultdict(lambda: defaultdict(Error))
+        self._errors: dict[Pair, dict[str, Error]] = defaultdict(lambda: defaultdict(Error))
 
-    def add(self, setup: Setup, scan: Scan, mode: Mode) -> None:
-        if not (read := take_sample(setup, scan.inputs, scan.outputs)):
-            return
-        for name, target in setup.targets:
-            unit = (setup.spec.inputs.get(name) or setup.spec.outputs[name]).unit
-            self._errors[Pair(name, target, unit)][mode].add(read[name] - read[target])
+    def add(self, stored: StoredDecision) -> None:
+        if read := stored.sample:
+            for name, target in stored.setup.targets:
+                self._errors[Pair(name, target, stored.setup.units[name])][stored.facts.mode].add(
+                    read[name] - read[target]
+                )
 
     def __iter__(self) -> Iterator[tuple[Pair, Mode, Error]]:
         for pair, errors in self._errors.items():
@@ -100,7 +96,7 @@ class Scorecard:
     untrained_s: float = 0.0
     failed: int = 0  # times it was asked, and raised, timed out or gave no number
     tracking: TrackingErrors = field(default_factory=TrackingErrors)
-    events: Counter[EventKind] = field(default_factory=Counter)
+    events: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)  # for rejections
     trips: Counter[str] = field(default_factory=Counter)
     read: int = 0  # records
@@ -185,10 +181,10 @@ def _stints(reader: Reader, loop: str, since: float, until: float) -> Iterator[S
     """
     swaps: list[StoredEvent] = []  # since the start or challenger that is being looked for
     for stored in reader.past.events(loop, until=until, kinds=_LANDMARKS, newest_first=True, page=_PAGE):
-        if stored.event.kind is EventKind.POLICY:
+        if stored.event.kind == EventKind.POLICY:
             swaps.append(stored)
             continue
-        named = stored.event.kind is EventKind.CHALLENGER
+        named = stored.event.kind == EventKind.CHALLENGER
         challenger = (stored.event.subject, stored.event.text) if named else _NOBODY
         yield from _split(reader, loop, max(since, stored.at), until, swaps, challenger)
         if stored.at <= since:
@@ -207,48 +203,49 @@ def _split(
 
 
 def _read_decisions(card: Scorecard, reader: Reader, stint: Stint, budget: Budget, *, active: bool) -> None:
-    for stored in reader.decisions(card.loop, *stint.span, newest_first=True, page=_PAGE):
+    tried: list[tuple[StoredDecision, ProposalFacts]] = []
+    for stored in reader.decisions(card.loop, *stint.span, newest_first=True, page=_PAGE, readings=False):
         # Advisory mode and holds add records in which the policy is not asked.
         if card.decisions >= budget.decisions or card.read >= 4 * budget.decisions:
             card.complete = False
-            return
+            break
         budget.on_record()
-        card.read, card.read_from = card.read + 1, stored.at
-        record, setup = stored.record, stored.setup
-        if not (record.scan.proposal and _was_asked(record.scan.proposal, record.decision)):
+        card.read, card.read_from, facts = card.read + 1, stored.at, stored.facts
+        if not (facts.proposal and facts.asked):
             continue
-        if active and setup.policy_digest == card.digest:
-            _count(card, setup, record.scan.proposal, record.decision)
-            card.tracking.add(setup, record.scan, record.state.mode)
-        elif not active and record.challenger and stint.first.id <= stored.id <= stint.last.id:
-            trial, before = None, card.decisions
-            if card.as_challenger < budget.trials:
-                trial = decide(setup, record.state, replace(record.scan, proposal=record.challenger)).decision
-            _count(card, setup, record.challenger, trial)
-            card.as_challenger += card.decisions - before
+        if active and stored.setup.policy_digest == card.digest:
+            if _count(card, stored, facts.proposal):
+                _judge(card, facts)
+            card.tracking.add(stored)
+        elif not active and facts.challenger and stint.first.id <= stored.id <= stint.last.id:
+            answered = _count(card, stored, facts.challenger)
+            card.as_challenger += answered
+            if answered and card.as_challenger <= budget.trials:
+                tried.append((stored, facts.challenger))
+    trial = Trial()
+    for stored, proposal in reversed(tried):
+        budget.on_record()
+        _judge(card, trial(stored, proposal))
 
 
-def _was_asked(proposal: Proposal, decision: Decision) -> bool:
-    """Whether `decide` took the proposal up. It sets one aside on a scan with bad data or a change of mode."""
-    if proposal.why_not:
-        return decision.hold == proposal.why_not
-    failed = decision.hold is not None and decision.hold.condition is Condition.POLICY_INVALID
-    return failed or (decision.proposed is not None and decision.verdict is not Verdict.APPROVED)
-
-
-def _count(card: Scorecard, setup: Setup, proposal: Proposal, decision: Decision | None) -> None:
-    if proposal.why_not or not all(map(math.isfinite, proposal.actions)):
-        condition = proposal.why_not.condition if proposal.why_not else Condition.POLICY_INVALID
+def _count(card: Scorecard, stored: StoredDecision, proposal: ProposalFacts) -> bool:
+    """Whether it proposed something."""
+    if proposal.hold or not all(map(math.isfinite, proposal.actions)):
+        condition = proposal.hold.condition if proposal.hold else Condition.POLICY_INVALID
         if condition in _UNTRAINED:
             card.untrained += 1
-            card.untrained_s += setup.spec.interval_s
+            card.untrained_s += stored.setup.interval_s
         card.failed += condition in _FAILED
-        return
+        return False
     card.decisions += 1
-    if decision and decision.values is not None:
-        limits = decision.limits
-    elif decision and decision.hold and decision.hold.condition in _BLOCKED:
-        limits = (str(decision.hold.condition),)
+    return True
+
+
+def _judge(card: Scorecard, facts: Facts) -> None:
+    if facts.values is not None:
+        limits = facts.limits
+    elif facts.hold and facts.hold.condition in _BLOCKED:
+        limits = (str(facts.hold.condition),)
     else:
         return
     card.judged += 1
@@ -267,18 +264,19 @@ def _read_events(card: Scorecard, past: Past, stint: Stint, budget: Budget) -> N
             budget.on_record()
             event = stored.event
             card.events[event.kind] += 1
-            if event.kind is EventKind.MODE and event.subject in card.seconds:
+            if event.kind == EventKind.MODE and event.subject in card.seconds:
                 card.seconds[event.subject] += mode_until - stored.at
                 mode_until = stored.at
-            elif event.kind is EventKind.TRIP:
+            elif event.kind == EventKind.TRIP:
                 card.trips[event.subject] += 1
-            elif event.kind is EventKind.REJECT:
+            elif event.kind == EventKind.REJECT:
                 reason = " ".join(event.text.split()) or "(no reason given)"
                 card.reasons[reason if reason in card.reasons or len(card.reasons) < _MAX_REASONS else "(other)"] += 1
         if cut_short := next(events, None):
             card.complete = False
     if not cut_short:
-        card.seconds[stint.first.record.state.mode] += max(0, mode_until - stint.first.at)
+        mode = stint.first.facts.mode
+        card.seconds[mode] = card.seconds.get(mode, 0) + max(0, mode_until - stint.first.at)
 
 
 def _share(part: int, whole: int) -> float | None:

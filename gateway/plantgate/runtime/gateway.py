@@ -9,7 +9,18 @@ from plantgate import __version__
 from plantgate.config.site import Site
 from plantgate.core.authority.modes import lowers
 from plantgate.core.constraints.model import Model
-from plantgate.core.records import Acknowledge, AnyCommand, Approve, Event, EventKind, Mode, Reject, SetMode, Stop
+from plantgate.core.records import (
+    WRITING_MODES,
+    Acknowledge,
+    AnyCommand,
+    Approve,
+    Event,
+    EventKind,
+    Mode,
+    Reject,
+    SetMode,
+    Stop,
+)
 from plantgate.runtime.loop import Change, Loop, Reply
 from plantgate.runtime.policy_folders import PolicyFolders
 from plantgate.runtime.policy_runner import make_setup
@@ -107,6 +118,8 @@ class Gateway:
         self, name: str, mode: Mode, who: str, reason: str = "", expected_revision: int | None = None
     ) -> None:
         loop = self.loop(name)
+        if mode in WRITING_MODES and loop.state.mode.below(mode):
+            _refuse_if(self.journal.damage)
         if mode is Mode.AUTO and loop.setup.spec.require_for_auto:
             # The look takes time. Any mode command or new policy in that time moves the revision on, and voids this.
             expected_revision = loop.state.revision if expected_revision is None else expected_revision
@@ -230,7 +243,7 @@ class Gateway:
             name, spec, last, self.loaded.policies[name], self.policy_folders, at
         )
         setup = make_setup(name, spec, site.plants[spec.plant].scan_s, policy, self.loaded.models.get(name))
-        loop = Loop(setup, wiring.loops[name], kept, policy, challenger)
+        loop = Loop(setup, wiring.loops[name], kept, policy, challenger, self._clock)
         start = Event(EventKind.START, loop.state.mode, f"plantgate {__version__}, site {self.loaded.digest}")
         self._starts.append((loop, Entry(setup, at, None, [start, *events], kept)))
         return loop

@@ -1,10 +1,132 @@
-"""The journal as its readers see it. `storage.history.History` is the real one."""
+"""The journal as its readers see it. `storage.journal.reader.History` is the real one.
 
+These types are a stored format, which every later release reads. They owe nothing to `core`: modes, phases, verdicts,
+conditions and kinds of event are plain text. Add a field only at the end and with a default, and rename none.
+"""
+
+import math
 from collections.abc import Collection, Iterator
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
-from plantgate.core.records import Event, EventKind, Record, Written
-from plantgate.core.setup import Setup
+from msgspec import Raw, Struct
+
+Reading = float | str  # a Good value, or else the name of its status
+Values = tuple[float, ...]
+
+
+class Cause(Struct, frozen=True, array_like=True):
+    condition: str
+    detail: str = ""
+    words: str = ""  # what the condition meant to the release that found it
+
+    @property
+    def message(self) -> str:
+        words = self.words or self.condition
+        return f"{words}: {self.detail.rstrip('.')}." if self.detail else f"{words}."
+
+
+class EventFacts(Struct, frozen=True, array_like=True):
+    kind: str
+    subject: str = ""
+    text: str = ""
+    who: str = ""
+
+
+class ProposalFacts(Struct, frozen=True, array_like=True):
+    observations: Values
+    actions: Values = ()
+    value: float | None = None
+    hold: Cause | None = None  # why it has no actions
+
+
+class WriteFacts(Struct, frozen=True, array_like=True):
+    heartbeat: int | None = None
+    setpoints: Values | None = None
+    request: bool | None = None
+
+
+class Facts(Struct, frozen=True, array_like=True):
+    """One scan of one loop. Tuples run in the order of its `Summary`."""
+
+    mode: str  # this and the phase are as the scan began
+    phase: str
+    verdict: str
+    now: float  # monotonic seconds
+    inputs: tuple[Reading, ...]
+    readbacks: tuple[Reading, ...]
+    proposal: ProposalFacts | None = None
+    proposed: Values | None = None
+    values: Values | None = None
+    writes: WriteFacts | None = None
+    limits: tuple[str, ...] = ()
+    hold: Cause | None = None
+    events: tuple[EventFacts, ...] = ()
+    refused: tuple[bool, ...] = ()  # for each command
+    challenger: ProposalFacts | None = None
+    faults: tuple[str, ...] = ()  # the conditions of the whole plant or gateway
+    permissives: tuple[Reading, ...] = ()
+    live_limits: tuple[tuple[Reading | None, ...], ...] = ()  # of each output: low, high, windup low, windup high
+
+    @property
+    def readings_only(self) -> bool:
+        """Nothing was decided, and nothing happened: it was recorded so that the history has no hole."""
+        return self.verdict == "none" and not (self.events or self.refused)
+
+    @property
+    def asked(self) -> bool:
+        """Whether the proposal was taken up. One is set aside on a scan with bad data or a change of mode."""
+        if not self.proposal or self.readings_only:
+            return False
+        if self.proposal.hold:
+            return self.hold == self.proposal.hold
+        failed = self.hold is not None and self.hold.condition == "policy_invalid"
+        return failed or (self.proposed is not None and self.verdict != "approved")
+
+
+class InputSummary(Struct, frozen=True):
+    unit: str
+    valid: tuple[float, float]
+    node: str | None = None  # None: the gateway holds the value
+    trip_above: float | None = None
+    trip_below: float | None = None
+    min: float | None = None  # this and `max` are its constraint
+    max: float | None = None
+
+
+class OutputSummary(Struct, frozen=True):
+    unit: str
+    range: tuple[float, float]
+    max_move: float
+    delta: bool  # the policy gives a move, not a setpoint
+    max_travel_per_min: float | None = None
+    deadband: float = 0
+    skip_bands: tuple[tuple[float, float], ...] = ()
+    min_recommended_move: float | None = None
+
+
+class Summary(Struct, frozen=True, eq=False, dict=True):
+    """A loop's settings at one time."""
+
+    name: str
+    interval_s: float
+    scan_s: float
+    policy: str  # its folder
+    policy_digest: str
+    inputs: dict[str, InputSummary]
+    outputs: dict[str, OutputSummary]
+    targets: tuple[tuple[str, str], ...] = ()  # each input that the policy compares with another, and that other
+    permissives: tuple[Values, ...] = ()  # for each, the values that permit
+    model: Any = None  # the constraint model, as its file gives it
+    horizon: int | None = None
+    derived: dict[str, float] = {}  # what the logic worked out for itself, such as "speed.tolerance"
+    logic: str = ""  # which logic decided with these settings; empty in format 1
+    settings: Raw = Raw(b"null")  # all of them, in a shape that only that logic can read
+
+    @cached_property
+    def units(self) -> dict[str, str]:
+        """Of the inputs, and then of the outputs."""
+        return {name: signal.unit for signals in (self.inputs, self.outputs) for name, signal in signals.items()}
 
 
 class DamagedRecordError(Exception):
@@ -16,11 +138,19 @@ class DamagedRecordError(Exception):
 class StoredDecision(NamedTuple):
     id: int
     at: float
-    setup: Setup
-    record: Record
-    written: Written | None  # None with writes in the record: the gateway died before it knew
+    setup: Summary
+    facts: Facts
+    given: Raw  # all that `decide` was given, in a shape that only the same logic can read
+    written: str | None  # None with writes in the facts: the gateway died before it knew
     write_detail: str
     intact: bool  # its checksum agrees
+
+    @property
+    def sample(self) -> dict[str, float] | None:
+        """Inputs and read-backs by name, if all are Good and finite."""
+        read = zip(self.setup.units, self.facts.inputs + self.facts.readbacks, strict=True)
+        good = {name: value for name, value in read if not isinstance(value, str) and math.isfinite(value)}
+        return good if len(good) == len(self.setup.units) else None
 
 
 class StoredEvent(NamedTuple):
@@ -28,13 +158,25 @@ class StoredEvent(NamedTuple):
     at: float
     loop: str | None  # None: of the whole gateway
     decision: int | None
-    event: Event
+    event: EventFacts
+
+
+class Flaw(NamedTuple):
+    """A place where the journal is not as the gateway wrote it."""
+
+    cause: str
+    decisions: range = range(0)  # those that it may concern
+
+
+class Audit(NamedTuple):
+    head: str  # of the chain; empty for a journal in format 1
+    flaws: list[Flaw]
 
 
 class Past(Protocol):
     def loops(self) -> list[str]: ...
 
-    def count(self, loop: str | None = ..., since: float = ..., until: float = ...) -> int: ...
+    def count(self, loop: str | None = ..., since: float = ..., until: float = ..., *, readings: bool = ...) -> int: ...
 
     def decisions(
         self,
@@ -45,6 +187,7 @@ class Past(Protocol):
         newest_first: bool = ...,
         beyond: int | None = ...,
         page: int = ...,
+        readings: bool = ...,
     ) -> Iterator[StoredDecision]: ...
 
     def events(
@@ -53,7 +196,15 @@ class Past(Protocol):
         since: float = ...,
         until: float = ...,
         *,
-        kinds: Collection[EventKind] = ...,
+        kinds: Collection[str] = ...,
         newest_first: bool = ...,
         page: int = ...,
     ) -> Iterator[StoredEvent]: ...
+
+    def setups(self, loop: str | None = ...) -> Iterator[Summary]: ...
+
+    def last_id(self) -> int: ...
+
+    def pruned_through(self) -> int: ...
+
+    def audit(self, decisions: range | None = ..., head: str = ...) -> Audit: ...

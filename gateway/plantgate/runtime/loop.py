@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -29,7 +30,8 @@ from plantgate.core.records import (
 from plantgate.core.setup import Setup
 from plantgate.runtime.early_warning import EarlyWarning
 from plantgate.runtime.policy_runner import Sample, Seat, make_setup
-from plantgate.runtime.ports import Entry, Kept
+from plantgate.runtime.ports import Clock, Entry, Kept
+from plantgate.runtime.restart import travel_so_far
 from plantgate.runtime.views import LoopTally, LoopView, Moment
 from plantgate.runtime.wiring import LoopWiring, Sensed
 from plantgate.text import one_line
@@ -80,9 +82,12 @@ class Step:
 class Loop:
     view: LoopView
 
-    def __init__(self, setup: Setup, wiring: LoopWiring, kept: Kept, policy: Policy, challenger: Policy | None) -> None:
+    def __init__(
+        self, setup: Setup, wiring: LoopWiring, kept: Kept, policy: Policy, challenger: Policy | None, clock: Clock
+    ) -> None:
         self.name, self.setup, self.wiring, self.kept = setup.name, setup, wiring, kept
-        self.state = State(Mode.OFF if kept.off else Mode.SHADOW, kept.revision, trip=kept.trip)
+        mode, travel = Mode.OFF if kept.off else Mode.SHADOW, travel_so_far(setup.spec, kept, clock)
+        self.state = State(mode=mode, revision=kept.revision, trip=kept.trip, travel=travel)
         self.seat = Seat(policy, setup)
         self.challenger = Seat(challenger, setup) if challenger else None
         self.inbox: list[tuple[AnyCommand, Reply | None]] = []
@@ -93,6 +98,7 @@ class Loop:
         self._written: tuple[Written | None, str] = (None, "")
         self._decided: Moment | None = None
         self._recommended: Moment | None = None
+        self._recorded_at = -math.inf
 
     def inhibited(self, mode: Mode) -> bool:
         """A lowering counts from the moment it is queued: the scan may be waiting on the journal."""
@@ -146,7 +152,7 @@ class Loop:
             return
         state, decision, _ = step.outcome
         step.entry = None
-        if decision.verdict is not Verdict.NONE or decision.events or commands:
+        if decision.verdict is not Verdict.NONE or decision.events or commands or self._readings_due(step, now):
             kept = self._kept_after(state, at) if state.revision != self.state.revision or commands else None
             record = Record(self.state, step.scan, decision, step.challenger)
             step.entry = Entry(self.setup, at, record, decision.events, kept)
@@ -165,6 +171,7 @@ class Loop:
                 seat.advance(step.sample, answer, step.scan.now)
         if step.entry:
             self._count(step)
+            self._recorded_at = step.scan.now
             self.kept = step.entry.kept or self.kept
         if decision.verdict is Verdict.RECOMMEND or not state.recommendation:
             self._recommended = moment if state.recommendation else None
@@ -201,6 +208,12 @@ class Loop:
             self.tally.events[event.kind] += 1
             if event.kind in (EventKind.TRIP, EventKind.HOLD):
                 (self.tally.trips if event.kind is EventKind.TRIP else self.tally.holds)[event.subject] += 1
+
+    def _readings_due(self, step: Step, now: float) -> bool:
+        """While a condition lasts nothing is decided, and those are the readings that people will ask for."""
+        if now - self._recorded_at < self.setup.spec.interval_s - self.setup.jitter_s or self.state.mode is Mode.OFF:
+            return False
+        return all(fault.condition is not Condition.JOURNAL_FAILED for fault in step.faults)
 
     def _kept_after(self, state: State, at: float) -> Kept:
         tripped_at = None if not state.trip else self.kept.tripped_at if self.state.trip else at

@@ -2,7 +2,9 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -10,6 +12,7 @@ from plantgate.config.nodes import Node
 from plantgate.core.conditions import Finding
 from plantgate.core.records import Event, Reading, Record, Written
 from plantgate.core.setup import Setup
+from plantgate.runtime.journal_reading import Past
 
 
 class LinkError(Exception):
@@ -85,6 +88,7 @@ class Kept:
     previous_policy: str | None = None
     previous_digest: str | None = None
     challenger: str | None = None
+    moves: tuple[tuple[str, float, float], ...] = ()  # of its last minute: output, Unix time, distance. Never stored.
 
 
 @dataclass(slots=True)
@@ -100,12 +104,19 @@ class Entry:
 
 
 class Journal(Protocol):
+    head: str  # of its hash chain
+    damage: str  # why no loop may be raised on it, although it may still be written; empty while none is known
+    removed_early: Counter[str]  # decisions that went before `journal_keep_days`, by cause
+
     @property
     def failure(self) -> str:
         """Why it cannot be written now. Empty while all is well."""
 
     def kept(self, loop: str) -> Kept:
         """As the last run left it."""
+
+    def history(self) -> AbstractContextManager[Past]:
+        """For one thread. Damage that a reader meets shows in `damage`."""
 
     async def commit(self, entries: Sequence[Entry], within_s: float) -> None:
         """Return once the entries are durable, or raise `JournalError`. A commit that timed out may still land."""

@@ -8,7 +8,7 @@ from plantgate.config.site import LoopSpec
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Event, EventKind
 from plantgate.runtime.policy_folders import PolicyFolders
-from plantgate.runtime.ports import Kept
+from plantgate.runtime.ports import Clock, Kept
 from plantgate_common.problems import ProblemError
 from plantgate_common.units import same_unit
 from plantgate_policies.policy import Policy
@@ -55,6 +55,13 @@ def restore(name: str, spec: LoopSpec, last: Kept, site_policy: Policy, folders:
         challenger=kept.challenger if challenger else None,
     )
     return Restored(kept, policy, challenger, events)
+
+
+def travel_so_far(spec: LoopSpec, kept: Kept, clock: Clock) -> tuple[tuple[int, float, float], ...]:
+    """The last run's moves, as output, monotonic time and distance. A clock that went back does not age them."""
+    places = {name: place for place, (name, output) in enumerate(spec.outputs.items()) if output.max_travel_per_min}
+    now, wall = clock.now(), clock.wall()
+    return tuple((places[name], now - max(0, wall - at), far) for name, at, far in kept.moves if name in places)
 
 
 def _held_inputs(spec: LoopSpec, last: Kept) -> tuple[Kept, list[Event]]:

@@ -15,7 +15,6 @@ from plantgate.service.connections import PARTING_S, Server
 from plantgate.service.evidence import scorecard_json
 from plantgate.storage.accounts.logins import Sessions
 from plantgate.storage.accounts.store import LiveAccounts
-from plantgate.storage.journal.reader import History
 from plantgate.storage.trends.store import Trends
 from plantgate.web.app import create_app
 from plantgate.web.context import Context
@@ -60,7 +59,7 @@ async def _context(gateway: Gateway, port: int, *, demo: bool) -> AsyncIterator[
     accounts = LiveAccounts(state_dir)
     sessions, trends = Sessions(state_dir, accounts), Trends(state_dir, gateway.loaded.site)
     gateway.listen(trends.record)
-    past, scorecard = partial(History, state_dir), partial(scorecard_json, state_dir)
+    past, scorecard = gateway.journal.history, partial(scorecard_json, state_dir)
     context = Context(gateway, accounts, sessions, past, trends, scorecard, port, demo)
     try:
         yield context

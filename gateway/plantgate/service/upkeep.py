@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import sqlite3
+import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,7 +11,8 @@ from plantgate.config.site import ServiceSpec
 from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.ports import JournalError
 from plantgate.storage.journal import retention
-from plantgate.storage.journal.retention import Outcome
+from plantgate.storage.journal.chain import Transaction
+from plantgate.storage.journal.retention import Backlog, Pruned
 from plantgate.storage.journal.writer import SqliteJournal
 
 log = logging.getLogger("plantgate")
@@ -19,11 +20,14 @@ log = logging.getLogger("plantgate")
 _BETWEEN_STEPS_S = 0.02
 _IDLE_S = 1.0
 _AFTER_FAILURE_S = 30.0
+_WARN_EVERY_S = 3600
+_REMEDIES = {"size": "Raise journal_max_mb", "disk": "Free space on the state folder's disk"}
 
 
 @asynccontextmanager
 async def keeping_up(gateway: Gateway, journal: SqliteJournal) -> AsyncIterator[None]:
     """Leave it before the journal is closed."""
+    await asyncio.to_thread(journal.reserve.fill)
     task = asyncio.create_task(keep_up(journal, gateway.loaded.site.service))
     try:
         yield
@@ -34,35 +38,40 @@ async def keeping_up(gateway: Gateway, journal: SqliteJournal) -> AsyncIterator[
 
 async def keep_up(journal: SqliteJournal, service: ServiceSpec) -> None:
     """Until it is cancelled."""
-    clock_offset_s, warned = time.time() - time.monotonic(), False
+    warned_at = -math.inf
     while True:
-        # A wall clock that leaps ahead by years must not age the whole journal away.
-        now = min(time.time(), time.monotonic() + clock_offset_s)
-        outcome = await _step(journal, service, now)
-        if outcome is Outcome.OVERSIZE and not warned:
-            warned = True
-            log.warning(
-                "journal: larger than journal_max_mb = %g, and only the newest decisions and the record of who did "
-                "what are left. Raise the limit.",
-                service.journal_max_mb,
-            )
-        await asyncio.sleep({Outcome.MORE: _BETWEEN_STEPS_S, None: _AFTER_FAILURE_S}.get(outcome, _IDLE_S))
+        pruned = await _step(journal, service)
+        outcome = pruned.outcome if pruned else None
+        if pruned and pruned.pressure:
+            journal.removed_early[pruned.pressure] += pruned.early
+            if time.monotonic() - warned_at > _WARN_EVERY_S:
+                warned_at = time.monotonic()
+                what = "only the newest decisions and the record of who did what are left"
+                if pruned.early:
+                    what = f"decisions are removed before journal_keep_days = {service.journal_keep_days:g}"
+                log.warning("journal: it has no room to grow, and %s. %s.", what, _REMEDIES[pruned.pressure])
+        if outcome is not Backlog.MORE:
+            await asyncio.to_thread(journal.reserve.fill)
+        await asyncio.sleep({Backlog.MORE: _BETWEEN_STEPS_S, None: _AFTER_FAILURE_S}.get(outcome, _IDLE_S))
 
 
-async def _step(journal: SqliteJournal, service: ServiceSpec, now: float) -> Outcome | None:
+async def _step(journal: SqliteJournal, service: ServiceSpec) -> Pruned | None:
     """None if it failed."""
     outcome = None
 
-    def work(db: sqlite3.Connection) -> None:
+    def work(open_link: Transaction) -> None:
         # Scans share this transaction, and a failure that reached it would trip their loops.
         nonlocal outcome
+        db = open_link.db
         db.execute("SAVEPOINT retention")
+        before = open_link.standing, open_link.events
         try:
-            outcome = retention.step(db, now, service.journal_keep_days, service.journal_max_mb)
+            outcome = retention.step(open_link, service, journal.reserve.spare_bytes)
         except Exception as error:
             if not db.in_transaction:
                 raise
             db.execute("ROLLBACK TO retention")
+            open_link.standing, open_link.events = before
             log.error("journal: old decisions could not be removed (%s)", error)
         db.execute("RELEASE retention")
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plantgate.storage.accounts import logins
+from plantgate.storage.journal.disk import RESERVE_FILE
 from plantgate.storage.journal.schema import sqlite_uri
 from plantgate_common.problems import Problem, ProblemError
 
 # Restoring the sessions would log people in again who have since logged out.
-_TRANSIENT = ("*.lock", "*.db-wal", "*.db-shm", "*.db-journal", logins.FILE)
+_TRANSIENT = ("*.lock", "*.db-wal", "*.db-shm", "*.db-journal", logins.FILE, RESERVE_FILE)
 
 
 class Backup(NamedTuple):

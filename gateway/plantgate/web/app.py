@@ -38,7 +38,7 @@ _STATUSES: dict[type[Exception], int] = {
     RefusedError: 409,
     DamagedRecordError: 409,
     ProblemError: 409,  # such as a journal that cannot be opened
-    sqlite3.OperationalError: 409,
+    sqlite3.DatabaseError: 409,
 }
 
 

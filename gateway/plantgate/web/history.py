@@ -64,7 +64,7 @@ async def list_decisions(
 
     def read() -> list[Decision]:
         with here.past() as past:
-            found = past.decisions(loop, *span, newest_first=True, beyond=before, page=limit + 1)
+            found = past.decisions(loop, *span, newest_first=True, beyond=before, page=limit + 1, readings=False)
             return [present.decision(stored) for stored in islice(found, limit + 1)]
 
     decisions = await here.reader.run(read)

@@ -1,14 +1,13 @@
 """Views and journal records as the API shows them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import PurePath
 
-from plantgate.core.conditions import Condition, Finding
-from plantgate.core.records import Decision, Event, Proposal, Reading, Scan, Written
-from plantgate.core.setup import Setup
-from plantgate.runtime.journal_reading import StoredDecision, StoredEvent
+from plantgate.core.conditions import MEANINGS, Condition, Finding
+from plantgate.core.records import Decision, Event, Proposal, Reading, Written
+from plantgate.runtime.journal_reading import Cause, EventFacts, Facts, ProposalFacts, StoredDecision, StoredEvent
 from plantgate.runtime.views import LoopView, Moment
 from plantgate.web import schemas
 from plantgate.web.schemas import Numbers, time_text
@@ -30,12 +29,14 @@ def readings(moment: Moment) -> tuple[list[Reading], list[Reading]]:
     return inputs, readbacks
 
 
-def as_setpoints(setup: Setup, scan: Scan, proposal: Proposal | None) -> Numbers | None:
-    if not proposal or len(proposal.actions) != len(scan.outputs):
+def as_setpoints(
+    deltas: Mapping[str, bool], readbacks: Sequence[Reading], proposal: Proposal | ProposalFacts | None
+) -> Numbers | None:
+    if not proposal or len(proposal.actions) != len(readbacks):
         return None
-    starts = [number(output.readback) if delta else 0 for output, delta in zip(scan.outputs, setup.deltas, strict=True)]
+    starts = [number(readback) if delta else 0 for readback, delta in zip(readbacks, deltas.values(), strict=True)]
     values = [None if at is None else at + action for at, action in zip(starts, proposal.actions, strict=True)]
-    return named(setup.spec.outputs, values)
+    return named(deltas, values)
 
 
 def named(names: Iterable[str], values: Sequence[Reading | None]) -> Numbers:
@@ -64,7 +65,9 @@ def loop_state(view: LoopView) -> schemas.LoopState:
         "warning": view.warning or None,
         "inputs": _inputs(latest, inputs),
         "outputs": _outputs(latest, readbacks),
-        "decision": _choice(decided.at, decided.setup, decided.scan, decided.decision) if decided else None,
+        "decision": _choice(decided.at, decided.setup.spec.outputs, decided.scan.proposal, decided.decision)
+        if decided
+        else None,
         "recommendation": _recommendation(view.recommended),
         "policy": _policy(policy_name(view), latest.policy),
         "challenger": _challenger(view),
@@ -84,7 +87,7 @@ def trouble(finding: Finding) -> schemas.Trouble:
     return {"condition": finding.condition, "message": finding.message, "remedy": finding.remedy}
 
 
-def happening(told: Event) -> schemas.Happening:
+def happening(told: Event | EventFacts) -> schemas.Happening:
     return {"kind": told.kind, "subject": told.subject, "text": told.text, "who": told.who or None}
 
 
@@ -93,21 +96,27 @@ def event(stored: StoredEvent) -> schemas.Event:
 
 
 def decision(stored: StoredDecision) -> schemas.Decision:
-    setup, scan, made = stored.setup, stored.record.scan, stored.record.decision
+    setup, facts = stored.setup, stored.facts
+    deltas = {name: output.delta for name, output in setup.outputs.items()}
     return {
         "id": stored.id,
-        **_choice(stored.at, setup, scan, made),
-        "mode": stored.record.state.mode,
-        "inputs": named(setup.spec.inputs, scan.inputs),
-        "readbacks": named(setup.spec.outputs, [output.readback for output in scan.outputs]),
-        "observations": list(map(number, scan.proposal.observations)) if scan.proposal else None,
-        "hold": trouble(made.hold) if made.hold else None,
-        "written": (stored.written or Written.UNKNOWN) if made.writes and made.writes.setpoints else None,
+        **_choice(stored.at, setup.outputs, facts.proposal, facts),
+        "mode": facts.mode,
+        "inputs": named(setup.inputs, facts.inputs),
+        "readbacks": named(setup.outputs, facts.readbacks),
+        "observations": list(map(number, facts.proposal.observations)) if facts.proposal else None,
+        "hold": _past_trouble(facts.hold) if facts.hold else None,
+        "written": (stored.written or Written.UNKNOWN) if facts.writes and facts.writes.setpoints else None,
         "write_detail": stored.write_detail,
         "policy_digest": setup.policy_digest,
-        "challenger_proposed": as_setpoints(setup, scan, stored.record.challenger),
-        "events": list(map(happening, made.events)),
+        "challenger_proposed": as_setpoints(deltas, facts.readbacks, facts.challenger),
+        "events": list(map(happening, facts.events)),
     }
+
+
+def _past_trouble(cause: Cause) -> schemas.Trouble:
+    remedy = MEANINGS[Condition(cause.condition)].remedy if cause.condition in MEANINGS else ""
+    return {"condition": cause.condition, "message": cause.message, "remedy": remedy}
 
 
 def _status(reading: Reading) -> str:
@@ -151,15 +160,16 @@ def _outputs(moment: Moment, values: Sequence[Reading]) -> dict[str, schemas.Out
     }
 
 
-def _choice(at: float, setup: Setup, scan: Scan, made: Decision) -> schemas.Choice:
-    outputs = setup.spec.outputs
+def _choice(
+    at: float, outputs: Iterable[str], proposal: Proposal | ProposalFacts | None, made: Decision | Facts
+) -> schemas.Choice:
     return {
         "at": time_text(at),
         "verdict": made.verdict,
         "proposed": named(outputs, made.proposed) if made.proposed else None,
         "values": named(outputs, made.values) if made.values else None,
         "limits": list(made.limits),
-        "value": number(scan.proposal.value) if scan.proposal else None,
+        "value": number(proposal.value) if proposal else None,
     }
 
 
@@ -184,10 +194,12 @@ def _policy(name: str, policy: Policy) -> schemas.PolicyInUse:
 def _challenger(view: LoopView) -> schemas.Challenger | None:
     if not view.challenger:
         return None
-    decided = view.decided
-    proposal = decided.challenger if decided else None
+    proposal = proposed = None
+    if decided := view.decided:
+        proposal, deltas = decided.challenger, {output.name: output.delta for output in decided.setup.outputs}
+        proposed = as_setpoints(deltas, [output.readback for output in decided.scan.outputs], proposal)
     return {
         **_policy(view.kept.challenger or view.challenger.folder.name, view.challenger),
-        "proposed": as_setpoints(decided.setup, decided.scan, proposal) if decided else None,
+        "proposed": proposed,
         "why_not": proposal.why_not.message if proposal and proposal.why_not else None,
     }

@@ -65,7 +65,7 @@ class Refusal(TypedDict):
 
 
 class Trouble(TypedDict):
-    condition: Condition
+    condition: Condition | str
     message: str
     remedy: str
 
@@ -101,7 +101,7 @@ class Choice(TypedDict):
     """What became of one proposal."""
 
     at: Time
-    verdict: Verdict
+    verdict: Verdict | str
     proposed: Annotated[Numbers | None, Field(description="The policy's setpoints, before the limits.")]
     values: Annotated[Numbers | None, Field(description="The setpoints after the limits.")]
     limits: Annotated[list[str], Field(description="Each limit that bit, such as `speed.max_move`.")]
@@ -155,7 +155,7 @@ class LoopState(TypedDict):
 
 
 class Happening(TypedDict):
-    kind: EventKind
+    kind: EventKind | str
     subject: str
     text: str
     who: Annotated[str | None, Field(description="Null for the gateway itself.")]
@@ -168,12 +168,12 @@ class Event(Happening):
 
 class Decision(Choice):
     id: int
-    mode: Annotated[Mode, Field(description="As the scan began.")]
+    mode: Annotated[Mode | str, Field(description="As the scan began.")]
     inputs: Numbers
     readbacks: Numbers
     observations: Annotated[list[float | None] | None, Field(description="In the order of the policy's manifest.")]
     hold: Trouble | None
-    written: Annotated[Written | None, Field(description="What became of the setpoints; null if there were none.")]
+    written: Annotated[Written | str | None, Field(description="What became of the setpoints, if there were any.")]
     write_detail: str
     policy_digest: str
     challenger_proposed: Numbers | None

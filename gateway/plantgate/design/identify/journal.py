@@ -26,9 +26,9 @@ def read_journal(
         if not (newest := next(past.decisions(loop, newest_first=True, page=1), None)):
             known = ", ".join(past.loops()) or "none"
             raise refusal(f"has no decision in the journal (its loops: {known})", "Run the loop first; shadow will do.")
-        spec = newest.setup.spec
+        spec = newest.setup
         inputs = tuple(inputs or spec.outputs)
-        outputs = tuple(outputs or (spec.constraints.limits if spec.constraints else ()))
+        outputs = tuple(outputs or (name for name, i in spec.inputs.items() if (i.min, i.max) != (None, None)))
         if not outputs:
             raise refusal("has no constraints to say what to predict", f"Give --outputs, of {', '.join(spec.inputs)}.")
         if unknown := sorted({*inputs} - spec.outputs.keys() | {*outputs} - spec.inputs.keys()):
@@ -51,11 +51,10 @@ def read_journal(
 
 def _values(stored: StoredDecision, units: dict[str, str]) -> list[float]:
     """NaN for what was not Good, was in another unit then, or was read while the plant was at fault."""
-    spec, scan = stored.setup.spec, stored.record.scan
-    spelt = [item.unit for item in spec.inputs.values()] + [item.unit for item in spec.outputs.values()]
-    read = zip(stored.setup.names, spelt, (*scan.inputs, *(output.readback for output in scan.outputs)), strict=False)
-    readings = {name: value for name, unit, value in read if name in units and same_unit(unit, units[name])}
-    permitted = all(value == needed.equals for value, needed in zip(scan.permissives, spec.permissives, strict=False))
-    sound = stored.intact and permitted and not scan.faults
+    setup, facts = stored.setup, stored.facts
+    read = zip(setup.units.items(), facts.inputs + facts.readbacks, strict=False)
+    readings = {name: value for (name, unit), value in read if name in units and same_unit(unit, units[name])}
+    permitted = all(value in needed for value, needed in zip(facts.permissives, setup.permissives, strict=False))
+    sound = stored.intact and permitted and not facts.faults
     values = map(readings.get, units)
     return [value if sound and isinstance(value, float) and math.isfinite(value) else math.nan for value in values]

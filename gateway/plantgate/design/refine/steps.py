@@ -8,7 +8,8 @@ from typing import NamedTuple
 from plantgate.core.records import WRITING_MODES, EventKind, Phase, Verdict, Written
 from plantgate.history.reading import Found
 from plantgate.runtime.journal_reading import StoredDecision
-from plantgate.runtime.policy_runner import Sample, misfits, take_sample
+from plantgate.runtime.policy_runner import Sample, misfits
+from plantgate.runtime.recording import setup_of
 from plantgate_policies.observations import observe
 from plantgate_policies.policy import Policy
 
@@ -48,34 +49,34 @@ def steps_of(decisions: Iterable[Found], policy: Policy, skipped: Counter[str]) 
         if not isinstance(stored, StoredDecision):
             break_chain("damaged")
             continue
-        scan, verdict = stored.record.scan, stored.record.decision.verdict
+        facts, verdict = stored.facts, stored.facts.verdict
         if stored.setup is not setup:
-            setup, fits = stored.setup, not any(misfits(stored.setup.name, stored.setup.spec, policy))
+            setup, fits = stored.setup, not any(misfits(stored.setup.name, setup_of(stored.setup).spec, policy))
         flaw = _flaw(stored) if fits else "made with other units, names or interval"
         if not flaw and verdict not in _DECIDED:
             continue  # such as a rejection, between two decisions
-        if flaw or not (sample := take_sample(stored.setup, scan.inputs, scan.outputs)):
+        if flaw or not (sample := stored.sample):
             break_chain(flaw or "damaged")
             continue
         if len(history) == history.maxlen:
             observed = tuple(observe(manifest.observations, [[*history, sample]])[0].tolist())
-            if last and 0 < (duration_s := scan.now - last.now) < math.inf:
+            if last and 0 < (duration_s := facts.now - last.now) < math.inf:
                 yield Transition(last.sample, sample, last.observed, observed, duration_s / manifest.interval_s)
-            last = _Point(scan.now, sample, observed)
-        if verdict is not Verdict.APPROVED:
+            last = _Point(facts.now, sample, observed)
+        if verdict != Verdict.APPROVED:
             history.append(sample)
 
 
 def _flaw(stored: StoredDecision) -> str:
     """Why no step may start at, end at or pass over this record."""
-    state, decision = stored.record.state, stored.record.decision
+    facts = stored.facts
     if not stored.intact:
         return "damaged"
     # Out of our control, the DCS or an operator may move the output at any time, and the journal does not see when.
-    if state.mode not in WRITING_MODES or state.phase is not Phase.ENGAGED:
+    if facts.mode not in WRITING_MODES or facts.phase != Phase.ENGAGED:
         return "not in control"
-    if decision.hold or any(event.kind is EventKind.TRIP for event in decision.events):
+    if facts.hold or any(event.kind == EventKind.TRIP for event in facts.events):
         return "held or tripped"
-    if decision.writes and decision.writes.setpoints and stored.written is not Written.OK:
+    if facts.writes and facts.writes.setpoints and stored.written != Written.OK:
         return "write not confirmed"
     return ""

@@ -1,18 +1,16 @@
 """Where another policy would have acted differently, asked in each recorded state and put through the same limits."""
 
 import heapq
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from dataclasses import replace as copy_with
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from plantgate.core.decide import decide
-from plantgate.core.records import Decision, EventKind, State, Verdict
 from plantgate.core.setup import Setup
 from plantgate.runtime.inference import answer
-from plantgate.runtime.journal_reading import StoredDecision
-from plantgate.runtime.policy_runner import Seat, make_setup, misfits, take_sample
+from plantgate.runtime.journal_reading import Facts, Past, StoredDecision, Summary
+from plantgate.runtime.policy_runner import Seat, make_setup, misfits
+from plantgate.runtime.recording import Trial, setup_of
 from plantgate_policies.policy import Policy
 
 SHOWN = 10
@@ -22,7 +20,7 @@ class Disagreement(NamedTuple):
     size: float  # the largest gap in any output, in shares of its max_move; 0 if one of the two held
     decision: int
     stored: StoredDecision
-    candidate: Decision
+    candidate: Facts
 
 
 @dataclass
@@ -39,9 +37,11 @@ class Comparison:
 
 @dataclass
 class _Place:
-    recorded: Setup
+    recorded: Summary
+    run: int  # how many starts came before
     setup: Setup
     seat: Seat
+    trial: Trial
 
 
 @dataclass
@@ -49,54 +49,55 @@ class Candidate:
     """`watch` is a `replay.Watcher`."""
 
     policy: Policy
+    past: Past
     loops: dict[str, Comparison] = field(default_factory=dict)
     unfit: dict[str, str] = field(default_factory=dict)  # why, by loop
     _moves: list[Disagreement] = field(default_factory=list)  # a heap of the largest
     _holds: list[Disagreement] = field(default_factory=list)  # the first
-    _places: dict[str, _Place | Setup] = field(default_factory=dict)  # a setup alone: one that the policy does not fit
+    _places: dict[str, _Place | Summary] = field(default_factory=dict)  # settings alone: the policy does not fit them
+    _starts: dict[str, list[float]] = field(default_factory=dict)  # by loop
 
     @property
     def examples(self) -> list[Disagreement]:
         return [*sorted(self._moves, key=lambda found: (-found.size, found.decision)), *self._holds]
 
-    def watch(self, stored: StoredDecision, after: State) -> None:
-        record, scan = stored.record, stored.record.scan
+    def watch(self, stored: StoredDecision) -> None:
+        facts = stored.facts
         if not (place := self._place(stored)):
             return
-        asked = after.decided_at == scan.now and record.decision.verdict is not Verdict.APPROVED
-        if asked and (sample := take_sample(stored.setup, scan.inputs, scan.outputs)):
-            (given,) = answer(self.policy, [place.seat.question(sample, scan.now)])
-            place.seat.advance(sample, given, scan.now)
-            trial = replace(scan, proposal=place.seat.proposal(given))
-            self._compare(stored, decide(place.setup, record.state, trial).decision)
-        if any(event.kind is EventKind.ENGAGE for event in record.decision.events):
+        if facts.asked and (sample := stored.sample):
+            (given,) = answer(self.policy, [place.seat.question(sample, facts.now)])
+            place.seat.advance(sample, given, facts.now)
+            self._compare(stored, place.setup, place.trial(stored, place.seat.proposal(given), place.setup))
+        if any(event.kind == "engage" for event in facts.events):
             place.seat.reset_memory()
 
     def _place(self, stored: StoredDecision) -> _Place | None:
-        recorded = stored.setup
-        place = self._places.get(recorded.name)
-        if place is recorded:
+        name, place = stored.setup.name, self._places.get(stored.setup.name)
+        if place is stored.setup:
             return None
-        # A new run starts with no history, and after a reboot its clock starts again too.
-        restarted = stored.record.state.decided_at is None
-        if not isinstance(place, _Place) or place.recorded is not recorded or restarted:
-            if breach := next(misfits(recorded.name, recorded.spec, self.policy), None):
-                self.unfit[recorded.name] = f"{breach.key} {breach.cause}"
-                self._places[recorded.name] = recorded
+        if name not in self._starts:
+            self._starts[name] = [start.at for start in self.past.events(name, kinds=["start"])]
+        run = bisect_right(self._starts[name], stored.at)
+        if not isinstance(place, _Place) or place.recorded is not stored.setup or place.run != run:
+            recorded = setup_of(stored.setup)
+            if breach := next(misfits(name, recorded.spec, self.policy), None):
+                self.unfit[name], self._places[name] = f"{breach.key} {breach.cause}", stored.setup
                 return None
-            deltas = make_setup(recorded.name, recorded.spec, recorded.scan_s, self.policy).deltas
+            deltas = make_setup(name, recorded.spec, recorded.scan_s, self.policy).deltas
             setup = recorded if deltas == recorded.deltas else copy_with(recorded, deltas=deltas)
-            seat = place.seat if isinstance(place, _Place) and not restarted else Seat(self.policy, setup)
-            place = self._places[recorded.name] = _Place(recorded, setup, seat)
+            # A new run starts with no history, and after a reboot its clock starts again too.
+            seat = place.seat if isinstance(place, _Place) and place.run == run else Seat(self.policy, setup)
+            place = self._places[name] = _Place(stored.setup, run, setup, seat, Trial())
         return place
 
-    def _compare(self, stored: StoredDecision, candidate: Decision) -> None:
-        recorded, tally = stored.record.decision, self.loops.setdefault(stored.setup.name, Comparison())
+    def _compare(self, stored: StoredDecision, setup: Setup, candidate: Facts) -> None:
+        recorded, tally = stored.facts, self.loops.setdefault(stored.setup.name, Comparison())
         tally.compared += 1
         tally.recorded_limited += bool(recorded.limits)
         tally.candidate_limited += bool(candidate.limits)
         if recorded.values and candidate.values:
-            outputs = zip(stored.setup.outputs, recorded.values, candidate.values, strict=True)
+            outputs = zip(setup.outputs, recorded.values, candidate.values, strict=True)
             # Noise in a setpoint's last digits is no disagreement: it must be a move worth an operator's time.
             if sizes := [abs(a - b) / output.spec.max_move for output, a, b in outputs if abs(a - b) >= output.trivial]:
                 tally.different += 1

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterable, Iterator
 
-from plantgate.core.records import Decision, Reading
-from plantgate.core.setup import Setup
 from plantgate.history.replay.candidate import Candidate
 from plantgate.history.replay.verify import Replayed
 from plantgate.history.timespan import Span
+from plantgate.runtime.journal_reading import Facts, Reading, Summary
 
 _LISTED = 20  # loops
 
 
 def verdict(result: Replayed, span: Span) -> Iterator[str]:
     if not result.whole:
-        yield f"Range: {span}. Only a replay of the whole journal looks for missing records."
+        yield f"Range: {span}. Only a replay of the whole journal follows the whole chain."
     if result.pruned:
         yield f"Retention has removed the decisions up to number {result.pruned}."
     if result.unconfirmed:
         yield f"The gateway ended before it could record the result of {result.unconfirmed} write(s)."
+    if result.head:
+        yield f"Chain head: {result.head}"
+    other = f"{result.foreign} decisions that other logic made, which are not decided again"
+    yield f"{result.verified} records verified" + (f", with {other}." if result.foreign else ".")
     if first := result.first:
         where = "The journal" if first.decision is None else f"Decision {first.decision}"
         if stored := first.stored:
@@ -48,25 +51,24 @@ def comparison(candidate: Candidate, span: Span) -> Iterator[str]:
     if candidate.examples:
         yield from ("", f"The largest differences ({span.zone}):")
     for _, number, stored, decision in candidate.examples:
-        scan, units = stored.record.scan, [spec.unit for _, spec in stored.setup.inputs]
-        read = _readings(zip(stored.setup.spec.inputs, scan.inputs, units, strict=True))
-        read += f", {_setpoints(stored.setup, [feedback.readback for feedback in scan.outputs])}"
+        units = stored.setup.units
+        read = _readings(zip(units, stored.facts.inputs + stored.facts.readbacks, units.values(), strict=True))
         yield f"  Decision {number}, {stored.setup.name}, {span.show(stored.at)}: {read}"
-        yield f"    recorded   {_outcome(stored.setup, stored.record.decision)}"
+        yield f"    recorded   {_outcome(stored.setup, stored.facts)}"
         yield f"    candidate  {_outcome(stored.setup, decision)}"
     yield ""
     yield "This is open-loop evidence: the candidate was asked in the states that the recorded policy led to."
     yield "It shows where the two disagree, and not how the plant would have answered."
 
 
-def _outcome(setup: Setup, decision: Decision) -> str:
+def _outcome(setup: Summary, decision: Facts) -> str:
     if decision.values is None:
         return f"hold. {decision.hold.message if decision.hold else ''}"
     return _setpoints(setup, decision.values) + (f" ({', '.join(decision.limits)})" if decision.limits else "")
 
 
-def _setpoints(setup: Setup, values: Iterable[Reading]) -> str:
-    return _readings((output.name, x, output.spec.unit) for output, x in zip(setup.outputs, values, strict=True))
+def _setpoints(setup: Summary, values: Iterable[Reading]) -> str:
+    return _readings((name, x, setup.units[name]) for name, x in zip(setup.outputs, values, strict=True))
 
 
 def _readings(readings: Iterable[tuple[str, Reading, str]]) -> str:

@@ -7,13 +7,13 @@ from itertools import islice
 
 from plantgate.charts.figure import Figure
 from plantgate.core.conditions import MEANINGS, Condition
-from plantgate.core.records import Event, EventKind, Mode, Verdict, Written
-from plantgate.history.reading import Ledger, Progress, Reader
+from plantgate.core.records import EventKind, Mode, Verdict, Written
+from plantgate.history.reading import Progress, Reader
 from plantgate.history.report.trend import BUCKETS, LoopTrend
 from plantgate.history.scorecard import Budget, Scorecard, scorecards
 from plantgate.history.timespan import Span
 from plantgate.html_report import Notice, Section, Table
-from plantgate.runtime.journal_reading import Past, StoredDecision, StoredEvent
+from plantgate.runtime.journal_reading import EventFacts, Past, StoredDecision, StoredEvent
 
 MAX_DETAILED = 10  # loops
 MAX_ROWS = 200  # in a table
@@ -60,19 +60,19 @@ def closed_span(past: Past, loop: str | None, span: Span) -> Span | None:
 class Report:
     """Reads the events when it is made, and the decisions in `sections`."""
 
-    def __init__(self, ledger: Ledger, loop: str | None, span: Span) -> None:
-        self._ledger, self._span, self._reader = ledger, span, Reader(ledger)
+    def __init__(self, past: Past, loop: str | None, span: Span) -> None:
+        self._past, self._span, self._reader = past, span, Reader(past)
         self._ranks: list[deque[StoredEvent]] = [deque(maxlen=MAX_ROWS * share) for share in _ROOM]
         self._listed = 0
-        self._deeds: dict[str, Counter[EventKind]] = defaultdict(Counter)
+        self._deeds: dict[str, Counter[str]] = defaultdict(Counter)
         self._trips: Counter[str | None] = Counter()
         self._last_trip: dict[str | None, StoredEvent] = {}
         self._holds: dict[str | None, Counter[str]] = defaultdict(Counter)
         self._running: dict[str | None, bool] = {}  # whether each loop's last start still lacks its shutdown
         self._crashes: dict[int, StoredEvent] = {}  # each start that followed no shutdown, by id
-        for stored in ledger.events(loop, *span):
+        for stored in past.events(loop, *span):
             self._note(stored)
-        self._counts = {name: n for name in ([loop] if loop else ledger.loops()) if (n := ledger.count(name, *span))}
+        self._counts = {name: n for name in ([loop] if loop else past.loops()) if (n := past.count(name, *span))}
         # A range far wider than the journal would squeeze the trends into a corner.
         first, last = (self._reader.end(loop, *span, newest=newest) for newest in (False, True))
         self._drawn = Span(first.at, last.at) if first and last and first.at < last.at else span
@@ -97,26 +97,26 @@ class Report:
         event = stored.event
         if event.who:
             self._deeds[event.who][event.kind] += 1
-        if event.kind is EventKind.TRIP:
+        if event.kind == EventKind.TRIP:
             self._trips[stored.loop] += 1
             self._last_trip[stored.loop] = stored
-        elif event.kind is EventKind.HOLD:
+        elif event.kind == EventKind.HOLD:
             self._holds[stored.loop][event.subject] += 1
         elif _starts_or_ends_a_run(stored):
-            if event.kind is EventKind.START and self._was_running(stored):
+            if event.kind == EventKind.START and self._was_running(stored):
                 self._crashes[stored.id] = stored
-            self._running[stored.loop] = event.kind is EventKind.START
+            self._running[stored.loop] = event.kind == EventKind.START
         if event.kind not in _ROUTINE:
             self._listed += 1
-            rank = 3 if event.kind in _MINOR else 0 if event.kind is EventKind.TRIP else 1 if event.who else 2
+            rank = 3 if event.kind in _MINOR else 0 if event.kind == EventKind.TRIP else 1 if event.who else 2
             self._ranks[rank].append(stored)
 
     def _was_running(self, start: StoredEvent) -> bool:
         if start.loop in self._running:
             return self._running[start.loop]
-        earlier = self._ledger.events(start.loop, until=start.at, kinds=_RUN, newest_first=True, page=_RUN_PAGE)
+        earlier = self._past.events(start.loop, until=start.at, kinds=_RUN, newest_first=True, page=_RUN_PAGE)
         last = next(filter(_starts_or_ends_a_run, earlier), None)
-        return last is not None and last.event.kind is EventKind.START
+        return last is not None and last.event.kind == EventKind.START
 
     def _crash_notice(self) -> Notice:
         start = max(self._crashes.values(), key=lambda stored: stored.at)
@@ -147,7 +147,7 @@ class Report:
         if self._reader.damaged:
             yield Notice("Damaged or altered records are left out. Run plantgate replay to find them.")
         first = self._reader.end(None, -math.inf, math.inf, newest=False)
-        if self._ledger.pruned_through() and (not first or first.at > self._span.since):
+        if self._past.pruned_through() and (not first or first.at > self._span.since):
             kept = f"before {self._span.show(first.at)}" if first else "of this range"
             yield Notice(f"Retention has removed the decisions {kept}. Trips and what people did are still listed.")
         if overview:
@@ -192,16 +192,16 @@ class Report:
 
     def _lead_up(self, name: str, trip: StoredEvent) -> Iterator[str | Table]:
         until = math.nextafter(trip.at, math.inf)
-        records = Reader(self._ledger).decisions(name, -math.inf, until, newest_first=True, page=BEFORE_TRIP)
+        records = Reader(self._past).decisions(name, -math.inf, until, newest_first=True, page=BEFORE_TRIP)
         if not (last := list(islice(records, BEFORE_TRIP))):
             return
         setup = last[0].setup
-        header = [f"{name}, {spec.unit}" for name, spec in setup.inputs[:_MAX_INPUTS]]
-        header += [f"{output.name} {stage}" for output in setup.outputs for stage in ("working", "proposed", "allowed")]
+        header = [f"{name}, {spec.unit}" for name, spec in islice(setup.inputs.items(), _MAX_INPUTS)]
+        header += [f"{output} {stage}" for output in setup.outputs for stage in ("working", "proposed", "allowed")]
         rows = [
-            [self._span.show(stored.at)[11:], str(stored.record.state.mode), *_numbers(stored), _story(stored)]
+            [self._span.show(stored.at)[11:], stored.facts.mode, *_numbers(stored), _story(stored)]
             for stored in reversed(last)
-            if stored.setup.names == setup.names
+            if list(stored.setup.units) == list(setup.units)
         ]
         yield f"The last records before the trip at {self._span.show(trip.at)}:"
         yield Table(["Time", "Mode", *header, "What happened"], rows)
@@ -241,21 +241,18 @@ def _starts_or_ends_a_run(stored: StoredEvent) -> bool:
 
 
 def _numbers(stored: StoredDecision) -> list[float | str]:
-    scan, decision = stored.record.scan, stored.record.decision
-    values = list(scan.inputs[:_MAX_INPUTS])
-    for index, feedback in enumerate(scan.outputs):
-        values += [
-            feedback.readback,
-            *(stage[index] if stage else "" for stage in (decision.proposed, decision.values)),
-        ]
+    facts = stored.facts
+    values = list(facts.inputs[:_MAX_INPUTS])
+    for index, readback in enumerate(facts.readbacks):
+        values += [readback, *(stage[index] if stage else "" for stage in (facts.proposed, facts.values))]
     return ["" if isinstance(value, str) else value for value in values]
 
 
 def _story(stored: StoredDecision) -> str:
-    decision = stored.record.decision
-    told = [] if decision.verdict in (Verdict.NONE, Verdict.HOLD) else [str(decision.verdict)]
+    decision = stored.facts
+    told = [] if decision.verdict in (Verdict.NONE, Verdict.HOLD) else [decision.verdict]
     told += [f"limited by {', '.join(decision.limits)}"] if decision.limits else []
-    events = [event for event in decision.events if event.kind is not EventKind.HOLD]
+    events = [event for event in decision.events if event.kind != EventKind.HOLD]
     told += [_title(event) + (event.who and f" by {event.who}") for event in events]
     told += [f"write {stored.written}"] if stored.written not in (None, Written.OK) else []
     return "; ".join([*told, decision.hold.message] if decision.hold else told)
@@ -297,15 +294,15 @@ def _meaning(condition: str) -> str:
     return MEANINGS[Condition(condition)].message if condition in set(Condition) else condition
 
 
-def _title(event: Event) -> str:
+def _title(event: EventFacts) -> str:
     unnamed = event.kind in (*_ROUTINE, EventKind.APPROVE, EventKind.REJECT, EventKind.PRUNE)
     subject = event.subject[:_DIGEST] if event.kind in (EventKind.POLICY, EventKind.CHALLENGER) else event.subject
     return f"{event.kind} {'' if unnamed else subject}".replace("_", " ").strip()
 
 
-def _text(event: Event) -> str:
+def _text(event: EventFacts) -> str:
     text = event.text
-    if event.kind is EventKind.START:
+    if event.kind == EventKind.START:
         text = text[: text.rfind(" ") + 1 + _DIGEST]
     return text if len(text) <= _TEXT else f"{text[:_TEXT]}…"
 

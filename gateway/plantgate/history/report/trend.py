@@ -10,16 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantgate.charts.figure import Axis, Chart, Curve, Figure, Style
-from plantgate.core.records import EventKind, Mode, Reading, Verdict
-from plantgate.core.setup import Setup
+from plantgate.core.records import EventKind, Mode, Verdict
 from plantgate.downsampling import Extremes, empty, fold, gaps
 from plantgate.history.timespan import Span
-from plantgate.runtime.journal_reading import StoredDecision
+from plantgate.runtime.journal_reading import Reading, StoredDecision, Summary
 
 BUCKETS = 700
 MAX_PANELS = 8
 MAX_LINES = 8  # in one panel
-_MODES = list(Mode)
+_LEVELS: dict[str, int] = {mode: level for level, mode in enumerate(Mode, 1)}
 _COLOURS = {"dots": "quiet", "rings": "pen1"}
 
 
@@ -38,26 +37,26 @@ class LoopTrend:
     def __init__(self, span: Span) -> None:
         self._span, self._slice_s = span, (span.until - span.since) / BUCKETS
         self._extremes: dict[tuple[Line, ...], Extremes] = {}  # for each set of lines that the loop has had
-        self._setup: Setup | None = None
+        self._setup: Summary | None = None
 
     def add(self, stored: StoredDecision) -> None:
-        at, scan, decision = stored.at, stored.record.scan, stored.record.decision
+        at, facts = stored.at, stored.facts
         if stored.setup is not self._setup:
             self._setup, lines = stored.setup, (*_lines(stored.setup), *_STATES)
             self._filling = self._extremes.setdefault(lines, empty(BUCKETS + 1, len(lines), complex))
-        values: list[Reading | None] = list(scan.inputs)
-        for index, feedback in enumerate(scan.outputs):
-            proposed = decision.proposed[index] if decision.proposed else None
-            own = None if decision.verdict is Verdict.APPROVED else proposed
-            values += (feedback.readback, None if decision.limits else own, own if decision.limits else None)
+        values: list[Reading | None] = list(facts.inputs)
+        for index, readback in enumerate(facts.readbacks):
+            proposed = facts.proposed[index] if facts.proposed else None
+            own = None if facts.verdict == Verdict.APPROVED else proposed
+            values += (readback, None if facts.limits else own, own if facts.limits else None)
         good = [None if isinstance(value, str) or not math.isfinite(value or 0) else value for value in values]
-        mode, trip = stored.record.state.mode, None
-        for event in decision.events:
-            if event.kind is EventKind.MODE:
-                mode = Mode(event.subject)
-            elif event.kind is EventKind.TRIP:
+        mode, trip = facts.mode, None
+        for event in facts.events:
+            if event.kind == EventKind.MODE:
+                mode = event.subject
+            elif event.kind == EventKind.TRIP:
                 trip = 0
-        row = np.array([*good, _MODES.index(mode) + 1, None if good == values else 0, trip], float)
+        row = np.array([*good, _LEVELS.get(mode), None if good == values else 0, trip], float)
         fold(self._filling[min(max(0, int((at - self._span.since) / self._slice_s)), BUCKETS)], row + at * 1j)
 
     @property
@@ -71,7 +70,7 @@ class LoopTrend:
 
     def figure(self) -> Figure:
         assert self._setup
-        span, lines, gap_s = self._span, self.lines, 3 * self._setup.spec.interval_s + 2 * self._slice_s
+        span, lines, gap_s = self._span, self.lines, 3 * self._setup.interval_s + 2 * self._slice_s
         margin_s = (span.until - span.since) / 100
         x = Axis("", (span.since - margin_s, span.until + margin_s), offset_s=span.zone.utcoffset(None).total_seconds())
         trips = [{"x": at, "trip": True, "text": "Trip"} for at in self._points(_TRIP).imag]
@@ -85,7 +84,7 @@ class LoopTrend:
             charts.append(Chart(x, Axis(panel), curves, levels=levels, marks=marks, height=210))
         bad = self._points(_BAD)
         curves = [_curve(_MODE, self._points(_MODE), gap_s), Curve("bad data", bad.imag, bad.real, "rings", "trip")]
-        strip = Axis("mode", names=["", *map(str, _MODES)])
+        strip = Axis("mode", names=["", *map(str, _LEVELS)])
         dated = replace(x, label=f"From {span.show(span.since)} ({span.zone})")
         return Figure([[*charts, Chart(dated, strip, curves, marks=trips, height=150)]])
 
@@ -101,28 +100,26 @@ def _curve(line: Line, points: NDArray[np.complex128], gap_s: float) -> Curve:
     times, values = points.imag, points.real
     breaks = gaps(times, gap_s)
     if line is _MODE:  # A loop that is off leaves no records. In any other mode, nothing is known of a gap.
-        breaks = breaks[values[breaks] != _MODES.index(Mode.OFF) + 1]
+        breaks = breaks[values[breaks] != _LEVELS[Mode.OFF]]
     x, y = np.insert(times, breaks + 1, times[breaks]), np.insert(values, breaks + 1, np.nan)
     return Curve(line.name, x, y, line.style, _COLOURS.get(line.style))
 
 
-def _lines(setup: Setup) -> Iterator[Line]:
-    for name, spec in setup.inputs:
+def _lines(setup: Summary) -> Iterator[Line]:
+    for name, spec in setup.inputs.items():
         yield Line(spec.unit, name, "line" if spec.node else "held")
-    for output in setup.outputs:
-        panel = f"{output.name}, {output.spec.unit}"
-        yield Line(panel, f"{output.name}, working", "step")
-        yield Line(panel, f"{output.name}, proposed", "dots")
-        yield Line(panel, f"{output.name}, proposed and limited", "rings")
+    for name, output in setup.outputs.items():
+        panel = f"{name}, {output.unit}"
+        yield Line(panel, f"{name}, working", "step")
+        yield Line(panel, f"{name}, proposed", "dots")
+        yield Line(panel, f"{name}, proposed and limited", "rings")
 
 
-def _bounds(setup: Setup) -> dict[tuple[str, str, float], list[str]]:
+def _bounds(setup: Summary) -> dict[tuple[str, str, float], list[str]]:
     """The inputs that share each bound, by panel, kind and value, as they stood at the end of the range."""
-    constraints, bounds = setup.spec.constraints.limits if setup.spec.constraints else {}, defaultdict(list)
-    for name, spec in setup.inputs:
-        ends = {"trip above": spec.trip_above, "trip below": spec.trip_below}
-        if limits := constraints.get(name):
-            ends |= {"max": limits.max, "min": limits.min}
+    bounds = defaultdict(list)
+    for name, spec in setup.inputs.items():
+        ends = {"trip above": spec.trip_above, "trip below": spec.trip_below, "max": spec.max, "min": spec.min}
         for kind, value in ends.items():
             if value is not None:
                 bounds[spec.unit, kind, value].append(name)

@@ -1,85 +1,98 @@
-"""Keeps the journal inside its age and size, a small step at a time.
+"""Keeps the journal inside its age, its size and its disk, a small step at a time.
 
-Only the oldest decisions go, so the ids of those that are kept have no gap, and each replays by itself. With a decision
-go its result and its routine events. What a person did, and every trip, start and change of policy, stays for good.
+The oldest links go, and with them their decisions, write results and routine events. What a person did, and every trip,
+start and change of policy, stays for good. Age is counted in the time that gateways have run, never by a wall clock.
 """
 
-import sqlite3
+import time
 from datetime import UTC, datetime
 from enum import Enum, auto
+from itertools import takewhile
+from typing import NamedTuple
 
-from plantgate.core.records import EventKind
-from plantgate.storage.journal import schema
+from msgspec.structs import replace
+
+from plantgate.config.site import ServiceSpec
+from plantgate.runtime.journal_reading import EventFacts
+from plantgate.storage.journal import audit, chain, migration, schema
+from plantgate.storage.journal.chain import ChainLink, Transaction
 
 STEP_DECISIONS = 250
 STEP_PAGES = 64
-ALWAYS_KEPT = 100  # the newest decisions, which the limit on size never takes
+ALWAYS_KEPT = 100  # the newest decisions, which only age takes
 _MAX_SLACK_BYTES = 4_000_000
-_ONE_EVENT_S = 86400
-_ROUTINE = schema.sql_list((*schema.FREQUENT, EventKind.EXPIRE))
+_DAY_S = 86400
+_ROUTINE = schema.sql_list((*schema.FREQUENT, "expire"))
 
 
-class Outcome(Enum):
+class Backlog(Enum):
     DONE = auto()
     MORE = auto()  # another step is wanted soon
     OVERSIZE = auto()  # the journal is too large, and holds nothing more that may go
 
 
-def step(db: sqlite3.Connection, now: float, keep_days: float, max_mb: float) -> Outcome:
-    """A few milliseconds of work, inside the caller's transaction."""
-    page_bytes, pages, free = (_pragma(db, name) for name in ("page_size", "page_count", "freelist_count"))
+class Pruned(NamedTuple):
+    outcome: Backlog
+    pressure: str = ""  # "size" or "disk", if the journal has no room to grow
+    early: int = 0  # decisions that went before their time
+
+
+def step(open_link: Transaction, service: ServiceSpec, spare_bytes: float) -> Pruned:
+    """A few milliseconds of work. `spare_bytes` is how far the file may grow on its disk, and may be negative."""
+    if migration.seal(open_link):
+        return Pruned(Backlog.MORE)
+    db, cut, max_bytes = open_link.db, open_link.standing.cut, service.journal_max_mb * 1e6
+    page_bytes, pages, free = (schema.pragma(db, name) for name in ("page_size", "page_count", "freelist_count"))
     # New decisions fill the pages that old ones left, so a little free space is not worth giving back.
-    slack_bytes = min(_MAX_SLACK_BYTES, max_mb * 1e6 / 20)
-    too_large = (pages - free) * page_bytes > max_mb * 1e6 - slack_bytes
+    slack_bytes = min(_MAX_SLACK_BYTES, max_bytes / 20)
+    too_large = (pages - free) * page_bytes > max_bytes - slack_bytes
+    pressure = "size" if too_large else "disk" if spare_bytes + free * page_bytes < 0 else ""
 
-    query, cutoff = "SELECT id, CAST(at AS REAL) FROM decisions ORDER BY id LIMIT ?", now - keep_days * 86400
-    oldest = db.execute(query, [1]).fetchall()
-    if oldest and (too_large or oldest[0][1] < cutoff):
-        oldest = db.execute(query, [STEP_DECISIONS]).fetchall()
-    going = oldest[: next((place for place, (_, at) in enumerate(oldest) if at >= cutoff), None)]
-    why = f"older than {keep_days:g} days"
-    if too_large and oldest:
-        (newest,) = db.execute("SELECT max(id) FROM decisions").fetchone()
-        if len(spare := [row for row in oldest if row[0] <= newest - ALWAYS_KEPT]) > len(going):
-            going, why = spare, f"to keep the journal within {max_mb:g} MB"
+    keep_s, links = service.journal_keep_days * _DAY_S, chain.links_after(db, cut, STEP_DECISIONS)
+    going = list(takewhile(lambda link: open_link.ran_s - link.ran_s > keep_s, links))
+    if going and len(going) < len(links) and open_link.ran_s - going[0].ran_s < keep_s * 1.01:
+        going = []  # each removal adds a link, so it waits until it is worth one
+    why, early = f"older than {service.journal_keep_days:g} days", False
+    spare = list(takewhile(lambda link: link.decisions <= open_link.decisions - ALWAYS_KEPT, links))
+    if pressure and len(spare) > len(going):
+        going, early = spare, True
+        why = f"to keep the journal within {service.journal_max_mb:g} MB" if too_large else "as the disk is full"
+    if going and going[-1].id == open_link.head.id and going[-1].decisions == cut.decisions:
+        going = []  # only the record of the last removal is left
     if going:
-        _remove(db, going)
-        _record(db, now, going, why)
+        _remove(open_link, going, why)
 
-    if loose := _pragma(db, "freelist_count") * page_bytes > slack_bytes:
+    # Space given back to a full disk would go to whatever filled it, and the history would drain away after it.
+    if loose := spare_bytes > 0 and schema.pragma(db, "freelist_count") * page_bytes > slack_bytes:
         for _ in range(STEP_PAGES):  # Python runs this statement one step only, which frees one page
             db.execute("PRAGMA incremental_vacuum(1)").fetchall()
-    if len(going) == STEP_DECISIONS or (loose and _pragma(db, "page_count") < pages):
-        return Outcome.MORE
-    return Outcome.OVERSIZE if too_large and not going else Outcome.DONE
+    if going and early:
+        return Pruned(Backlog.MORE, pressure, going[-1].decisions - cut.decisions)
+    if going or (loose and schema.pragma(db, "page_count") < pages):
+        return Pruned(Backlog.MORE)
+    return Pruned(Backlog.OVERSIZE if pressure else Backlog.DONE, pressure)
 
 
-def _remove(db: sqlite3.Connection, going: list[tuple[int, float]]) -> None:
-    last, times = going[-1][0], [at for _, at in going]
-    db.execute("DELETE FROM decisions WHERE id <= ?", [last])
-    db.execute("DELETE FROM results WHERE decision <= ?", [last])
-    db.execute("DELETE FROM blocks WHERE block < ?", [(last + 1) >> schema.BLOCK_BITS])
-    theirs, bounds = "at BETWEEN ? AND ? AND decision <= ?", [min(times), max(times), last]
-    db.execute(f"DELETE FROM events WHERE {theirs} AND who = '' AND kind IN ({_ROUTINE})", bounds)
-    # Their decisions vouched for the events that stay. From now on a checksum must.
-    query = f"SELECT id, {schema.EVENT_COLUMNS} FROM events WHERE {theirs} AND checksum IS NULL"
-    sealed = [(schema.event_checksum(*columns), row) for row, *columns in db.execute(query, bounds)]
-    db.executemany("UPDATE events SET checksum = ? WHERE id = ?", sealed)
+def _remove(open_link: Transaction, going: list[ChainLink], why: str) -> None:
+    db, standing, last = open_link.db, open_link.standing, going[-1]
+    flaw, newest_at = standing.flaw, None
+    for before, link, rows in chain.rows_of(db, standing.cut, going):
+        newest_at = rows.decisions[-1][3] if rows.decisions else newest_at
+        if not flaw and link.hash != chain.hash_of(before, link, rows):  # removal must not hide an edit
+            flaw = f"before retention removed it, {audit.broken(before, link).cause}"
+    db.execute("DELETE FROM chain WHERE id <= ?", [last.id])
+    db.execute("DELETE FROM decisions WHERE id <= ?", [last.decisions])
+    db.executemany("DELETE FROM results WHERE decision = ?", [(row,) for link in going for row in link.result_ids])
+    migration.trim_block(db, last.decisions)
+    theirs, bounds = "WHERE id > ? AND id <= ?", [standing.cut.events, last.events]
+    db.execute(f"DELETE FROM events {theirs} AND who = '' AND kind IN ({_ROUTINE})", bounds)
+    survivors = chain.fold(db.execute(f"{chain.EVENTS} {theirs} ORDER BY id", bounds), standing.survivors)
 
-
-def _record(db: sqlite3.Connection, now: float, going: list[tuple[int, float]], why: str) -> None:
-    """One event a day, kept up to date. Replay tells a removed row from a pruned one by it."""
-    last, at = going[-1]
-    text = f"Removed decisions up to number {last:,}, of {datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC: {why}."
-    updated = db.execute(
-        "UPDATE events SET subject = ?, text = ? WHERE id ="
-        " (SELECT max(id) FROM events WHERE loop IS NULL AND at > ? AND kind = ?)",
-        [str(last), text, now - _ONE_EVENT_S, str(EventKind.PRUNE)],
-    )
-    if not updated.rowcount:
-        values = [now, str(EventKind.PRUNE), str(last), text]
-        db.execute("INSERT INTO events VALUES (NULL, NULL, ?, NULL, ?, ?, ?, '', NULL)", values)
-
-
-def _pragma(db: sqlite3.Connection, name: str) -> int:
-    return int(db.execute(f"PRAGMA {name}").fetchone()[0])
+    # For people, one event a day for each reason. The chain itself records every step.
+    query = "SELECT 1 FROM events WHERE loop IS NULL AND at BETWEEN ? AND ? AND kind = 'prune' AND instr(text, ?)"
+    now = time.time()
+    if isinstance(newest_at, float) and not db.execute(query, [now - _DAY_S, now, why]).fetchone():
+        when = f"{datetime.fromtimestamp(newest_at, UTC):%Y-%m-%d %H:%M} UTC"
+        text = f"Removed decisions up to number {last.decisions:,}, of {when}: {why}."
+        open_link.add_event(None, now, None, EventFacts("prune", str(last.decisions), text))
+    open_link.standing = replace(standing, cut=last.bare(), survivors=survivors, flaw=flaw)

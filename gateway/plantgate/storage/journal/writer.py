@@ -1,33 +1,35 @@
 """Writes the journal, on a thread of its own."""
 
 import asyncio
-import hashlib
 import logging
 import sqlite3
 import threading
+import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import msgspec
-
 from plantgate.core.records import Written
-from plantgate.core.setup import Setup
 from plantgate.runtime.ports import Entry, JournalError, Kept
-from plantgate.storage.journal import schema
+from plantgate.storage.journal import chain, schema
+from plantgate.storage.journal.chain import Transaction
+from plantgate.storage.journal.disk import Checkpoints, Reserve, checkpoint
+from plantgate.storage.journal.inserter import Inserter
+from plantgate.storage.journal.opening import open_journal
+from plantgate.storage.journal.reader import History
 
 log = logging.getLogger("plantgate")
 
 RETRY_S = 0.5
-_BUSY_S = 1.0  # how long another program may hold the write lock
 _CLOSE_WITHIN_S = 5.0
+_LOG_PAGES = 500
 
 
 @dataclass
 class _Job:
-    work: Callable[[sqlite3.Connection], object]
+    work: Callable[[Transaction], object] | None = None
     done: Future[None] | None = None  # where somebody waits, a failure is theirs to handle; otherwise it is retried
     entries: Sequence[Entry] = ()
 
@@ -35,15 +37,20 @@ class _Job:
 class SqliteJournal:
     """The `Journal` port. Jobs that are waiting together share one transaction, in the order they came."""
 
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, now: Callable[[], float] = time.monotonic) -> None:
         self.path = state_dir / schema.FILE
-        self.failure = ""
+        self.failure = self.damage = ""
         self.failures = 0
-        self._db = schema.connect(self.path, writable=True, busy_s=_BUSY_S)
-        self._kept = dict(self._db.execute("SELECT name, kept FROM loops WHERE kept IS NOT NULL"))
-        self._files = self._identities()
-        self._known: dict[str, tuple[Setup, int, int]] = {}  # by loop: its setup, its row and the setup's row
-        self._encode = msgspec.msgpack.Encoder().encode
+        self.removed_early: Counter[str] = Counter()
+        with schema.opening(self.path):
+            self.reserve = Reserve(state_dir)
+            self.reserve.make_room_to_start()
+            self._db, self._kept = open_journal(self.path)
+            head = chain.head(self._db)
+            self._checkpoints = Checkpoints(self.path, min(_LOG_PAGES, self.reserve.full_bytes // 40_000))
+            self._past = History(state_dir)
+        self.head, self._now, self._ran_from = head.name, now, now() - head.ran_s
+        self._files, self._inserter = self._identities(), Inserter()
         self._jobs: list[_Job] = []
         self._changed = threading.Condition()
         self._closing = False
@@ -51,11 +58,18 @@ class SqliteJournal:
         self._thread.start()
 
     def kept(self, loop: str) -> Kept:
-        return msgspec.json.decode(self._kept.get(loop, "{}"), type=Kept)
+        if loop not in self._kept:
+            return Kept()
+        with schema.opening(self.path):
+            return replace(self._kept[loop], moves=self._past.last_moves(loop))
+
+    def history(self) -> History:
+        """For readers inside the gateway. Damage that one of them meets stops loops from being raised."""
+        return History(self.path.parent, on_damage=self._damaged)
 
     async def commit(self, entries: Sequence[Entry], within_s: float) -> None:
         done: Future[None] = Future()
-        self._submit(_Job(partial(self._insert, entries), done, entries))
+        self._submit(_Job(None, done, entries))
         try:
             await asyncio.wait_for(asyncio.wrap_future(done), within_s)
         except TimeoutError:
@@ -67,17 +81,18 @@ class SqliteJournal:
 
     def append(self, entries: Sequence[Entry]) -> None:
         if entries:
-            self._submit(_Job(partial(self._insert, entries), entries=entries))
+            self._submit(_Job(entries=entries))
 
     def record_results(self, results: Sequence[tuple[Entry, Written, str]]) -> None:
-        def insert(db: sqlite3.Connection) -> None:
+        def insert(open_link: Transaction) -> None:
             rows = [(entry.id, str(result), detail) for entry, result, detail in results if entry.id]
-            db.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", rows)
+            open_link.db.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", rows)
+            open_link.results.update(row[0] for row in rows)
 
         if results:
             self._submit(_Job(insert))
 
-    def maintain(self, work: Callable[[sqlite3.Connection], object]) -> Future[None]:
+    def maintain(self, work: Callable[[Transaction], object]) -> Future[None]:
         """Run `work` in the writer's transaction. Scans wait on that, so it must take only milliseconds."""
         done: Future[None] = Future()
         self._submit(_Job(work, done))
@@ -88,7 +103,10 @@ class SqliteJournal:
         with self._changed:
             self._closing = True
             self._changed.notify()
+        self._past.close()
+        self._checkpoints.close(_CLOSE_WITHIN_S)
         self._thread.join(_CLOSE_WITHIN_S)
+        self.reserve.close()
 
     def _submit(self, job: _Job) -> None:
         with self._changed:
@@ -104,6 +122,9 @@ class SqliteJournal:
                 fresh, self._jobs, closing = self._jobs, [], self._closing
             jobs = retry + [job for job in fresh if not job.done or job.done.set_running_or_notify_cancel()]
             retry = self._attempt(jobs)
+            if self._checkpoints.nearly_done.is_set():
+                self._checkpoints.nearly_done.clear()
+                checkpoint(self._db)
         if retry:
             log.error("journal: closed with records that could not be stored (%s)", self.failure)
         self._db.close()
@@ -111,30 +132,67 @@ class SqliteJournal:
     def _attempt(self, jobs: list[_Job]) -> list[_Job]:
         """Returns the jobs to try again."""
         try:
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
+            if exhausted := self._exhausted():
                 for job in jobs:
-                    job.work(self._db)
-                if self._identities() != self._files:
-                    # SQLite would go on writing to the open files, and all of it would vanish with the process.
-                    raise JournalError(f"{self.path.name} was removed or replaced, so the gateway must be restarted")
+                    # Nothing is written to a plant any more. What room is left goes to trips and what people do.
+                    job.entries = [] if job.done else [entry for entry in job.entries if entry.kept]
+            self._store(jobs)
         except Exception as error:
-            self._known.clear()
             self._fail(str(error))
+            if schema.is_damage(error):
+                self._damaged(error)
             for job in jobs:
-                for entry in job.entries:
-                    entry.id = None
                 if job.done:
                     job.done.set_exception(JournalError(str(error)))
             return [job for job in jobs if not job.done] or [_Job(_probe)]
         with self._changed:
-            if self.failure:
+            if exhausted:
+                self._fail("the disk is full, and the reserve is nearly spent")
+            elif self.failure:
                 log.info("journal: writable again")
-            self.failure = ""
+                self.failure = ""
         for job in jobs:
-            if job.done:
+            if job.done and exhausted and not job.work:
+                job.done.set_exception(JournalError(self.failure))
+            elif job.done:
                 job.done.set_result(None)
-        return []
+        return [_Job()] if exhausted else []
+
+    def _exhausted(self) -> bool:
+        if (lacking := -self.reserve.spare_bytes - self.reserve.full_bytes // 4) <= 0:
+            return False
+        return lacking > schema.pragma(self._db, "freelist_count") * schema.pragma(self._db, "page_size")
+
+    def _store(self, jobs: list[_Job]) -> None:
+        while True:
+            try:
+                with self._db:
+                    self._db.execute("BEGIN IMMEDIATE")
+                    open_link = Transaction(self._db, self._now() - self._ran_from)
+                    for job in jobs:
+                        if job.work:
+                            job.work(open_link)
+                        elif job.entries:
+                            self._inserter.insert(job.entries, open_link)
+                    head = open_link.finish()
+                    if self._identities() != self._files:
+                        # SQLite would go on writing to the open files, and all of it would vanish with the process.
+                        raise JournalError(f"{schema.FILE} was removed or replaced, so the gateway must be restarted")
+                self.head = head.name
+                return
+            except Exception as error:
+                self._inserter = Inserter()
+                for entry in (entry for job in jobs for entry in job.entries):
+                    entry.id = None
+                full = getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+                if not (full and self.reserve.spend()):
+                    raise
+                checkpoint(self._db)  # so that the log can start again, in the room that it has
+
+    def _damaged(self, error: BaseException) -> None:
+        if not self.damage:
+            log.error("journal: %s is damaged (%s). %s", self.path, error, schema.RESTORE)
+        self.damage = f"The journal is damaged ({error}). Ask the engineer to restore a backup."
 
     def _identities(self) -> list[int | None]:
         files = (self.path, self.path.with_name(f"{self.path.name}-wal"))
@@ -146,45 +204,7 @@ class SqliteJournal:
             self.failures += 1
         self.failure = cause or "unknown cause"
 
-    def _insert(self, entries: Sequence[Entry], db: sqlite3.Connection) -> None:
-        last = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'decisions'").fetchone()[0]
-        decisions, events, kept, blocks = [], [], [], set()
-        for entry in entries:
-            loop, setup = self._rows(db, entry.setup)
-            if entry.record:
-                entry.id = last = last + 1
-                record, block = self._encode(entry.record), last >> schema.BLOCK_BITS
-                checksum = schema.checksum(last, loop, entry.at, setup, record)
-                decisions.append((last, block, loop, entry.at, setup, checksum, record))
-                blocks.add((block, entry.at))
-            for event in entry.events:
-                row = (loop, float(entry.at), entry.id, str(event.kind), str(event.subject), event.text, event.who)
-                events.append((*row, None if entry.record else schema.event_checksum(*row)))
-            if entry.kept:
-                kept.append((msgspec.json.encode(entry.kept).decode(), loop))
-        db.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?)", decisions)
-        db.executemany(
-            "INSERT INTO blocks VALUES (?, ?, ?) ON CONFLICT (block) DO UPDATE"
-            " SET first_at = min(first_at, excluded.first_at), last_at = max(last_at, excluded.last_at)",
-            [(block, at, at) for block, at in blocks],
-        )
-        db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", events)
-        db.executemany("UPDATE loops SET kept = ? WHERE id = ?", kept)
 
-    def _rows(self, db: sqlite3.Connection, setup: Setup) -> tuple[int, int]:
-        known = self._known.get(setup.name)
-        if not known or known[0] is not setup:
-            text = schema.SETUP.dump_json(setup)
-            digest = hashlib.sha256(text).hexdigest()
-            db.execute("INSERT OR IGNORE INTO loops (name) VALUES (?)", [setup.name])
-            (loop,) = db.execute("SELECT id FROM loops WHERE name = ?", [setup.name]).fetchone()
-            values = [digest, loop, setup.policy_digest, text.decode()]
-            db.execute("INSERT OR IGNORE INTO setups VALUES (NULL, ?, ?, ?, ?)", values)
-            (row,) = db.execute("SELECT id FROM setups WHERE digest = ?", [digest]).fetchone()
-            known = self._known[setup.name] = (setup, loop, row)
-        return known[1], known[2]
-
-
-def _probe(db: sqlite3.Connection) -> None:
+def _probe(open_link: Transaction) -> None:
     """A write that changes nothing, but reaches the disk: the journal is well again only once one succeeds."""
-    db.execute(f"PRAGMA user_version = {schema.FORMAT}")
+    open_link.db.execute(f"PRAGMA user_version = {schema.FORMAT}")

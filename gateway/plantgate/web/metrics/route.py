@@ -61,6 +61,14 @@ def _families(gateway: Gateway, free_bytes: float, https_expires_at: float) -> I
     yield from bare_gauge(
         "plantgate_journal_writable", "1 while the journal can be written.", not gateway.journal.failure
     )
+    yield from bare_gauge("plantgate_journal_damaged", "1 once damage was met in it.", bool(gateway.journal.damage))
+    head = [(label("head", gateway.journal.head), 1)]
+    yield from gauge("plantgate_journal_head_info", "The head of the journal's hash chain.", head)
+    yield from counter(
+        "plantgate_journal_removed_early_total",
+        "Records removed before journal_keep_days, for the journal's size or a full disk.",
+        ((label("cause", cause), gateway.journal.removed_early[cause]) for cause in ("size", "disk")),
+    )
     yield from bare_gauge("plantgate_state_free_bytes", "Free space on the state folder's disk.", free_bytes)
     yield from _links(plants)
     yield from _certificates(plants, https_expires_at)
