@@ -179,3 +179,16 @@ async def test_readiness_lists_a_loop_that_fails_its_checks(tmp_path):
         readiness = (await web.anonymous.get("/readyz")).json()
         assert (readiness["ready"], list(readiness["loops"])) == (True, ["pump2"])
         assert "s=Nowhere" in readiness["loops"]["pump2"]
+        forwarded = await web.anonymous.get("/readyz", headers={"X-Forwarded-For": "192.0.2.1"})
+        assert (forwarded.status_code, forwarded.json()) == (200, {"ready": True, "plants": {}, "loops": {}})
+
+
+async def test_beyond_loopback_only_a_viewer_learns_why_a_plant_is_not_ready(tmp_path):
+    service = {"listen": f"{BEYOND_LOOPBACK}:0", "allow_plain_http": True, "public_metrics": True}
+    async with unscanned(tmp_path, **service) as gateway, serving(gateway) as address, client(address) as caller:
+        for headers in ({}, {"Authorization": "Bearer pg_unknown"}):
+            reply = await caller.get("/readyz", headers=headers)
+            assert (reply.status_code, reply.json()) == (503, {"ready": False, "plants": {}, "loops": {}})
+        token = AccountStore(gateway.loaded.state_dir).add_token("vi", "viewer")
+        reply = await caller.get("/readyz", headers={"Authorization": f"Bearer {token}"})
+        assert (reply.status_code, list(reply.json()["plants"])) == (503, ["rig"])

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated, NamedTuple
 
 from fastapi import Depends, HTTPException, Request
@@ -58,12 +59,23 @@ def _at_least(role: str) -> Callable[[Caller], Awaitable[Caller]]:
     return allowed
 
 
-async def admit_scraper(here: Here, request: Request, bearer: _Bearer) -> None:
-    """The metrics hold process values, so a caller from another machine must be a viewer, even through a proxy."""
-    service = here.gateway.loaded.site.service
+def _is_local(here: Context, request: Request) -> bool:
+    """A proxy on this machine may have forwarded it from another."""
     forwarded = "x-forwarded-for" in request.headers or "forwarded" in request.headers
-    if (forwarded or not service.on_loopback) and not service.public_metrics:
+    return here.gateway.loaded.site.service.on_loopback and not forwarded
+
+
+async def admit_scraper(here: Here, request: Request, bearer: _Bearer) -> None:
+    """The metrics hold process values, so a caller from another machine must be a viewer."""
+    if not (_is_local(here, request) or here.gateway.loaded.site.service.public_metrics):
         await _caller(here, request, bearer)
+
+
+async def is_local_or_viewer(here: Here, request: Request) -> bool:
+    """For a route that refuses nobody, but tells a stranger less."""
+    with suppress(HTTPException):
+        return _is_local(here, request) or bool(await _caller(here, request, await _bearer(request)))
+    return False
 
 
 Viewer = Annotated[Caller, Depends(_caller)]
