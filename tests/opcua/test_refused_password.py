@@ -4,6 +4,9 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
+from asyncua.common.utils import ServiceError
+from asyncua.server.internal_session import InternalSession, SessionState
+from asyncua.ua import StatusCodes
 from cryptography import x509
 
 from plantgate.commissioning.check import live_problems
@@ -23,9 +26,10 @@ from support.waiting import eventually
 
 
 @pytest.fixture
-async def plant(simulate, state, tmp_path, caplog):
+async def plant(simulate, state, tmp_path, caplog, request):
     """A secured simulator, and a site with the wrong password for it."""
-    sim = await simulate(security=Security(tmp_path / "pki", "apc", "right"))
+    security = Security(tmp_path / "pki", "apc", "right")
+    sim = await simulate(security=security, max_sessions=getattr(request, "param", 10))
     shutil.copy(certificate_path(state), tmp_path / "pki/trusted")
     TrustList(state).pin(sim.endpoint, x509.load_der_x509_certificate((tmp_path / "pki/server.der").read_bytes()))
     site = pump_site(sim.endpoint)
@@ -51,7 +55,15 @@ async def test_a_gateway_tries_again_only_after_a_long_pause_or_with_a_new_passw
         await eventually(lambda: not link.failure, "the link")
 
 
-async def test_a_password_that_goes_wrong_while_a_session_stands_is_sent_once(plant, plant_at, tmp_path):
+@pytest.mark.parametrize("plant", [10, 1], indirect=True, ids=["sessions to spare", "one session"])
+async def test_a_password_that_goes_wrong_while_a_session_stands_is_sent_once(plant, plant_at, tmp_path, monkeypatch):
+    async def reject_the_token(session, *arguments, activate=InternalSession.activate_session):
+        try:
+            return await activate(session, *arguments)
+        except ServiceError:
+            raise ServiceError(StatusCodes.BadIdentityTokenRejected) from None
+
+    monkeypatch.setattr(InternalSession, "activate_session", reject_the_token)
     link = plant_at(plant.sim, security="best", user="apc", password_file="password")
     (tmp_path / "password").write_text("right")
     await link.connect([])
@@ -60,6 +72,24 @@ async def test_a_password_that_goes_wrong_while_a_session_stands_is_sent_once(pl
         with pytest.raises(LinkError, match="refused the login"):
             await link.connect([])
     assert plant.tries() == 1
+
+
+async def test_a_server_that_will_not_move_a_session_does_not_pause_a_right_password(
+    plant, plant_at, tmp_path, monkeypatch
+):
+    async def only_once(session, *arguments, activate=InternalSession.activate_session):
+        if session.state is SessionState.Activated:
+            refused.append(session)
+            raise ServiceError(StatusCodes.BadUserAccessDenied)
+        return await activate(session, *arguments)
+
+    refused = []
+    monkeypatch.setattr(InternalSession, "activate_session", only_once)
+    (tmp_path / "password").write_text("right")
+    link = plant_at(plant.sim, security="best", user="apc", password_file="password")
+    for _ in range(2):
+        await link.connect([])
+    assert len(refused) == 1
 
 
 async def test_check_browse_and_drill_each_try_once(plant, state):

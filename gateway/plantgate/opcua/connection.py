@@ -68,12 +68,13 @@ class Connection:
         identity = await self._own_certificates(login)
         offer = choose(await discover(self._endpoint, self._timeout_s), self._security)
         choose_token(offer, login)  # so that a login which cannot work is named before the certificate is
-        if (old := self._ticket) and self._is_a_mere_count(old):
-            await self._forget_if_restarted(await self._channel_to(offer, login, identity), login, offer, old)
+        login_works = False
+        if (old := self._ticket) and (login.password or self._is_a_mere_count(old)):
+            login_works = await self._probe(await self._channel_to(offer, login, identity), login, offer, old)
         channel = await self._channel_to(offer, login, identity)
         await channel.open()
         try:
-            await self._end_old_session(channel, login, offer)
+            await self._end_old_session(channel, login, offer, login_works=login_works)
             self._ticket = ticket = await self._create_session(channel)
             await self._log_in(channel, login, offer, ticket)
             self._session = session = PlantSession(channel)
@@ -137,7 +138,7 @@ class Connection:
         client.security_policy.peer_certificate = server.public_bytes(Encoding.DER) if server else None
         return channel
 
-    async def _end_old_session(self, channel: Channel, login: Credentials, offer: Offer) -> None:
+    async def _end_old_session(self, channel: Channel, login: Credentials, offer: Offer, *, login_works: bool) -> None:
         """Move it to this channel and close it. That frees its place, and voids any write still on its way."""
         ticket, client = self._ticket, channel.client
         trusted = client.security_policy.peer_certificate
@@ -150,8 +151,8 @@ class Connection:
             await _activate(channel, login, offer, ticket)
             await channel.call(lambda: client.uaclient.close_session(True))
         except RequestRefusedError as error:
-            # Any other status may only mean that it has expired, or that the server has restarted.
-            if error.status == "BadUserAccessDenied" and login.password:
+            # Otherwise it has expired, the server will not move it, or an unanswered try has used up its nonce.
+            if error.refuses_login and login.password and not login_works and ticket.tries == 1:
                 raise
         self._ticket = None
         client.uaclient.session.reset_authentication_token()
@@ -160,8 +161,11 @@ class Connection:
         """Some servers count their tokens from the start. After a restart, ours may then open another's session."""
         return self._security == "none" and isinstance(ticket.token.Identifier, int)
 
-    async def _forget_if_restarted(self, channel: Channel, login: Credentials, offer: Offer, old: _Ticket) -> None:
-        """Ask in a session of its own."""
+    async def _probe(self, channel: Channel, login: Credentials, offer: Offer, old: _Ticket) -> bool:
+        """Log in to a session of its own, and forget the old one if the server has restarted. True if it got in.
+
+        Only here does a refusal surely mean a wrong password: the old session can be refused for other reasons.
+        """
         await channel.open()
         try:
             probe = await self._create_session(channel)
@@ -173,8 +177,10 @@ class Connection:
             await _end_session(channel)
             if error.refuses_login:
                 raise
+            return False
         finally:
             channel.drop()
+        return True
 
     @staticmethod
     async def _create_session(channel: Channel) -> _Ticket:
