@@ -66,6 +66,16 @@ def test_a_sound_table_has_no_finding_but_its_lack_of_known_answers():
     assert list(by_topic(over_error(rows_choosing(MOVES, 2, 1, 0, -1, -2)))) == ["No known answers"]
 
 
+@pytest.mark.parametrize(
+    ("moves", "summary"),
+    [((1, 1, 1, 1, 1), "speed is 1 Hz whatever the policy observes"), ((3, 3, 3, -3, -3), "speed is saturated")],
+)
+def test_a_flat_policy_is_a_finding(moves, summary):
+    observations = [{**ERROR, "edges": [-2, -1, 1, 2]}]
+    policy = table_policy(rows_choosing(MOVES, *moves), observations, [{**SPEED, "values": MOVES}])
+    assert summary in by_topic(policy)["Flat"].summary
+
+
 def test_a_dead_band_is_given_with_its_ends():
     assert by_topic(over_error(rows_choosing(MOVES, 2, 0, 0, 0, -2)))["Dead band"].places == ["error -1 to 1 kPa"]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plantgate.design.inspect.sweeps import Sweep, is_error, spans_of, steady_sweep, sweeps
+from plantgate_policies.flatness import flat_actions
 from plantgate_policies.manifest import ActionSpec
 from plantgate_policies.observations import Floats
 from plantgate_policies.policy import Policy
@@ -35,7 +36,8 @@ class OutputLimits(NamedTuple):
 
 def findings_of(policy: Policy, limits: Iterable[OutputLimits] = ()) -> list[PolicyFinding]:
     swept = sweeps(policy)
-    found: list[PolicyFinding] = []
+    remedy = "Unless that is meant, check each observation's scaling and the model's output, and export it again."
+    found = [PolicyFinding("Flat", f"The proposal for {cause}.", remedy) for cause in flat_actions(policy)]
     if isinstance(policy.rule, QTable):
         found += [*_untrained_rows(policy, policy.rule), *_untried_actions(policy.rule)]
     else:
