@@ -242,6 +242,31 @@ def test_whatever_would_need_a_guess_is_refused(tmp_path, wrap, described, messa
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.parametrize(
+    ("wrap", "message"),
+    [(Halving, "only a rollout can show whether Halving"), (lambda pump: SelfScaling(pump, np.inf), "have no bounds")],
+)
+def test_leaving_out_the_environment_hides_no_scaling(tmp_path, wrap, message):
+    with pytest.raises(ProblemError, match=message):
+        export(tmp_path, responsive(wrap(PumpEnv())), **RANGED_MOVE)
+
+
+def test_a_loaded_model_that_lost_its_normalize_observation_is_refused(tmp_path):
+    def loaded(env):
+        responsive(env).save(tmp_path / "saved.zip")
+        return PPO.load(tmp_path / "saved.zip")
+
+    unbounded = PumpEnv()
+    unbounded.observation_space = spaces.Box(-np.inf, np.inf, (2,))
+    unbounded.metadata = {}
+    model = loaded(normaliser := wrappers.NormalizeObservation(unbounded))
+    for env in (None, unbounded):
+        with pytest.raises(ProblemError, match="may have been scaled or normalised"):
+            export(tmp_path / "a", model, env)
+    assert export(tmp_path / "a", model, normaliser).manifest.observations[1].mean > 1
+    assert export(tmp_path / "b", loaded(unbounded), None).manifest.observations[1].mean == 0
+
+
 @pytest.mark.parametrize("algorithm", [SAC, TD3, DDPG, DQN])
 def test_a_model_loaded_onto_a_bare_or_newly_normalised_environment_is_refused(tmp_path, algorithm):
     bare, action = PumpEnv(discrete=algorithm is DQN), MOVES if algorithm is DQN else SPEED

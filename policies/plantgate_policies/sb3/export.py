@@ -19,9 +19,18 @@ from plantgate_policies.policy import Policy
 from plantgate_policies.saving import build_policy, require_vacant, save_policy
 from plantgate_policies.sb3.description import Keys, Side, choices_of, describe_actions, describe_observations
 from plantgate_policies.sb3.rollout import roll_out
-from plantgate_policies.sb3.wrappers import layers_of, refuse, training_layers
+from plantgate_policies.sb3.wrappers import (
+    Columns,
+    layers_of,
+    normalises,
+    refuse,
+    trained_here,
+    training_layers,
+    with_own_step,
+)
 
 MODEL_NAME = "model.onnx"
+_STANDARD_DEVIATIONS = 4  # a normalised observation is seldom larger
 _ROLLOUT_TOLERANCE = 1e-3  # of an action's range: wrappers round to float32 at every layer
 
 
@@ -79,19 +88,38 @@ def export_sb3(
         KNOWN_ANSWERS_NAME: write_known_answers(manifest, points, answers.tolist()),
     }
     policy = build_policy(document, files, folder)
-    if env not in (None, ...):
+    stepped = env not in (None, ...)
+    said = observed.in_plant_units or any(keys.keys() & {"range", "mean", "std"} for keys in observations)
+    if not (said or (stepped and trained_here(model)) or observed.space.is_bounded()):
+        _require_unscaled(model, layers, columns)
+    if stepped:
         rows, received = roll_out(model, layers, observed.layer, moved.layer, columns)
-        said = observed.in_plant_units or any(keys.keys() & {"range", "mean", "std"} for keys in observations)
         if not said and np.abs(rows).max() <= 1:
             cause = "all stayed within -1 to 1 on a rollout, so the environment may scale them"
             refuse("observations", cause, 'Give each its "range", or "mean" and "std"; 0 and 1 if it scales nothing.')
         scaling = sources[columns["source"]]
         taken = _in_plant_units(moved.space, manifest.actions, received)
         _require_same(policy, rows * scaling["std"] + scaling["mean"], taken, layers)
+    elif names := with_own_step(max(observed.outer, moved.outer, key=len)):
+        cause = f"only a rollout can show whether {', '.join(names)} changes observations or actions"
+        refuse("env", cause, "Pass the environment as env. If it must not be stepped, pass a simulated one.")
     if not allow_flat and (flat := flat_actions(policy)):
         remedy = "Check the normaliser and each range, and that training worked. If it is meant, pass allow_flat=True."
         refuse("model", "; ".join(flat), remedy)
     return save_policy(folder, document, files)
+
+
+def _require_unscaled(model: Any, layers: list[Any], columns: Columns) -> None:
+    """A space with no bounds does not show a scaling, but the last observation of training can."""
+    last = model._last_original_obs if model._last_obs is None else model._last_obs
+    may_have_lost_a_normaliser = not trained_here(model) and not any(map(normalises, layers))
+    limit = _STANDARD_DEVIATIONS if may_have_lost_a_normaliser else 1
+    if last is None or last[0].size != len(columns):
+        return
+    if np.abs(last.reshape(-1, len(columns)) * columns["std"] + columns["mean"]).max() <= limit:
+        cause = f"have no bounds and ended training within ±{limit}, so they may have been scaled or normalised"
+        remedy = 'Pass env as it was in training, or give "mean" and "std"; 0 and 1 if nothing scaled them.'
+        refuse("observations", cause, remedy)
 
 
 def _require_same(policy: Policy, rows: Floats, taken: Floats, layers: list[Any]) -> None:
@@ -103,8 +131,8 @@ def _require_same(policy: Policy, rows: Floats, taken: Floats, layers: list[Any]
     for answer, wanted in zip(policy.act(rows, beyond_trained=True), taken, strict=True):
         if answer.actions is None or not (np.abs(answer.actions - wanted) <= tolerance).all():
             cause = f"on a rollout the plant got {wanted.tolist()}, and the exported policy proposes {answer.actions}"
-            names = ", ".join(type(layer).__name__ for layer in layers[:-1])
-            remedy = f"One of {names} changes observations or actions. Move that change into the environment itself."
+            names = " or ".join(with_own_step(layers[:-1])) or "A wrapper"
+            remedy = f"{names} changes observations or actions. Move that change into the environment itself."
             refuse("env", cause, remedy)
 
 

@@ -76,11 +76,27 @@ def training_layers(model: Any, given: Any, *, said_unnormalised: bool) -> list[
             on_policy and model._last_original_obs is not None and model.get_vec_normalize_env() is None
         ):
             refuse("env", "the model was trained with a VecNormalize, and none is given", remedy)
-        trained_here = model._last_obs is not None and hasattr(model, "_logger")  # which is never saved
-        if not (said_unnormalised or (layers and (on_policy or trained_here or not model.num_timesteps))):
+        if not (said_unnormalised or (layers and (on_policy or trained_here(model) or not model.num_timesteps))):
             cause = "a loaded model does not say whether it was trained with a VecNormalize"
             refuse("env", cause, f"{remedy} If there was none, pass vec_normalize=None.")
     return layers
+
+
+def trained_here(model: Any) -> bool:
+    return model._last_obs is not None and hasattr(model, "_logger")  # which is never saved
+
+
+def with_own_step(layers: list[Any]) -> list[str]:
+    """The names of the wrappers that step by the user's own code. Only a rollout shows what they change."""
+    return [
+        type(layer).__name__
+        for layer in layers
+        if any(
+            not getattr(type(layer), method).__module__.startswith(("gymnasium.", "stable_baselines3."))
+            for method in ("step", "step_async", "step_wait")
+            if hasattr(type(layer), method)
+        )
+    ]
 
 
 def _require_readable(layers: list[Any]) -> None:
