@@ -34,7 +34,7 @@ _DECIMALS_OR_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPING_SPACE = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))|(?<=^[+-]) ")
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     line: int
     cells: list[str]
 
@@ -87,11 +87,11 @@ class TextTable:
     def refusal(self, line: int, cause: str, remedy: str) -> ProblemError:
         return ProblemError(Problem(str(self.path), f"line {line}" if line else "", cause, remedy))
 
-    def split(self, line: int, separator: str = "") -> Row:
+    def split(self, line: int, separator: str = "") -> TableRow:
         """One line alone, also where numpy has made a comment of it."""
         return next(self._split([self._texts[line].removeprefix("#")], separator or self._separator, [line]))
 
-    def find_header(self, wanted: Collection[str]) -> Row:
+    def find_header(self, wanted: Collection[str]) -> TableRow:
         """The line that names most wanted columns, or else has most words. It settles the separator.
 
         Columns that are wanted by number, and have no such heading, get their numbers as headings.
@@ -101,7 +101,7 @@ class TextTable:
         data = [row for row in top if _outline(row) in outlines and any(number(cell) is not None for cell in row.cells)]
         # Spaces stand inside headings unless they separate values. Below a single heading, a comma is a decimal one.
         separators = (" " if self._separator == " " else "") + ",|;\t" + _UNSPLIT
-        best, header, layout = (0, 0), Row(0, []), None
+        best, header, layout = (0, 0), TableRow(0, []), None
         for line, separator in product([row.line for row in top if row not in data], separators):
             row = self.split(line, separator)
             found = [places(row.cells, name) for name in wanted]
@@ -113,10 +113,10 @@ class TextTable:
         if layout and best[0]:
             self._separator = layout[1]
         elif data and all(map(str.isdecimal, wanted)):
-            return Row(data[0].line - 1, [str(place + 1) for place in range(len(data[0].cells))])
+            return TableRow(data[0].line - 1, [str(place + 1) for place in range(len(data[0].cells))])
         return header
 
-    def rows(self, header: Row, least: int = 0, last: int = 0) -> Iterator[Row]:
+    def rows(self, header: TableRow, least: int = 0, last: int = 0) -> Iterator[TableRow]:
         """From below the header to line `last`. Each needs `least` cells, and is filled up to the header's width."""
         width, standard = len(header.cells), "the header has" if any(header.cells) else "most rows have"
         lines = self.lines[bisect_right(self.lines, header.line) : bisect_right(self.lines, last) if last else None]
@@ -128,10 +128,12 @@ class TextTable:
             if len(cells) < least or any(cells[width:]):
                 remedy = "Mend that row. With decimal commas, separate by semicolons or put quotes round the cells."
                 raise self.refusal(line, f"has {len(cells)} cells, and {standard} {width}", remedy)
-            yield Row(line, cells + [""] * (width - len(cells)))
+            yield TableRow(line, cells + [""] * (width - len(cells)))
         raise self.refusal(line, "is not valid CSV", "Close the quote that opens there.")
 
-    def numbers(self, rows: Callable[[], Iterable[Row]], columns: Sequence[int], told: str = "") -> NDArray[np.float64]:
+    def numbers(
+        self, rows: Callable[[], Iterable[TableRow]], columns: Sequence[int], told: str = ""
+    ) -> NDArray[np.float64]:
         """With NaN for an empty cell. `told` is the decimal mark, if the user gave it. The rows are never held."""
         mark = told or self._decimal_mark(rows(), columns)
         other, values, doubt, shows_thousands = "," if mark == "." else ".", array("d"), None, bool(told)
@@ -155,7 +157,7 @@ class TextTable:
             raise doubt
         return np.frombuffer(values).reshape(-1, len(columns))
 
-    def _decimal_mark(self, rows: Iterable[Row], columns: Sequence[int]) -> str:
+    def _decimal_mark(self, rows: Iterable[TableRow], columns: Sequence[int]) -> str:
         """The first cell that can be read only one way settles it."""
         doubts: dict[str, ProblemError] = {}
         among_whole = False
@@ -180,13 +182,13 @@ class TextTable:
         remedy = "Give the decimal mark with --decimal , or --decimal ." if self._logged else "Use decimal points only."
         return self.refusal(line, f"the mark in {cell} could set off decimals or thousands", remedy)
 
-    def _split(self, texts: Iterable[str], separator: str, lines: Sequence[int]) -> Iterator[Row]:
+    def _split(self, texts: Iterable[str], separator: str, lines: Sequence[int]) -> Iterator[TableRow]:
         if separator == " ":
             texts = (text.replace("\t", " ").strip() for text in texts)
         reader, taken = csv.reader(texts, delimiter=separator, skipinitialspace=True), 0
         try:
             for cells in reader:
-                yield Row(lines[taken], list(map(str.strip, cells)))
+                yield TableRow(lines[taken], list(map(str.strip, cells)))
                 taken = reader.line_num
         except csv.Error as error:
             raise self.refusal(lines[taken], f"is not valid CSV ({error})", "Look for an unclosed quote.") from None
@@ -196,7 +198,7 @@ class TextTable:
         return sum(number(cell.strip(' "\n')) is not None for cell in cells)
 
 
-def _outline(row: Row) -> list[bool | None]:
+def _outline(row: TableRow) -> list[bool | None]:
     """Rows of data have their words and their gaps in the same columns."""
     return [cell[0].isalpha() if cell else None for cell in row.cells]
 

@@ -6,6 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Extremes = NDArray[Any]  # (bucket, low or high, series); NaN where there was no value
+Line = list[float | None]
+Trend = tuple[int, list[int], dict[tuple[str, str, str], tuple[Line, Line]]]
+"""A bucket's width, each bucket's start, and the lows and highs of each series by its kind, name and unit."""
 
 
 def empty(buckets: int, series: int, dtype: DTypeLike = np.float32) -> Extremes:

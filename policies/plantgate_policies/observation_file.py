@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from plantgate_common.problems import ProblemError
-from plantgate_common.tables import Row, TextTable, number, places, split_heading
+from plantgate_common.tables import TableRow, TextTable, number, places, split_heading
 from plantgate_common.units import same_unit
 from plantgate_policies.manifest import Manifest, Observation
 from plantgate_policies.observations import Floats, look_back
@@ -92,7 +92,7 @@ class ObservationFile:
         cause = f"has no column {name} (found: {', '.join(self._header.cells):.200})"
         return self._table.refusal(self._header.line, cause, "Name the columns as the manifest does.")
 
-    def _check_units(self, rows: list[Row], used: dict[int, tuple[str, str]]) -> list[Row]:
+    def _check_units(self, rows: list[TableRow], used: dict[int, tuple[str, str]]) -> list[TableRow]:
         """A unit stands in a heading, or in a row below the header. Returns the rows without that one."""
         below = {place: row.cells[place].strip("()[]") for row in rows[:1] for place in used}
         is_units = any(cell and number(cell) is None and same_unit(cell, used[at][1]) for at, cell in below.items())
@@ -103,11 +103,11 @@ class ObservationFile:
                     raise self._table.refusal(0, cause, "Convert the column.")
         return rows[is_units:]
 
-    def _assume_header(self) -> Row:
+    def _assume_header(self) -> TableRow:
         names, lines = [item.name for item in self._manifest.observations], self._table.lines
         first = self._table.split(lines[0]).cells if lines else []
         if len(first) == len(names) and None not in map(number, first):
-            return Row(0, names)
+            return TableRow(0, names)
         raise self._table.refusal(0, "has no header that names the observations", f"Begin it with: {','.join(names)}")
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from plantgate_common.problems import Problem, ProblemError
-from plantgate_common.tables import Row, TextTable, number, places
+from plantgate_common.tables import TableRow, TextTable, number, places
 from plantgate_policies.manifest import Manifest, Observation
 from plantgate_policies.observations import Floats
 
@@ -83,8 +83,8 @@ def _from_text(table: TextTable, manifest: Manifest) -> Floats:
     height, columns = shape_of(manifest)
     lines, width = _body(table)
 
-    def rows(lines: Sequence[int], least: int = width) -> Iterator[Row]:
-        return table.rows(Row(lines[0] - 1, [""] * width), least, lines[-1])
+    def rows(lines: Sequence[int], least: int = width) -> Iterator[TableRow]:
+        return table.rows(TableRow(lines[0] - 1, [""] * width), least, lines[-1])
 
     sample = list(rows(lines[: 3 + _CELLS_IN_SAMPLE // width], least=0))
     filled = sorted({place for row in sample for place, cell in enumerate(row.cells) if cell})
@@ -105,14 +105,14 @@ def _from_text(table: TextTable, manifest: Manifest) -> Floats:
     return table.numbers(lambda: rows(lines), filled[count:])
 
 
-def _width(row: Row) -> int:
+def _width(row: TableRow) -> int:
     return next((place for place in range(len(row.cells), 0, -1) if row.cells[place - 1]), 0)
 
 
 def _body(table: TextTable) -> tuple[Sequence[int], int]:
     """The lines without the titles above and the notes below, and their usual width."""
 
-    def numbers_in(row: Row) -> int:
+    def numbers_in(row: TableRow) -> int:
         return sum(number(cell) is not None for cell in row.cells)
 
     if not (widths := Counter(_width(row) for row in map(table.split, table.middle) if numbers_in(row))):

@@ -3,9 +3,8 @@
 import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -20,17 +19,10 @@ commands = typer.Typer()
 commands.add_typer(tokens, name="token")
 commands.add_typer(users, name="user")
 
-
-class Role(StrEnum):
-    VIEWER = "viewer"
-    OPERATOR = "operator"
-    ENGINEER = "engineer"
-
-
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The journal records commands under this name.")]
 Existing = Annotated[str, typer.Argument(metavar="NAME", help="As `list` shows it.")]
 RoleOption = Annotated[
-    Role,
+    Literal["viewer", "operator", "engineer"],
     typer.Option(case_sensitive=False, help="Viewers read, operators run loops, engineers also change policies."),
 ]
 
@@ -38,7 +30,7 @@ RoleOption = Annotated[
 @tokens.command("add")
 def add_token(site: SiteFile, name: Name, role: RoleOption) -> None:
     """Make a token and print it. Only its hash is kept, so it cannot be shown again."""
-    print(_store(site).add_token(name, role.value))
+    print(_store(site).add_token(name, role))
 
 
 @tokens.command("list")
@@ -57,7 +49,7 @@ def revoke_token(site: SiteFile, name: Existing) -> None:
 @users.command("add")
 def add_user(site: SiteFile, name: Name, role: RoleOption) -> None:
     """Add a user. The password is asked for, or read from standard input."""
-    _store(site).add_user(name, role.value, _password())
+    _store(site).add_user(name, role, _password())
     print(f"Added {name} as {role}.")
 
 

@@ -1,24 +1,16 @@
 """A simulated plant under control, with nothing to configure."""
 
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 commands = typer.Typer()
 
 
-class DemoPlant(StrEnum):
-    """The examples with a target that the console can set."""
-
-    PUMP = "pump"
-    TANKS = "tanks"
-
-
 @commands.command()
 def demo(
     port: Annotated[int, typer.Option(min=0, max=65535, help="For the console and the API. 0 is any free one.")] = 8080,
-    plant: Annotated[DemoPlant, typer.Option(help="The simulated plant.")] = DemoPlant.PUMP,
+    plant: Annotated[Literal["pump", "tanks"], typer.Option(help="The simulated plant.")] = "pump",
 ) -> None:
     """Run a simulated plant, the gateway and its console. Nothing is kept afterwards."""
     import asyncio
@@ -27,4 +19,4 @@ def demo(
     from plantgate.demo.terminal import terminal
 
     with terminal():
-        asyncio.run(run_demo(plant.value, port))
+        asyncio.run(run_demo(plant, port))

@@ -4,9 +4,8 @@ import csv
 import math
 import re
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -24,16 +23,8 @@ NewFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The polic
 
 _REASONS_SHOWN = 20
 
-
-class RecipeName(StrEnum):
-    PUMP = "pump"
-    PAPER_ONE_STATE = "paper-one-state"
-    PAPER_TWO_STATE = "paper-two-state"
-
-
-class Selection(StrEnum):
-    INTERPOLATED = "interpolated"
-    GREEDY = "greedy"
+RecipeName = Literal["pump", "paper-one-state", "paper-two-state"]
+Selection = Literal["interpolated", "greedy"]
 
 
 @policy_commands.command()
@@ -166,7 +157,7 @@ def _site_limits(policy: "Policy", path: Path, chosen: str | None) -> list["Outp
 @policy_commands.command()
 def train(
     out: NewFolder,
-    recipe: Annotated[RecipeName, typer.Option(help="The bundled policy's, or the paper's Table 5.")] = RecipeName.PUMP,
+    recipe: Annotated[RecipeName, typer.Option(help="The bundled policy's, or the paper's Table 5.")] = "pump",
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same table.")] = 0,
     steps: Annotated[int | None, typer.Option(min=1, help="Left out: the recipe's own number.")] = None,
     gain: Annotated[float, typer.Option(help="The pump's pressure, as a multiple of the paper's model.")] = 1.0,

@@ -1,8 +1,7 @@
 """Start a site, check it, run it."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,23 +10,19 @@ from plantgate_common.problems import ProblemError
 
 commands = typer.Typer()
 
-
-class Example(StrEnum):
-    PUMP = "pump"
-    TANKS = "tanks"
-    PUMP_PI = "pump-pi"
+Example = Literal["pump", "tanks", "pump-pi"]
 
 
 @commands.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put the files.")],
-    plant: Annotated[Example, typer.Option(help="The simulated plant that the site is for.")] = Example.PUMP,
+    plant: Annotated[Example, typer.Option(help="The simulated plant that the site is for.")] = "pump",
 ) -> None:
     """Write a commented site file and its policy, to edit."""
     from plantgate.demo.starter import write_starter
 
     site = write_starter(folder, plant)
-    simulator = "plantgate sim" if plant is Example.PUMP else f"plantgate sim --plant {plant}"
+    simulator = "plantgate sim" if plant == "pump" else f"plantgate sim --plant {plant}"
     print(f"Wrote {site} and its policy. With `{simulator}` running in another terminal:\n")
     print(f"  plantgate check {site}\n  plantgate user add {site} NAME --role engineer\n  plantgate run {site}")
 

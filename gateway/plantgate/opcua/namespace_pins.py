@@ -1,14 +1,18 @@
 """A bare `ns=` index means the namespace that it meant when it was first used. Servers renumber at any restart."""
 
 import json
-from functools import partial
 from pathlib import Path
 
-from plantgate.opcua.credentials import parse_file
+import msgspec
+
 from plantgate.opcua.state_files import save
-from plantgate_common.problems import BadValueError, check_format
+from plantgate.versioned_json import read_versioned
 
 FORMAT = 1
+
+
+class _Pins(msgspec.Struct):
+    namespaces: dict[int, str]
 
 
 def ties_path(state_dir: Path, plant: str) -> Path:
@@ -16,18 +20,9 @@ def ties_path(state_dir: Path, plant: str) -> Path:
 
 
 def load_ties(path: Path) -> dict[int, str]:
-    return parse_file(path, partial(_parse, path)) if path.exists() else {}
+    pins = read_versioned(path, _Pins, FORMAT, "Check the ns= indexes in the site file, then run `plantgate untie`.")
+    return pins.namespaces if pins else {}
 
 
 def save_ties(path: Path, ties: dict[int, str]) -> None:
     save(path, json.dumps({"format": FORMAT, "namespaces": ties}, indent=2).encode())
-
-
-def _parse(path: Path, content: bytes) -> dict[int, str]:
-    try:
-        stored = json.loads(content)
-        check_format(path, int(stored["format"]), FORMAT)
-        return {int(index): str(uri) for index, uri in stored["namespaces"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
-        remedy = "Check the ns= indexes in the site file, then run `plantgate untie`."
-        raise BadValueError("is damaged", remedy) from None

@@ -4,14 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from plantgate.downsampling import Trend
 from plantgate.runtime.journal_reading import Past
 
 OpenPast = Callable[[], AbstractContextManager[Past]]
 Scorecard = Callable[[str, str, float], dict[str, Any]]  # of a loop and a policy's digest, over so many days; slow
-
-Line = list[float | None]
-Trend = tuple[int, list[int], dict[tuple[str, str, str], tuple[Line, Line]]]
-"""A bucket's width, each bucket's start, and the lows and highs of each series by its kind, name and unit."""
 
 
 class AccountPort(Protocol):

@@ -15,7 +15,7 @@ from plantgate.design.identify.recording import Recording, Timing
 from plantgate.design.identify.time_column import read_times, time_columns
 from plantgate_common.files import read_file
 from plantgate_common.problems import Problem, ProblemError
-from plantgate_common.tables import Row, TextTable, number, places, split_heading
+from plantgate_common.tables import TableRow, TextTable, number, places, split_heading
 
 MAX_BYTES = 100_000_000
 WILD_SPREADS = 10
@@ -40,7 +40,7 @@ def read_historian(path: Path, inputs: Mapping[str, str], outputs: Mapping[str, 
     rows = partial(table.rows, header)
     tagged = partial(_column_for_each_tag, table, header, tags)
     if per_tag := not any(places(header.cells, tag) for tag in tags) and any(tagged()):
-        rows, header = tagged, Row(header.line, [*header.cells, *tags])
+        rows, header = tagged, TableRow(header.line, [*header.cells, *tags])
     where = _columns(table, header, tags)
     times_s, notes = _times(table, header, rows, where, spelling)
     timed = ~np.isnan(times_s)
@@ -69,15 +69,15 @@ def read_historian(path: Path, inputs: Mapping[str, str], outputs: Mapping[str, 
     return Recording(str(path), *names, times_s - times_s[0], setpoints, measured, spelling.timing, units, tuple(notes))
 
 
-def _column_for_each_tag(table: TextTable, header: Row, tags: Sequence[str]) -> Iterator[Row]:
+def _column_for_each_tag(table: TextTable, header: TableRow, tags: Sequence[str]) -> Iterator[TableRow]:
     """For a file in which each row holds one tag's name and value. The rows of other tags are left out."""
     values = [at for at, heading in enumerate(header.cells) if split_heading(heading)[0].endswith("value")]
     for line, cells in table.rows(header) if len(values) == 1 else ():
         if any(named := [not tag.isdecimal() and tag.casefold() in map(str.casefold, cells) for tag in tags]):
-            yield Row(line, cells + [(cells[values[0]] or "Bad") if is_named else "" for is_named in named])
+            yield TableRow(line, cells + [(cells[values[0]] or "Bad") if is_named else "" for is_named in named])
 
 
-def _columns(table: TextTable, header: Row, wanted: Sequence[str]) -> list[int]:
+def _columns(table: TextTable, header: TableRow, wanted: Sequence[str]) -> list[int]:
     found, problems = [places(header.cells, heading) for heading in wanted], []
     for heading, columns in zip(wanted, found, strict=True):
         if len(columns) > 1:
@@ -93,7 +93,7 @@ def _columns(table: TextTable, header: Row, wanted: Sequence[str]) -> list[int]:
 
 
 def _times(
-    table: TextTable, header: Row, rows: Callable[[], Iterator[Row]], taken: Sequence[int], spelling: Spelling
+    table: TextTable, header: TableRow, rows: Callable[[], Iterator[TableRow]], taken: Sequence[int], spelling: Spelling
 ) -> tuple[Array, list[str]]:
     """The time of each row, and notes for the user."""
     sample, spare = list(islice(rows(), 200)), [place for place in range(len(header.cells)) if place not in taken]

@@ -11,7 +11,7 @@ import numpy as np
 from plantgate.core.constraints.dynamics import Array
 from plantgate_common.dates import read_date, split_clock
 from plantgate_common.problems import BadValueError
-from plantgate_common.tables import Row, TextTable, number, split_heading
+from plantgate_common.tables import TableRow, TextTable, number, split_heading
 
 DAY_S = 86_400
 _EPOCH = date(1970, 1, 1)
@@ -24,7 +24,7 @@ _TIME_HEADING = re.compile(r"t|tm?s|secs?|seconds|.*(time|date|zeit|datum|elapse
 Cells = Mapping[int, str]  # by line
 
 
-def time_columns(headings: Sequence[str], sample: Sequence[Row], spare: Collection[int]) -> list[int]:
+def time_columns(headings: Sequence[str], sample: Sequence[TableRow], spare: Collection[int]) -> list[int]:
     """The column of times, or a column of dates and one of times of day, or none."""
 
     def mostly(column: int, pattern: str) -> bool:

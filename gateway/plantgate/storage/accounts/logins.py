@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 
 from plantgate.private_files import replace_file
-from plantgate.storage.accounts.json_file import read_versioned
 from plantgate.storage.accounts.store import Account, LiveAccounts, digest
+from plantgate.versioned_json import read_versioned
 
 log = logging.getLogger("plantgate")
 

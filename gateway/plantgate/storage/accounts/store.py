@@ -23,8 +23,8 @@ from argon2.exceptions import InvalidHashError, VerificationError
 from filelock import FileLock
 
 from plantgate.private_files import replace_file
-from plantgate.storage.accounts.json_file import read_versioned
 from plantgate.storage.state_dir import make_state_dir
+from plantgate.versioned_json import read_versioned
 from plantgate_common.problems import Problem, ProblemError
 
 log = logging.getLogger("plantgate")

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantgate.config.site import Site
-from plantgate.downsampling import Extremes, empty, fold, gaps, joined
+from plantgate.downsampling import Extremes, Line, Trend, empty, fold, gaps, joined
 from plantgate.runtime.views import LoopView
 from plantgate.storage.trends import database
 from plantgate.storage.trends.database import BUCKETS, Key, Strip
@@ -31,9 +31,6 @@ log = logging.getLogger("plantgate")
 SPAN_S_BY_STEP_S = {1: 900, 10: 2 * 3600, 60: 86400, 600: 7 * 86400}
 _LOOPS_PER_COMMIT = 100
 _MAX_UNSAVED = 16  # sheets of one plant that wait for a stalled disk
-
-Line = list[float | None]
-Trend = tuple[int, list[int], dict[Key, tuple[Line, Line]]]  # step, each bucket's start, and lows and highs
 
 
 class _Sheet:

@@ -8,13 +8,14 @@ import msgspec
 from plantgate_common.problems import Problem, ProblemError, check_format
 
 Content = TypeVar("Content")
+_RESTORE = "Restore a backup, or move it away and start afresh."
 
 
 class _Header(msgspec.Struct):
     format: int
 
 
-def read_versioned(path: Path, kind: type[Content], known_format: int) -> Content | None:
+def read_versioned(path: Path, kind: type[Content], known_format: int, if_damaged: str = _RESTORE) -> Content | None:
     """None if there is no such file."""
     try:
         text = path.read_bytes()
@@ -25,5 +26,5 @@ def read_versioned(path: Path, kind: type[Content], known_format: int) -> Conten
     except OSError as error:
         cause, remedy = f"cannot be read ({error.strerror})", "It must belong to the user that runs the gateway."
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-        cause, remedy = f"is damaged ({error})", "Restore a backup, or move it away and start afresh."
+        cause, remedy = f"is damaged ({error})", if_damaged
     raise ProblemError(Problem(str(path), "", cause, remedy))
