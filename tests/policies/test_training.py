@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -62,4 +63,4 @@ def test_training_overwrites_nothing(policy_command):
 
 
 def test_the_command_offers_every_recipe():
-    assert set(RecipeName) == set(RECIPES)
+    assert set(get_args(RecipeName)) == set(RECIPES)

@@ -6,11 +6,13 @@ import typer
 
 commands = typer.Typer()
 
+DemoPlant = Literal["pump", "tanks"]  # the examples with a target that the console can set
+
 
 @commands.command()
 def demo(
     port: Annotated[int, typer.Option(min=0, max=65535, help="For the console and the API. 0 is any free one.")] = 8080,
-    plant: Annotated[Literal["pump", "tanks"], typer.Option(help="The simulated plant.")] = "pump",
+    plant: Annotated[DemoPlant, typer.Option(help="The simulated plant.")] = "pump",
 ) -> None:
     """Run a simulated plant, the gateway and its console. Nothing is kept afterwards."""
     import asyncio
