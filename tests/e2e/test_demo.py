@@ -60,7 +60,7 @@ def test_the_tanks_demo_starts_and_ends_on_ctrl_c(tmp_path):
 
 @pytest.mark.parametrize("plant", get_args(DemoPlant))
 def test_every_plant_on_offer_has_a_site_that_notices_the_panels_frozen_sensor(tmp_path, plant):
-    site = load_site(_write_site(tmp_path, plant.value, "opc.tcp://127.0.0.1:1", 0)).site
+    site = load_site(_write_site(tmp_path, plant, "opc.tcp://127.0.0.1:1", 0)).site
     assert {spec.frozen_after_s for spec in site.loops[plant].inputs.values() if spec.node} == {3}
 
 

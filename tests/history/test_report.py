@@ -24,7 +24,7 @@ def state(tmp_path):
 
 def sections(state, span=None):
     with History(state) as history:
-        made = report.DrillReport(history, None, report.closed_span(history, None, span or Span()))
+        made = report.Report(history, None, report.closed_span(history, None, span or Span()))
         return {section.title: section.parts for section in made.sections()}
 
 
