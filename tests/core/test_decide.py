@@ -9,7 +9,7 @@ from support.desk import Desk
 
 
 def nothing(condition):
-    return Proposal((), why_not=Finding(Condition(condition)))
+    return Proposal((), hold=Finding(Condition(condition)))
 
 
 def test_a_delta_applies_to_the_readback_and_the_write_is_absolute():

@@ -6,17 +6,27 @@ import pytest
 
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.guard import veto
-from plantgate.core.records import Feedback, Mode, Phase, Scan, State
+from plantgate.core.records import Approve, Feedback, Mode, Phase, Recommendation, Reject, Scan, Written
+from plantgate.core.state import Authority, Handshake, Motion, State
 from support.desk import pump_setup
 
 BAND = {"skip_bands": [[44, 46]]}
+RUNNING = {"node": "s=Running", "equals": True}
+ADVISORY = {"mode": Mode.ADVISORY, "recommendation": Recommendation("r", (41,), (40,), (20, 30), 90, 100.5)}
+APPROVED = {"commands": (Approve("ada", "r"),)}
 TRAVEL = {"max_travel_per_min": 12}
 
 
 def ask(value, working=40.0, *, speed=None, data_type="Double", state=None, scan=None, **feedback):
-    state = State(**{"mode": Mode.AUTO, "phase": Phase.ENGAGED} | (state or {}))
+    state = {"mode": Mode.AUTO, "phase": Phase.ENGAGED} | (state or {})
+    authority, handshake, motion = (
+        part(**{key: state[key] for key in part.__struct_fields__ if key in state})
+        for part in (Authority, Handshake, Motion)
+    )
     given = {"inputs": (20.0, 30.0), "outputs": (Feedback(working, **feedback),), "in_control": 1.0} | (scan or {})
-    return veto(pump_setup(speed=speed, data_type=data_type), state, Scan(100, 0, **given), (value,))
+    setup = pump_setup(speed=speed, data_type=data_type, pressure={"trip_below": -1}, permissives=[RUNNING])
+    scan = Scan(100, 0, **{"permissives": (1.0,)} | given)
+    return veto(setup, State(authority, handshake, motion), authority, handshake, scan, (value,))
 
 
 def up(value):
@@ -70,12 +80,27 @@ def test_the_guard_passes_the_boundary_and_stops_one_step_beyond(last_allowed, b
         ({"state": {"phase": Phase.RELEASING}}, "authority"),
         ({"state": {"trip": Finding(Condition.FROZEN)}}, "authority"),
         ({"scan": {"in_control": 0.0}}, "not following"),
-        ({"scan": {"in_control": "BadNoData"}}, "not following"),
+        ({"scan": {"in_control": "BadNoData"}}, "handshake"),
         ({"scan": {"faults": (Finding(Condition.PLANT_STALE),)}}, "not fresh"),
         ({"scan": {"inputs": ("UncertainLastUsableValue", 30.0)}}, "pressure"),
         ({"scan": {"inputs": (math.nan, 30.0)}}, "pressure"),
         ({"scan": {"inputs": (up(60), 30.0)}}, "pressure"),
         ({"scan": {"inputs": (20.0, down(3))}}, "target"),
+        ({"scan": {"inputs": (up(44), 30.0)}}, "trip limit"),
+        ({"scan": {"inputs": (down(-1), 30.0)}}, "trip limit"),
+        ({"scan": {"permissives": (0.0,)}}, "permissive s=Running"),
+        ({"scan": {"permissives": ("BadNoData",)}}, "permissive s=Running"),
+        ({"scan": {"written": Written.REFUSED}}, "last write failed"),
+        ({"scan": {"written": Written.UNKNOWN}}, "last write failed"),
+        ({"scan": {"heartbeat": "BadNoData"}}, "handshake"),
+        ({"scan": {"request": 2.0}}, "handshake"),
+        ({"state": {"moved_at": 95.11}}, "less than an interval"),
+        ({"state": {"mode": Mode.ADVISORY}, "scan": APPROVED}, "approved"),
+        ({"state": ADVISORY}, "approved"),
+        ({"state": ADVISORY, "scan": {"commands": (Approve("ada", "other"),)}}, "approved"),
+        ({"state": ADVISORY, "scan": {"commands": (Reject("ada", "r"),)}}, "approved"),
+        ({"windup_low": "BadNoData"}, "windup"),
+        ({"windup_low": math.nan}, "windup"),
         ({"working": "BadNoData"}, "not Good"),
         ({"low_limit": "BadNoData"}, "not Good"),
         ({"high_limit": "BadNoData"}, "not Good"),
@@ -96,8 +121,19 @@ def test_a_value_that_is_not_finite_is_stopped(value):
 
 
 def test_the_ends_of_a_valid_range_are_valid():
-    assert ask(41, scan={"inputs": (-2.0, 40.0)}) == ""
+    assert ask(41, scan={"inputs": (-1.0, 40.0)}) == ask(41, scan={"inputs": (44.0, 3.0)}) == ""
 
 
 def test_windup_stops_only_its_own_direction():
     assert ask(35, windup_high=1.0, windup_low=0.0) == ask(45, windup_high=0.0, windup_low=1.0) == ""
+
+
+def test_a_move_passes_once_the_interval_is_over_but_for_a_scan_that_is_a_little_early():
+    assert ask(41, state={"moved_at": 95.09}) == ""
+
+
+def test_in_advisory_only_the_approved_values_pass_and_only_in_time():
+    assert ask(41, state=ADVISORY, scan=APPROVED) == ""
+    assert "approved" in ask(41.5, state=ADVISORY, scan=APPROVED)
+    expired = ADVISORY | {"recommendation": Recommendation("r", (41,), (40,), (20, 30), 40, 100)}
+    assert "approved" in ask(41, state=expired, scan=APPROVED)

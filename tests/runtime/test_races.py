@@ -187,7 +187,9 @@ async def test_lowering_one_loop_gives_the_others_no_extra_scan(tmp_path):
         await rig.engage()
         scanner, seen = rig.gateway.scanners["rig"], []
         rig.gateway.listen(
-            lambda views: seen.append((sum(scanner.tally.start_delay_s.counts), views[0].latest.state.beats))
+            lambda views: seen.append(
+                (sum(scanner.tally.start_delay_s.counts), views[0].latest.state.handshake.heartbeat.beats)
+            )
         )
         for mode in [Mode.OFF, Mode.SHADOW] * 5:
             await rig.gateway.set_mode("pump2", mode, "bo")

@@ -7,7 +7,8 @@ from contextlib import closing
 import pytest
 
 from plantgate.core.conditions import Condition, Finding
-from plantgate.core.records import Event, EventKind, Record, State, Written
+from plantgate.core.records import Event, EventKind, Written
+from plantgate.core.state import Record, State
 from plantgate.runtime.ports import Entry, JournalError, Kept
 from plantgate.runtime.recording import setup_of
 from plantgate.storage.journal.reader import History

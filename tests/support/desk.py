@@ -2,8 +2,9 @@
 
 from plantgate.config.site import LoopSpec
 from plantgate.core.decide import decide
-from plantgate.core.records import Feedback, Mode, Proposal, Scan, SetMode, State, Written
+from plantgate.core.records import Feedback, Mode, Proposal, Scan, SetMode, Written
 from plantgate.core.setup import Setup
+from plantgate.core.state import State
 
 
 def pump_setup(*, pressure=None, speed=None, data_type="Double", delta=True, model=None, **loop):
@@ -44,18 +45,8 @@ class Desk:
         proposal = move if move is None or isinstance(move, Proposal) else Proposal((), (move,))
         handshake = (self.in_control, self.heartbeat) if self.setup.spec.handshake else (None, None)
         outputs = (Feedback(self.working, **self.feedback),)
-        readings = ((self.pressure, self.target), outputs, self.permissives, *handshake)
-        scan = Scan(
-            self.now,
-            1000 + int(self.now),
-            *readings,
-            proposal,
-            self._written,
-            "why",
-            faults,
-            commands,
-            self.integer_request,
-        )
+        readings = ((self.pressure, self.target), outputs, self.permissives, *handshake, self.integer_request)
+        scan = Scan(self.now, 1000 + int(self.now), *readings, proposal, self._written, "why", faults, commands)
         self.last_scan = scan
         self.state, decision, self.findings = decide(self.setup, self.state, scan)
         self.events += decision.events

@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 from plantgate.cli.main import app
 from plantgate.config.site import ServiceSpec
-from plantgate.core.records import Mode, Record
+from plantgate.core.records import Mode
+from plantgate.core.state import Record
 from plantgate.history.replay.verify import replay
 from plantgate.history.timespan import Span
 from plantgate.runtime.gateway import Gateway

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from plantgate.config.rules import Breach
 from plantgate.config.site import PlantSpec
 from plantgate.core.decide import decide
-from plantgate.core.records import Mode, Reading, Scan, State
+from plantgate.core.records import Mode, Reading, Scan
 from plantgate.core.sensing.plant_heartbeat import Pulse
+from plantgate.core.state import Authority, State
 from plantgate.opcua.credentials import credential_problems
 from plantgate.opcua.plant import OpcUaPlant
 from plantgate.runtime import checks
@@ -66,6 +67,6 @@ def _value_breaches(loaded: LoadedSite, name: str, wiring: Wiring, readings: Seq
     setup = make_setup(name, loop, loaded.site.plants[loop.plant].scan_s, loaded.policies[name])
     held = {key: spec.initial for key, spec in loop.inputs.items() if spec.initial is not None}
     scan = Scan(0, 0, **wiring.loops[name].sense(readings, held)._asdict())
-    for finding in decide(setup, State(Mode.OFF), scan).findings:
+    for finding in decide(setup, State(Authority(Mode.OFF)), scan).findings:
         if not finding.detail.endswith(_ALREADY_TOLD):
             yield Breach(f"loops.{name}", finding.message, finding.remedy)

@@ -1,136 +1,138 @@
-"""One loop, one scan: conditions > mode > limits > approval > guard.
+"""One loop, one scan. Live running, simulation and replay all call `decide`."""
 
-Live running, simulation and replay all call `decide`.
-"""
-
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from plantgate.core import guard
-from plantgate.core.authority import handshake, modes, recommendations
-from plantgate.core.conditions import Condition, Consequence, Finding
-from plantgate.core.limits import moves
-from plantgate.core.records import (
-    WRITING_MODES,
-    Decision,
-    EventKind,
-    Mode,
-    Phase,
-    Proposal,
-    Scan,
-    State,
-    Verdict,
-    Writes,
-)
-from plantgate.core.sensing import readings as detect
+from plantgate.core.authority import commands, recommendations
+from plantgate.core.authority import handshake as handshakes
+from plantgate.core.authority.trips import Attempt, judge
+from plantgate.core.conditions import Condition, Finding
+from plantgate.core.limits import moves, travel
+from plantgate.core.records import WRITING_MODES, Decision, Event, EventKind, Mode, Phase, PolicyChanged, Scan, Verdict
+from plantgate.core.sensing import readback, readings
+from plantgate.core.sensing.readings import Survey
 from plantgate.core.setup import Setup
-from plantgate.core.turn import Turn
+from plantgate.core.state import Authority, Handshake, Motion, State
 
-_NOTHING = Writes()
+_NOTHING = Decision()
+_WRITTEN = (Verdict.MOVE, Verdict.APPROVED, Verdict.TRACK)
+_OUTDATING = (EventKind.MODE, EventKind.STOP, EventKind.ACKNOWLEDGE, EventKind.APPROVE)
 
 
 class Outcome(NamedTuple):
     state: State
     decision: Decision
-    findings: list[Finding]  # all that is wrong on this scan, worst first
+    findings: Sequence[Finding]  # all that is wrong on this scan, worst first
 
 
 def is_due(setup: Setup, state: State, now: float) -> bool:
     """Whether `decide` would use a proposal now. An approved move restarts the interval."""
-    if state.mode is Mode.OFF or (state.mode in WRITING_MODES and state.phase is not Phase.ENGAGED):
+    mode, decided_at = state.authority.mode, state.motion.decided_at
+    if mode is Mode.OFF or (mode in WRITING_MODES and state.handshake.phase is not Phase.ENGAGED):
         return False
-    return state.decided_at is None or now - state.decided_at >= setup.spec.interval_s - setup.jitter_s
+    return decided_at is None or now - decided_at >= setup.spec.interval_s - setup.jitter_s
 
 
 def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
-    turn = Turn(setup, replace(state), scan)
-    handshake.settle(turn)
-    if detect.examine(turn):
-        handshake.watch(turn)
-    modes.react(turn)
-    recommendations.review(turn)
-    if scan.commands:
-        modes.obey(turn)
-    if turn.state.mode in WRITING_MODES:
-        handshake.advance(turn)
+    # 1. Find what is wrong with the plant, and trip if that calls for it.
+    survey, handshake, motion = _sense(setup, state, scan)
+    authority = judge(setup, state.authority, Attempt.SCAN, survey.fault)
+    if readback.settles_a_move(state.handshake.sent, scan):
+        authority = judge(setup, authority, Attempt.MOVE, readback.lost_move(setup, scan))
 
-    # A proposal made for one mode or phase is not acted on in another.
-    settled = turn.state.revision == state.revision + turn.repeats and turn.state.phase is state.phase
-    due = settled and is_due(setup, turn.state, scan.now)
-    if due and scan.proposal and not (turn.findings or turn.wait):
-        _act_on(turn, scan.proposal)
-    _show_hold(turn, turn.findings[0] if turn.findings else (turn.wait if due else None) or turn.state.idle)
-    _limit_hold(turn)
-    _guard(turn)
+    # 2. Do what people have asked, and take or keep the loop if the mode allows it.
+    authority = recommendations.review(setup, authority, motion, survey, scan)
+    authority, refusals = commands.obey(setup, authority, handshake.phase, survey, scan)
+    handshake = handshakes.advance(setup, handshake, authority, survey, scan)
+    motion, outdated = _catch_up(motion, authority.events + handshake.events, scan)
 
-    if turn.state.phase is Phase.RELEASING:
-        handshake.release(turn)
-    if turn.writes != _NOTHING:
-        turn.decision.writes = turn.state.sent = turn.writes
-    return Outcome(turn.state, turn.decision, turn.findings)
+    # 3. Choose the setpoints: a copy of the working ones, an approved move, or the proposal inside every limit.
+    decision, due = _NOTHING, not outdated and is_due(setup, state, scan.now)
+    if handshake.phase is Phase.ENGAGING and not survey.hold:
+        decision = moves.track(setup, survey)
+    elif approved := recommendations.approved(state.authority, authority):
+        decision = Decision(Verdict.APPROVED, proposed=approved, values=approved)
+    elif due and scan.proposal and not survey.hold:
+        motion, decision = moves.steer(setup, authority.mode, handshake, motion, survey, scan)
+        authority = judge(setup, authority, Attempt.DECISION, decision.hold)
+        if decision.verdict is Verdict.RECOMMEND:
+            authority, decision = recommendations.offer(setup, authority, survey, decision, scan)
+    hold = survey.fault or (survey.hold if due else None) or motion.decision_hold
 
+    # 4. Trip if nothing has steered for too long, or if the guard says no.
+    setpoints = decision.values if decision.verdict in _WRITTEN else None
+    if setpoints and (reason := guard.veto(setup, state, authority, handshake, scan, setpoints)):
+        hold, setpoints = Finding(Condition.GUARD_VETO, reason), None
+        authority, decision = judge(setup, authority, Attempt.DECISION, hold), replace(decision, verdict=Verdict.HOLD)
+    elif unsteered := _held_too_long(setup, authority, handshake, motion, hold, scan.now):
+        authority = judge(setup, authority, Attempt.DECISION, unsteered)
 
-def _act_on(turn: Turn, proposal: Proposal) -> None:
-    state, decision = turn.state, turn.decision
-    wanted = moves.observe(turn) or moves.as_setpoints(turn, proposal)
-    state.decided_at = turn.scan.now
-    if isinstance(wanted, Finding):
-        _give_nothing(turn, wanted)
-        return
-    decision.proposed = wanted
-    move = moves.filtered(turn, wanted)
-    if isinstance(move, Finding):
-        _give_nothing(turn, move)
-        return
-
-    decision.values, decision.limits = move
-    state.idle, state.bad_decisions, state.steered_at = None, 0, turn.scan.now
-    if state.mode is Mode.SHADOW:
-        decision.verdict = Verdict.SHADOW
-    elif state.mode is Mode.ADVISORY:
-        decision.verdict = recommendations.offer(turn, move)
-    elif moves.is_move(turn, move.values):
-        decision.verdict, turn.writes.setpoints = Verdict.MOVE, move.values
-    else:
-        decision.verdict = Verdict.STAY
+    # 5. Say what is to be written. With no authority left, that is at most the hand-back.
+    handshake = handshakes.send(setup, handshake, authority.mode, setpoints, scan)
+    if setpoints and handshake.phase is Phase.ENGAGED:
+        motion = travel.after_move(setup, motion, survey.readbacks, setpoints, scan.now)
+    return _outcome(State(authority, handshake, motion), decision, hold, refusals, survey)
 
 
-def _give_nothing(turn: Turn, why: Finding) -> None:
-    state = turn.state
-    state.idle, turn.decision.verdict = why, Verdict.HOLD
-    if why.consequence is not Consequence.HOLD:
-        state.bad_decisions += 1
-        if why.consequence is Consequence.TRIP or state.bad_decisions >= turn.setup.spec.bad_scans:
-            modes.trip(turn, why)
+def _sense(setup: Setup, state: State, scan: Scan) -> tuple[Survey, Handshake, Motion]:
+    handshake, motion = handshakes.settle(state.handshake, scan), state.motion
+    findings = [*readback.failed_write(state.handshake.sent, scan), *scan.faults]
+    if readings.is_unread(scan):
+        return Survey.of(findings), handshake, motion.but(steady=())
+    inputs = readings.inputs(setup, scan, findings)
+    if setup.freezable:
+        motion = motion.but(steady=readings.steady(setup, motion.steady, scan, findings))
+    positions = readings.positions(setup, motion.travel, scan, findings)
+    findings += handshakes.examine(setup, handshake, state.authority.mode, scan)
+    handshake = readback.confirm(setup, handshake, positions, scan.now, findings)
+    return Survey.of(findings, inputs, positions), handshake, motion
 
 
-def _show_hold(turn: Turn, hold: Finding | None) -> None:
-    """Tell of a hold when it begins and when it ends, not on every scan between."""
-    before = turn.state.hold
-    turn.state.hold = turn.decision.hold = hold
-    if hold and not (before and before.condition is hold.condition):
-        turn.note(EventKind.HOLD, hold.condition, hold.message)
-        if turn.decision.verdict is Verdict.NONE:
-            turn.decision.verdict = Verdict.HOLD
-    elif before and not hold:
-        turn.note(EventKind.RESUME)
+def _catch_up(motion: Motion, events: Sequence[Event], scan: Scan) -> tuple[Motion, bool]:
+    """The motion after this scan's events, and whether they outdate a proposal that was made before them."""
+    if not (events or scan.commands):
+        return motion, False
+    kinds, new_policy = {event.kind for event in events}, any(isinstance(c, PolicyChanged) for c in scan.commands)
+    if kinds & {EventKind.MODE, EventKind.ENGAGE}:
+        motion = motion.but(steered_at=scan.now)
+    if EventKind.APPROVE in kinds:
+        motion = motion.but(decided_at=scan.now)
+    if EventKind.ACKNOWLEDGE in kinds:
+        motion = motion.but(tracking=None)
+    if new_policy or any((event.kind, event.subject) == (EventKind.MODE, Mode.OFF) for event in events):
+        motion = motion.but(decision_hold=None)
+    return motion, new_policy or not kinds.isdisjoint(_OUTDATING)
 
 
-def _limit_hold(turn: Turn) -> None:
+def _held_too_long(
+    setup: Setup, authority: Authority, handshake: Handshake, motion: Motion, hold: Finding | None, now: float
+) -> Finding | None:
     """A setpoint that nothing steers must not hide behind a live heartbeat."""
-    state, max_hold_s = turn.state, turn.setup.max_hold_s
-    if state.mode is Mode.AUTO and state.phase is not Phase.ENGAGING and turn.scan.now - state.steered_at > max_hold_s:
-        cause = f". {state.hold.message}" if state.hold else ""
-        modes.trip(turn, Finding(Condition.HELD_TOO_LONG, f"nothing to act on for {max_hold_s:g} s{cause}"))
+    if (
+        authority.mode is not Mode.AUTO
+        or handshake.phase is Phase.ENGAGING
+        or now - motion.steered_at <= setup.max_hold_s
+    ):
+        return None
+    cause = f". {hold.message}" if hold else ""
+    return Finding(Condition.HELD_TOO_LONG, f"nothing to act on for {setup.max_hold_s:g} s{cause}")
 
 
-def _guard(turn: Turn) -> None:
-    if not (setpoints := turn.writes.setpoints):
-        return
-    if reason := guard.veto(turn.setup, turn.state, turn.scan, setpoints):
-        turn.decision.verdict, turn.decision.hold = Verdict.HOLD, Finding(Condition.GUARD_VETO, reason)
-        turn.writes.setpoints = None
-        modes.trip(turn, turn.decision.hold)
-    elif turn.state.phase is Phase.ENGAGED:
-        moves.count_travel(turn, setpoints)
+def _outcome(
+    state: State, decision: Decision, hold: Finding | None, refusals: tuple[str, ...], survey: Survey
+) -> Outcome:
+    """Gathers the events. A hold is one when it begins and when it ends, and not on every scan between."""
+    authority, handshake, motion = state.authority, state.handshake, state.motion
+    events, verdict = authority.events + handshake.events, decision.verdict
+    if hold and not (motion.hold and motion.hold.condition is hold.condition):
+        events += (Event(EventKind.HOLD, hold.condition, hold.message),)
+        verdict = Verdict.HOLD if verdict is Verdict.NONE else verdict
+    elif motion.hold and not hold:
+        events += (Event(EventKind.RESUME),)
+    if events or hold is not motion.hold:
+        state = State(authority.but(events=()), handshake.but(events=()), motion.but(hold=hold))
+    decision = replace(decision, verdict=verdict, writes=handshake.sent, hold=hold, events=events, refusals=refusals)
+    return Outcome(state, decision, survey.faults)

@@ -3,29 +3,62 @@
 import math
 
 from plantgate.config.site import Span
-from plantgate.core.records import WRITING_MODES, Feedback, Phase, Scan, State, Values
+from plantgate.core.records import WRITING_MODES, Approve, Feedback, Mode, Phase, Scan, Values, Written
 from plantgate.core.setup import Output, Setup
+from plantgate.core.state import Authority, Handshake, State
 
 _ROUNDING = 1e-9  # sums of travel are not exact
 
 
-def veto(setup: Setup, state: State, scan: Scan, setpoints: Values) -> str:
-    """Why these setpoints must not be written, or nothing. `state.travel` does not hold this move yet."""
-    if state.mode not in WRITING_MODES or state.trip or state.phase not in (Phase.ENGAGING, Phase.ENGAGED):
+def veto(setup: Setup, before: State, authority: Authority, handshake: Handshake, scan: Scan, setpoints: Values) -> str:
+    """Why these setpoints must not be written, or nothing. `before` is the state in which the scan began."""
+    moving = handshake.phase is Phase.ENGAGED
+    if authority.mode not in WRITING_MODES or authority.trip or not (moving or handshake.phase is Phase.ENGAGING):
         return "the loop has no authority"
-    if state.phase is Phase.ENGAGED and setup.spec.handshake and scan.in_control != 1:
-        return "the DCS is not following"
+    if reason := _veto_data(setup, scan) or (moving and _veto_move(setup, before, authority.mode, scan, setpoints)):
+        return reason
+    for index, (output, feedback, value) in enumerate(zip(setup.outputs, scan.outputs, setpoints, strict=True)):
+        travelled = 0.0
+        for which, at, far in before.motion.travel:
+            travelled += far if which == index and scan.now - at < 60 else 0
+        if reason := _veto_value(output, feedback, value, travelled, may_move=moving):
+            return f"{output.name} = {value:g} {reason}"
+    return ""
+
+
+def _veto_data(setup: Setup, scan: Scan) -> str:
     if scan.faults:
         return "the plant's data is not fresh"
+    if scan.written is Written.REFUSED or scan.written is Written.UNKNOWN:
+        return "the last write failed"
+    if isinstance(scan.in_control, str) or isinstance(scan.heartbeat, str) or scan.request not in (None, 0, 1):
+        return "the handshake cannot be read"
     for (name, spec), reading in zip(setup.inputs, scan.inputs, strict=True):
         if isinstance(reading, str) or not spec.valid[0] <= reading <= spec.valid[1]:
             return f"{name} is not Good and valid"
-    for index, (output, feedback, value) in enumerate(zip(setup.outputs, scan.outputs, setpoints, strict=True)):
-        travelled = 0.0
-        for which, at, far in state.travel:
-            travelled += far if which == index and scan.now - at < 60 else 0
-        if reason := _veto_value(output, feedback, value, travelled, may_move=state.phase is Phase.ENGAGED):
-            return f"{output.name} = {value:g} {reason}"
+        if (spec.trip_above is not None and reading > spec.trip_above) or (
+            spec.trip_below is not None and reading < spec.trip_below
+        ):
+            return f"{name} is past its trip limit"
+    for permissive, reading in zip(setup.spec.permissives, scan.permissives, strict=True):
+        if reading != permissive.equals:
+            return f"the permissive {permissive.node} is not met"
+    return ""
+
+
+def _veto_move(setup: Setup, before: State, mode: Mode, scan: Scan, setpoints: Values) -> str:
+    if setup.spec.handshake and scan.in_control != 1:
+        return "the DCS is not following"
+    moved_at = before.motion.moved_at
+    if moved_at is not None and scan.now - moved_at < setup.spec.interval_s - setup.jitter_s:
+        return "the last move was less than an interval ago"
+    if mode is Mode.ADVISORY and not (
+        (offered := before.authority.recommendation)
+        and offered.values == setpoints
+        and scan.now < offered.expires_at
+        and any(isinstance(command, Approve) and command.id == offered.id for command in scan.commands)
+    ):
+        return "nobody has approved these values"
     return ""
 
 
@@ -35,6 +68,10 @@ def _veto_value(output: Output, feedback: Feedback, value: float, travelled: flo
     high = spec.range[1] if feedback.high_limit is None else feedback.high_limit
     if isinstance(working, str) or isinstance(low, str) or isinstance(high, str):
         return "rests on feedback that is not Good"
+    if any(
+        isinstance(flag, str) or not math.isfinite(flag or 0) for flag in (feedback.windup_low, feedback.windup_high)
+    ):
+        return "rests on a windup flag that is not Good"
     if not (math.isfinite(value) and math.isfinite(working) and math.isfinite(low) and math.isfinite(high)):
         return "is not finite, or rests on feedback that is not"
     if output.encoding.nearest(value) != value:

@@ -1,6 +1,5 @@
 """What goes into `decide` and what comes out.
 
-The journal stores these as arrays, so field order is a stored format: add fields at the end, with a default.
 Tuples of inputs, outputs and permissives run in the site file's order. Times are monotonic seconds.
 """
 
@@ -9,7 +8,6 @@ from enum import StrEnum
 from msgspec import Struct
 
 from plantgate.core.conditions import Finding
-from plantgate.core.constraints.lookahead import Tracking
 
 Reading = float | str
 """A Good value, or else the name of its status: a value that is not Good cannot be used by mistake."""
@@ -38,6 +36,7 @@ class Phase(StrEnum):
     ENGAGING = "engaging"
     ENGAGED = "engaged"
     RELEASING = "releasing"
+    RELEASED = "released"  # the DCS has heard the hand-back, and has yet to let go
 
 
 class Written(StrEnum):
@@ -101,7 +100,7 @@ class Proposal(Struct, frozen=True, array_like=True):
     observations: Values
     actions: Values = ()
     value: float | None = None
-    why_not: Finding | None = None
+    hold: Finding | None = None
 
 
 class Scan(Struct, frozen=True, array_like=True):
@@ -114,12 +113,12 @@ class Scan(Struct, frozen=True, array_like=True):
     permissives: tuple[Reading, ...] = ()
     in_control: Reading | None = None
     heartbeat: Reading | None = None
+    request: float | None = None  # read only from an integer tag, which can hold more than 0 and 1
     proposal: Proposal | None = None
     written: Written | None = None  # of the scan before
     write_detail: str = ""
     faults: tuple[Finding, ...] = ()  # of the whole plant or gateway
     commands: tuple[AnyCommand, ...] = ()
-    request: float | None = None  # read only from an integer tag, which can hold more than 0 and 1
 
 
 class Recommendation(Struct, frozen=True, array_like=True):
@@ -131,39 +130,10 @@ class Recommendation(Struct, frozen=True, array_like=True):
     expires_at: float
 
 
-class Writes(Struct, array_like=True):
+class Writes(Struct, frozen=True, array_like=True):
     heartbeat: int | None = None
     setpoints: Values | None = None
     request: bool | None = None
-
-
-class State(Struct, array_like=True):
-    """All that a loop carries from scan to scan. `decide` changes only its own copy."""
-
-    mode: Mode = Mode.SHADOW
-    revision: int = 0
-    phase: Phase = Phase.IDLE
-    heartbeat: int = 0
-    beats: int = 0  # since engaging began
-    found_heartbeat: Reading | None = None  # what the tag held before that
-    beat_at: float = 0.0
-    requested_at: float = 0.0
-    decided_at: float | None = None
-    steered_at: float = 0.0  # when auto began, or last had a usable proposal
-    sent: Writes | None = None  # the last scan's writes, until their result is in
-    expected: Values | None = None  # the last setpoints that the DCS accepted
-    differs_since: float | None = None
-    released: bool = False
-    bad_scans: int = 0
-    bad_decisions: int = 0
-    trip: Finding | None = None
-    hold: Finding | None = None  # why the loop makes no move now
-    idle: Finding | None = None  # why its last decision gave nothing
-    recommendation: Recommendation | None = None
-    travel: tuple[tuple[int, float, float], ...] = ()  # output, time, distance
-    steady: tuple[tuple[Reading, float], ...] = ()  # of each input watched for freezing: value, since when
-    tracking: Tracking | None = None
-    lost_moves: int = 0  # in a row, decided but too late to take effect
 
 
 class EventKind(StrEnum):
@@ -210,7 +180,7 @@ class Verdict(StrEnum):
     TRACK = "track"  # the working setpoint, copied while engaging
 
 
-class Decision(Struct, array_like=True):
+class Decision(Struct, frozen=True, array_like=True):
     verdict: Verdict = Verdict.NONE
     writes: Writes | None = None
     proposed: Values | None = None  # the proposal as setpoints
@@ -219,12 +189,3 @@ class Decision(Struct, array_like=True):
     hold: Finding | None = None
     events: tuple[Event, ...] = ()
     refusals: tuple[str, ...] = ()  # for each command, why not; empty text where it was carried out
-
-
-class Record(Struct, frozen=True, array_like=True):
-    """One journal entry: with its `Setup`, all that it takes to repeat the decision."""
-
-    state: State  # before
-    scan: Scan
-    decision: Decision
-    challenger: Proposal | None = None

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from plantgate.config.site import LoopSpec
 from plantgate.core.constraints.model import Model
 from plantgate.core.decide import decide
-from plantgate.core.records import AnyCommand, Decision, Feedback, Mode, Record, Scan, SetMode, State, Verdict, Written
+from plantgate.core.records import AnyCommand, Decision, Feedback, Mode, Scan, SetMode, Verdict, Written
+from plantgate.core.state import Record, State
 from plantgate.runtime.inference import answer
 from plantgate.runtime.policy_runner import Seat, make_setup, take_sample
 from plantgate_common.problems import BadValueError
@@ -80,7 +81,12 @@ class ClosedLoop:
         written = Written.OK if before.sent else None
         scan = Scan(now, 0, inputs, outputs, proposal=proposal, written=written, commands=commands)
         self.state, decision, _ = decide(self.setup, before, scan)
-        if sample and given is not None and self.state.decided_at == now and decision.verdict is not Verdict.APPROVED:
+        if (
+            sample
+            and given is not None
+            and self.state.motion.decided_at == now
+            and decision.verdict is not Verdict.APPROVED
+        ):
             self._seat.advance(sample, given, now)
         if decision.writes and decision.writes.setpoints:
             self.process.set_setpoints(dict(zip(self.setup.spec.outputs, decision.writes.setpoints, strict=True)))

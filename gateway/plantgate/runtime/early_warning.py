@@ -48,4 +48,4 @@ class EarlyWarning:
 def _steered(before: Moment, now: Moment) -> bool:
     acted = before.decision.verdict is Verdict.MOVE or before.decision.verdict is Verdict.STAY
     in_auto = before.state.mode is now.state.mode is Mode.AUTO
-    return acted and in_auto and before.state.requested_at == now.state.requested_at
+    return acted and in_auto and before.state.handshake.requested_at == now.state.handshake.requested_at

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from plantgate import __version__
 from plantgate.config.site import Site
-from plantgate.core.authority.modes import lowers
+from plantgate.core.authority.commands import lowers
 from plantgate.core.constraints.model import Model
 from plantgate.core.records import (
     WRITING_MODES,

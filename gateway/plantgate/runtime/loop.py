@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from plantgate.config.rules import Breach
-from plantgate.core.authority.modes import lowers
+from plantgate.core.authority.commands import lowers
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.decide import Outcome, decide
 from plantgate.core.records import (
@@ -20,14 +20,13 @@ from plantgate.core.records import (
     Phase,
     PolicyChanged,
     Proposal,
-    Record,
     Scan,
-    State,
     Stop,
     Verdict,
     Written,
 )
 from plantgate.core.setup import Setup
+from plantgate.core.state import Authority, Motion, Record, State
 from plantgate.runtime.early_warning import EarlyWarning
 from plantgate.runtime.policy_runner import Sample, Seat, make_setup
 from plantgate.runtime.ports import Clock, Entry, Kept
@@ -87,7 +86,7 @@ class Loop:
     ) -> None:
         self.name, self.setup, self.wiring, self.kept = setup.name, setup, wiring, kept
         mode, travel = Mode.OFF if kept.off else Mode.SHADOW, travel_so_far(setup.spec, kept, clock)
-        self.state = State(mode=mode, revision=kept.revision, trip=kept.trip, travel=travel)
+        self.state = State(Authority(mode, kept.revision, kept.trip), motion=Motion(travel=travel))
         self.seat = Seat(policy, setup)
         self.challenger = Seat(challenger, setup) if challenger else None
         self.inbox: list[tuple[AnyCommand, Reply | None]] = []
@@ -107,7 +106,7 @@ class Loop:
     @property
     def urgent(self) -> bool:
         """Whether it cannot wait for the next tick. Other loops sit out a scan that comes early: they count scans."""
-        owes_hand_back = self.state.phase is Phase.RELEASING and not self.state.released
+        owes_hand_back = self.state.phase is Phase.RELEASING
         stopped = any(isinstance(command, Stop) for command, _ in self.inbox)
         return owes_hand_back or stopped or self.inhibited(self.state.mode) or not hasattr(self, "view")
 
@@ -126,21 +125,7 @@ class Loop:
                 proposal = seat.proposal(answer)
             else:
                 step.challenger = seat.restated(seat.proposal(answer), self.setup, step.sample or {})
-        inputs, outputs, permissives, in_control, heartbeat, request = step.sensed
-        step.scan = Scan(
-            now,
-            nonce,
-            inputs,
-            outputs,
-            permissives,
-            in_control,
-            heartbeat,
-            proposal,
-            *self._written,
-            step.faults,
-            commands,
-            request,
-        )
+        step.scan = Scan(now, nonce, *step.sensed, proposal, *self._written, step.faults, commands)
         try:
             step.outcome = decide(self.setup, self.state, step.scan)
         except Exception as error:
@@ -162,7 +147,7 @@ class Loop:
         news = None
         state, decision, findings = step.outcome
         moment = Moment(at, self.setup, self.seat.policy, step.scan, decision, state, step.challenger)
-        if step.sample and state.decided_at == step.scan.now and decision.verdict is not Verdict.APPROVED:
+        if step.sample and state.motion.decided_at == step.scan.now and decision.verdict is not Verdict.APPROVED:
             if event := self._warning.observe(self._decided, moment, step.sample):
                 log_event(self.name, event)
                 news = Entry(self.setup, at, None, [event])

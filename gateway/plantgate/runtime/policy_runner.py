@@ -104,18 +104,18 @@ class Seat:
 
     def proposal(self, answer: Answer | Finding) -> Proposal:
         if isinstance(answer, Finding):
-            return Proposal((), why_not=answer)
+            return Proposal((), hold=answer)
         try:
             observations = tuple(map(float, answer.observations))
             if answer.actions is None:
                 condition = _WHY_NOT.get(answer.why_not, Condition.POLICY_INVALID)
-                return Proposal(observations, why_not=Finding(condition, str(answer.detail)))
+                return Proposal(observations, hold=Finding(condition, str(answer.detail)))
             if len(answer.actions) != len(self._order):
                 raise ValueError(f"{len(answer.actions)} actions for {len(self._order)} outputs")
             actions = tuple([float(answer.actions[place]) for place in self._order])
             return Proposal(observations, actions, None if answer.value is None else float(answer.value))
         except (AttributeError, OverflowError, TypeError, ValueError) as error:
-            return Proposal((), why_not=Finding(Condition.POLICY_INVALID, str(error)))
+            return Proposal((), hold=Finding(Condition.POLICY_INVALID, str(error)))
 
     def restated(self, proposal: Proposal, active: Setup, sample: Sample) -> Proposal:
         """A challenger's proposal as moves or setpoints, whichever the active policy gives, so both read alike."""

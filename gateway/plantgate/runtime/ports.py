@@ -10,8 +10,9 @@ from typing import NamedTuple, Protocol
 
 from plantgate.config.nodes import Node
 from plantgate.core.conditions import Finding
-from plantgate.core.records import Event, Reading, Record, Written
+from plantgate.core.records import Event, Reading, Written
 from plantgate.core.setup import Setup
+from plantgate.core.state import Record
 from plantgate.runtime.journal_reading import Past
 
 

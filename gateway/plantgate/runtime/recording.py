@@ -12,8 +12,9 @@ from plantgate.config.site import Bounds, ConstraintsSpec, InputSpec, LoopSpec, 
 from plantgate.core.conditions import MEANINGS, Condition, Finding
 from plantgate.core.constraints.model import Model
 from plantgate.core.decide import decide
-from plantgate.core.records import Decision, Feedback, Proposal, Scan, State
+from plantgate.core.records import Decision, Feedback, Proposal, Scan
 from plantgate.core.setup import Setup
+from plantgate.core.state import State
 from plantgate.runtime.journal_reading import (
     Cause,
     EventFacts,
@@ -86,7 +87,7 @@ def facts_of(state: State, scan: Scan, decision: Decision, challenger: ProposalF
 def proposal_facts(proposal: Proposal | None) -> ProposalFacts | None:
     if not proposal:
         return None
-    hold = cause_of(proposal.why_not) if proposal.why_not else None
+    hold = cause_of(proposal.hold) if proposal.hold else None
     return ProposalFacts(proposal.observations, proposal.actions, proposal.value, hold)
 
 
@@ -186,7 +187,7 @@ class Trial:
         facts = stored.facts
         if isinstance(proposal, ProposalFacts):
             hold = finding_of(proposal.hold) if proposal.hold else None
-            proposal = Proposal(observations=proposal.observations, actions=proposal.actions, why_not=hold)
+            proposal = Proposal(observations=proposal.observations, actions=proposal.actions, hold=hold)
         if stored.setup.logic == LOGIC:
             state, scan = _GIVEN.decode(stored.given)
         else:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from plantgate.core.conditions import Finding
-from plantgate.core.records import Decision, EventKind, Phase, Proposal, Scan, State, Verdict, Written
+from plantgate.core.records import Decision, EventKind, Phase, Proposal, Scan, Verdict, Written
 from plantgate.core.setup import Setup
+from plantgate.core.state import State
 from plantgate.runtime.ports import Kept
 from plantgate_policies.policy import Policy
 
@@ -44,7 +45,7 @@ class LoopView(Struct, frozen=True):
         phase = self.latest.state.phase
         if not self.latest.setup.spec.handshake:
             return phase is Phase.ENGAGED
-        return phase in (Phase.ENGAGED, Phase.RELEASING) and self.latest.scan.in_control == 1
+        return phase not in (Phase.IDLE, Phase.ENGAGING) and self.latest.scan.in_control == 1
 
 
 class Histogram:

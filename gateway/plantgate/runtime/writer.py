@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from plantgate.config.nodes import Node
+from plantgate.core.authority.handshake import is_live
 from plantgate.core.records import Phase, Writes, Written
 from plantgate.runtime.link import Link
 from plantgate.runtime.loop import Loop, Step
@@ -29,7 +30,7 @@ class Writer:
         await self._send(parcels)
         # A batch is not atomic, so a commit tag follows only once every setpoint is known to have landed.
         commits = [
-            (step, [(commit, float(step.outcome.state.heartbeat))])
+            (step, [(commit, float(step.outcome.state.handshake.heartbeat.count))])
             for step, _ in parcels
             if (commit := step.loop.wiring.commit) is not None and step.written is Written.OK and _moves(step)
         ]
@@ -45,9 +46,9 @@ class Writer:
             loop
             for loop in loops
             if loop.setup.spec.handshake
-            and loop.state.phase is not Phase.IDLE
-            and now - loop.state.beat_at <= loop.setup.watchdog_s
-            and not (loop.state.released or loop.breaches)
+            and loop.state.phase not in (Phase.IDLE, Phase.RELEASED)
+            and is_live(loop.setup, loop.state.handshake.heartbeat, now)
+            and not loop.breaches
         ]
         if held and not self._link.failure:
             await self._link.write([raw for loop in held for raw in loop.wiring.raw_writes(loop.setup, _HAND_BACK)])
@@ -77,7 +78,7 @@ class Writer:
         loop, age_s = step.loop, now - step.scan.now
         if self._link.failure or self._link.connects != self._connection or loop.breaches:
             step.written, step.write_detail = Written.WITHHELD, "the link is down or unchecked"
-        elif hands_back(step) and now - step.outcome.state.beat_at <= loop.setup.watchdog_s:
+        elif hands_back(step) and is_live(loop.setup, step.outcome.state.handshake.heartbeat, now):
             return True  # it rests on no reading, and the loop cannot have become somebody else's yet
         elif age_s > loop.setup.watchdog_s / 2:
             step.written, step.write_detail = Written.LATE, f"its readings were {age_s:.2f} s old"

@@ -142,6 +142,6 @@ def _forecasts(raised: Moment, standing: Recommendation) -> list[Forecast]:
             "upper": list(line.upper),
         }
         for line in lookahead.forecast(
-            raised.state.tracking or Tracking(), measured, standing.readbacks, standing.values
+            raised.state.motion.tracking or Tracking(), measured, standing.readbacks, standing.values
         )
     ]

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import PurePath
 
 from plantgate.core.conditions import MEANINGS, Condition, Finding
-from plantgate.core.records import Decision, Event, Proposal, Reading, Written
+from plantgate.core.records import Decision, Event, Phase, Proposal, Reading, Written
 from plantgate.runtime.journal_reading import Cause, EventFacts, Facts, ProposalFacts, StoredDecision, StoredEvent
 from plantgate.runtime.views import LoopView, Moment
 from plantgate.web import schemas
@@ -55,7 +55,7 @@ def loop_state(view: LoopView) -> schemas.LoopState:
         "mode": state.mode,
         "revision": state.revision,
         "in_control": view.in_control,
-        "phase": state.phase,
+        "phase": "releasing" if state.phase is Phase.RELEASED else state.phase.value,
         "handshake": "watchdog" if spec.handshake else "none",
         "scan_s": latest.setup.scan_s,
         "interval_s": spec.interval_s,
@@ -201,5 +201,5 @@ def _challenger(view: LoopView) -> schemas.Challenger | None:
     return {
         **_policy(view.kept.challenger or view.challenger.folder.name, view.challenger),
         "proposed": proposed,
-        "why_not": proposal.why_not.message if proposal and proposal.why_not else None,
+        "why_not": proposal.hold.message if proposal and proposal.hold else None,
     }

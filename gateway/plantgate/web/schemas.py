@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from plantgate.core.conditions import Condition
-from plantgate.core.records import EventKind, Mode, Phase, Verdict, Written
+from plantgate.core.records import EventKind, Mode, Verdict, Written
 
 MAX_REASON = 500
 
@@ -136,7 +136,7 @@ class LoopState(TypedDict):
     mode: Mode
     revision: Annotated[int, Field(description="Moves on with each change of mode, trip or policy.")]
     in_control: Annotated[bool, Field(description="The DCS follows this gateway.")]
-    phase: Phase
+    phase: Literal["idle", "engaging", "engaged", "releasing"]
     handshake: Annotated[
         Literal["watchdog", "none"], Field(description="With `none`, nothing takes the loop back if the gateway dies.")
     ]

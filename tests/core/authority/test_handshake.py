@@ -84,7 +84,8 @@ def test_a_heartbeat_shown_late_is_ours_for_one_watchdog_time():
 
 def test_the_heartbeat_wraps_within_an_int16():
     desk = Desk().engage()
-    desk.state.heartbeat = desk.heartbeat = 32766
+    handshake, desk.heartbeat = desk.state.handshake, 32766
+    desk.state = desk.state.but(handshake=handshake.but(heartbeat=handshake.heartbeat.but(count=32766)))
     assert [decision.writes.heartbeat for decision in desk.scans(3)] == [32767, 0, 1]
     assert desk.trip is None
 

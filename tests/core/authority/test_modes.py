@@ -1,6 +1,6 @@
 import pytest
 
-from plantgate.core.authority.modes import lowers
+from plantgate.core.authority.commands import lowers
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Acknowledge, Event, EventKind, Mode, PolicyChanged, Proposal, SetMode, Stop
 from support.desk import Desk
@@ -26,7 +26,7 @@ def test_a_loop_starts_in_shadow_where_it_proposes_and_writes_nothing():
 
 def test_off_does_not_even_propose():
     desk = Desk()
-    desk.scan(move=Proposal((), why_not=Finding(Condition.POLICY_UNTRAINED)))
+    desk.scan(move=Proposal((), hold=Finding(Condition.POLICY_UNTRAINED)))
     desk.scan(OFF)
     assert {(d.verdict, d.writes) for d in desk.scans(10, move=3)} == {("none", None)}
     assert desk.hold is None
@@ -144,9 +144,14 @@ def test_switching_between_advisory_and_auto_does_not_engage_again():
 
 def test_a_proposal_from_the_old_policy_is_not_used_and_its_failures_are_forgotten():
     desk = Desk().engage()
-    desk.scans(6, move=Proposal((), why_not=Finding(Condition.POLICY_ERROR)))
+    desk.scans(6, move=Proposal((), hold=Finding(Condition.POLICY_ERROR)))
     assert desk.scan(PolicyChanged("ada"), move=5, after_s=5).refusals == ("",)
-    assert (desk.setpoints, desk.hold, desk.state.bad_decisions, desk.state.mode) == ([], None, 0, Mode.AUTO)
+    assert (desk.setpoints, desk.hold, desk.state.authority.failures, desk.state.mode) == (
+        [],
+        None,
+        (0, 0, 0),
+        Mode.AUTO,
+    )
 
 
 def test_every_change_gives_a_revision_that_was_never_used():

@@ -48,7 +48,7 @@ def test_a_plant_that_no_longer_fits_the_model_trips_and_acknowledging_starts_th
     decisions(desk, [4, -4] * 5, gain=0.4)
     assert desk.trip == "model_mismatch"
     desk.scan(Acknowledge("ada"))
-    assert desk.state.tracking is None
+    assert desk.state.motion.tracking is None
 
 
 def test_an_approval_is_held_against_the_constraints_again():

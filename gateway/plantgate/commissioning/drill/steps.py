@@ -143,7 +143,7 @@ class _Drill:
         granted = next((at for at in range(first, len(witness.sights)) if witness.sights[at].in_control == 1), None)
         if granted is None:
             raise _FailedError("The DCS did not grant control. Switch the operator's permit on.")
-        took_s = witness.sights[granted].at - loop.state.requested_at
+        took_s = witness.sights[granted].at - loop.state.handshake.requested_at
 
         stay_s = max(stay_s, loop.setup.readback_wait_s + loop.setup.scan_s)
         lost = await witness.until(lambda sight: sight.in_control == 0 or loop.state.trip, stay_s)

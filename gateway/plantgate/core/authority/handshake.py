@@ -1,146 +1,151 @@
-"""Ask the DCS for the loop, prove to it that the gateway lives, confirm what was written, and give the loop back.
+"""Ask the DCS for the loop, prove to it that the gateway lives, and give the loop back."""
 
-    IDLE --authority--> ENGAGING --in_control--> ENGAGED
-      ^                     |                       |
-      +---- RELEASING <-----+---- no authority -----+
-
-With `handshake = "none"` a loop goes straight between IDLE and ENGAGED.
-"""
+from enum import StrEnum
 
 from plantgate.core.conditions import Condition, Finding
-from plantgate.core.limits.outputs import stay
-from plantgate.core.records import WRITING_MODES, EventKind, Phase, Verdict, Written
-from plantgate.core.sensing.readings import number
-from plantgate.core.turn import Turn
+from plantgate.core.records import WRITING_MODES, Event, EventKind, Mode, Phase, Scan, Values, Writes, Written
+from plantgate.core.sensing.readings import Survey, number
+from plantgate.core.setup import Setup
+from plantgate.core.state import Authority, Following, Handshake, Heartbeat
 
 HEARTBEAT_WRAP = 32768
 _FLAG = (None, 0, 1)
+IDLE, ENGAGING, ENGAGED, RELEASING, RELEASED = Phase
 
 
-def settle(turn: Turn) -> None:
+class Trigger(StrEnum):
+    REQUEST = "the mode allows writing, and nothing is wrong"
+    TAKE = "the same, for a loop with no handshake"
+    UNSENT = "the request was never sent"
+    GRANT = "the DCS sets `in_control`"
+    HAND_BACK = "the mode no longer allows writing"
+    DROP = "the mode no longer allows writing, for a loop with no handshake"
+    HEARD = "the DCS accepts the cleared `request`"
+    GONE = "the DCS has let go, or the loop may be somebody else's"
+
+
+# A trigger that is not listed for a phase is a fault in plantgate, and raises.
+TRANSITIONS = {
+    IDLE: {Trigger.REQUEST: ENGAGING, Trigger.TAKE: ENGAGED},
+    ENGAGING: {Trigger.GRANT: ENGAGED, Trigger.UNSENT: IDLE, Trigger.HAND_BACK: RELEASING},
+    ENGAGED: {Trigger.HAND_BACK: RELEASING, Trigger.DROP: IDLE},
+    RELEASING: {Trigger.HEARD: RELEASED, Trigger.GONE: IDLE},
+    RELEASED: {Trigger.GONE: IDLE},
+}
+_EVENTS = {
+    Trigger.GRANT: EventKind.ENGAGE,
+    Trigger.TAKE: EventKind.ENGAGE,
+    Trigger.HAND_BACK: EventKind.HAND_BACK,
+    Trigger.DROP: EventKind.HAND_BACK,
+}
+_CLAIMED = (ENGAGING, ENGAGED)
+
+
+def settle(handshake: Handshake, scan: Scan) -> Handshake:
     """Take in what became of the last scan's writes."""
-    state, scan = turn.state, turn.scan
-    sent, state.sent = state.sent, None
-    if sent is None:
-        return
-    if sent.setpoints and scan.written is not Written.WITHHELD:
-        state.lost_moves = 0 if scan.written is Written.OK else state.lost_moves + 1
-    if scan.written is Written.OK:
-        state.expected = sent.setpoints or state.expected
-        state.released = sent.request is False
-    elif scan.written in (Written.WITHHELD, Written.LATE):
-        if sent.request:
-            state.phase = Phase.IDLE  # the DCS never heard of it
-        if scan.written is Written.LATE:
-            turn.find(Condition.SCAN_LATE, scan.write_detail)
-    elif scan.written is not Written.UNCOMMITTED:
-        refused = scan.written is Written.REFUSED
-        turn.find(Condition.WRITE_REFUSED if refused else Condition.WRITE_UNKNOWN, scan.write_detail)
+    if not (sent := handshake.sent):
+        return handshake
+    if scan.written is Written.OK and sent.setpoints:
+        return handshake.but(following=handshake.following.but(expected=sent.setpoints))
+    if scan.written is Written.OK and sent.request is False:
+        return _go(handshake, Trigger.HEARD)
+    if scan.written in (Written.WITHHELD, Written.LATE) and sent.request:
+        return _go(handshake, Trigger.UNSENT)
+    return handshake
 
 
-def watch(turn: Turn) -> None:
-    """Find what is wrong with the DCS's side of the handshake, and with the read-back."""
-    state, scan, timeout_s = turn.state, turn.scan, turn.setup.engage_timeout_s
-    if turn.setup.spec.handshake:
-        in_control = number(turn, "in_control", scan.in_control)
-        heartbeat = number(turn, "the heartbeat", scan.heartbeat)
-        if odd := [(n, v) for n, v in (("request", scan.request), ("in_control", in_control)) if v not in _FLAG]:
-            turn.find(Condition.NOT_A_FLAG, ", ".join(f"{name} reads {value:g}" for name, value in odd))
-        elif state.phase in (Phase.ENGAGING, Phase.ENGAGED) and heartbeat is not None and not _heartbeat_is_ours(turn):
-            turn.find(Condition.OTHER_WRITER, f"the heartbeat reads {heartbeat:g}, not this gateway's count")
-        elif state.phase is Phase.ENGAGED and in_control == 0:
-            turn.find(Condition.CONTROL_LOST)
-        elif state.phase is Phase.IDLE and in_control and state.mode in WRITING_MODES:
-            turn.find(Condition.OTHER_WRITER, "in_control was already true")
-        elif state.phase is Phase.ENGAGING and not in_control and scan.now - state.requested_at >= timeout_s:
-            turn.find(Condition.ENGAGE_TIMEOUT, f"no grant within {timeout_s:g} s")
-    if state.phase is Phase.ENGAGED and state.expected:
-        _confirm(turn, state.expected)
-    elif state.phase is not Phase.ENGAGED and not turn.findings:
-        for output, at in zip(turn.setup.outputs, turn.positions, strict=True):
-            if stay(output, at) is None:
-                turn.find(Condition.NO_ALLOWED_VALUE, f"the node of {output.name} cannot hold {at.readback:g}")
+def examine(setup: Setup, handshake: Handshake, mode: Mode, scan: Scan) -> list[Finding]:
+    """What is wrong with the DCS's side."""
+    found: list[Finding] = []
+    if not setup.spec.handshake:
+        return found
+    phase, timeout_s = handshake.phase, setup.engage_timeout_s
+    in_control, heartbeat = number("in_control", scan.in_control, found), number("the heartbeat", scan.heartbeat, found)
+    if scan.request not in _FLAG or in_control not in _FLAG:
+        flags = {"request": scan.request, "in_control": in_control}
+        odd = [f"{name} reads {value:g}" for name, value in flags.items() if value not in _FLAG]
+        found.append(Finding(Condition.NOT_A_FLAG, ", ".join(odd)))
+    elif phase in _CLAIMED and heartbeat is not None and not _is_ours(setup, handshake.heartbeat, scan):
+        found.append(Finding(Condition.OTHER_WRITER, f"the heartbeat reads {heartbeat:g}, not this gateway's count"))
+    elif phase is ENGAGED and in_control == 0:
+        found.append(Finding(Condition.CONTROL_LOST))
+    elif phase is IDLE and in_control and mode in WRITING_MODES:
+        found.append(Finding(Condition.OTHER_WRITER, "in_control was already true"))
+    elif phase is ENGAGING and not in_control and scan.now - handshake.requested_at >= timeout_s:
+        found.append(Finding(Condition.ENGAGE_TIMEOUT, f"no grant within {timeout_s:g} s"))
+    return found
 
 
-def advance(turn: Turn) -> None:
-    """With authority: take the next step towards having the loop, or keep it."""
-    state, scan = turn.state, turn.scan
-    if state.phase is Phase.IDLE and not turn.findings:
-        state.requested_at = scan.now
-        if not turn.setup.spec.handshake:
-            _engaged(turn)
-        elif not (scan.in_control or turn.wait):
-            _track(turn)
-            state.phase, state.released = Phase.ENGAGING, False
-            state.heartbeat, state.beats, state.found_heartbeat = scan.nonce, 0, scan.heartbeat
-            turn.writes.request = True
-    elif state.phase is Phase.ENGAGING and not turn.findings:
-        if scan.in_control:
-            _engaged(turn)
-        elif not turn.wait:
-            _track(turn)
-    if turn.setup.spec.handshake and state.phase in (Phase.ENGAGING, Phase.ENGAGED):
-        turn.writes.heartbeat = state.heartbeat = (state.heartbeat + 1) % HEARTBEAT_WRAP
-        state.beats, state.beat_at = min(state.beats + 1, HEARTBEAT_WRAP), scan.now
+def advance(setup: Setup, handshake: Handshake, authority: Authority, survey: Survey, scan: Scan) -> Handshake:
+    """Take the next step towards having the loop, or keep it. A lowering counts even if a raise came after it."""
+    if authority.events and any(e.kind is EventKind.MODE and e.subject not in WRITING_MODES for e in authority.events):
+        handshake = _hand_back(setup, handshake)
+    if authority.mode not in WRITING_MODES:
+        return handshake
+    if handshake.phase is IDLE and not setup.spec.handshake and not survey.fault:
+        handshake = _go(handshake.but(requested_at=scan.now), Trigger.TAKE)
+    elif handshake.phase is IDLE and not (survey.hold or scan.in_control):
+        first = Heartbeat(scan.nonce, found=scan.heartbeat)
+        handshake = _go(handshake.but(requested_at=scan.now, heartbeat=first), Trigger.REQUEST)
+    elif handshake.phase is ENGAGING and scan.in_control and not survey.fault:
+        handshake = _go(handshake, Trigger.GRANT)
+    if not (setup.spec.handshake and handshake.phase in _CLAIMED):
+        return handshake
+    last = handshake.heartbeat
+    beat = Heartbeat((last.count + 1) % HEARTBEAT_WRAP, min(last.beats + 1, HEARTBEAT_WRAP), scan.now, last.found)
+    return handshake.but(heartbeat=beat)
 
 
-def hand_back(turn: Turn) -> None:
-    state = turn.state
-    turn.writes.heartbeat = turn.writes.setpoints = turn.writes.request = None
-    if state.phase in (Phase.ENGAGING, Phase.ENGAGED):
-        state.phase = Phase.RELEASING if turn.setup.spec.handshake else Phase.IDLE
-        state.released, state.expected, state.differs_since = False, None, None
-        turn.note(EventKind.HAND_BACK)
+def send(setup: Setup, handshake: Handshake, mode: Mode, setpoints: Values | None, scan: Scan) -> Handshake:
+    """Every write that a scan makes is chosen here, and stands in the result's `sent`."""
+    if mode not in WRITING_MODES:
+        handshake = _hand_back(setup, handshake)
+    beat, writes = handshake.heartbeat, None
+    if handshake.phase in _CLAIMED and setup.spec.handshake:
+        writes = Writes(beat.count, setpoints, request=True if beat.beats == 1 else None)
+    elif handshake.phase is ENGAGED and setpoints:
+        writes = Writes(setpoints=setpoints)
+    elif handshake.phase is RELEASING and _may_release(setup, beat, scan):
+        writes = Writes(request=False)
+    elif _is_gone(setup, handshake, scan):
+        handshake = _go(handshake, Trigger.GONE)
+    return handshake if writes is handshake.sent else handshake.but(sent=writes)
 
 
-def release(turn: Turn) -> None:
-    """Clear `request` until the DCS has heard, but never once the loop may have become somebody else's."""
-    state, scan = turn.state, turn.scan
-    claim_lapsed = scan.now - state.beat_at > turn.setup.watchdog_s
-    if state.released:
-        if scan.in_control == 0 or claim_lapsed:
-            state.phase = Phase.IDLE
-    elif scan.request not in _FLAG:
-        state.phase = Phase.IDLE  # somebody has put a value of their own there
-    elif not claim_lapsed or (scan.in_control == 1 and _heartbeat_is_ours(turn)):
-        turn.writes.request = False
-    elif not isinstance(scan.in_control, str):
-        state.phase = Phase.IDLE  # the DCS's watchdog has done it
+def is_live(setup: Setup, heartbeat: Heartbeat, now: float) -> bool:
+    """Whether the DCS's watchdog can still be running on the gateway's last beat."""
+    return now - heartbeat.at <= setup.watchdog_s
 
 
-def _engaged(turn: Turn) -> None:
-    turn.state.phase, turn.state.steered_at = Phase.ENGAGED, turn.scan.now
-    turn.note(EventKind.ENGAGE)
+def _go(handshake: Handshake, trigger: Trigger) -> Handshake:
+    events = (*handshake.events, Event(_EVENTS[trigger])) if trigger in _EVENTS else handshake.events
+    return handshake.but(phase=TRANSITIONS[handshake.phase][trigger], events=events)
 
 
-def _track(turn: Turn) -> None:
-    """Copy the working setpoints to the remote ones, so that the grant makes no bump."""
-    copies = map(stay, turn.setup.outputs, turn.positions)
-    turn.decision.verdict = Verdict.TRACK
-    turn.decision.values = turn.writes.setpoints = tuple(value for value in copies if value is not None)
+def _hand_back(setup: Setup, handshake: Handshake) -> Handshake:
+    if handshake.phase not in _CLAIMED:
+        return handshake
+    return _go(handshake.but(following=Following()), Trigger.HAND_BACK if setup.spec.handshake else Trigger.DROP)
 
 
-def _heartbeat_is_ours(turn: Turn) -> bool:
+def _may_release(setup: Setup, heartbeat: Heartbeat, scan: Scan) -> bool:
+    """Never once the loop may have become somebody else's, or over a value that somebody has put in `request`."""
+    ours = is_live(setup, heartbeat, scan.now) or (scan.in_control == 1 and _is_ours(setup, heartbeat, scan))
+    return ours and scan.request in _FLAG
+
+
+def _is_gone(setup: Setup, handshake: Handshake, scan: Scan) -> bool:
+    if handshake.phase is RELEASED:
+        return scan.in_control == 0 or not is_live(setup, handshake.heartbeat, scan.now)
+    # While `in_control` cannot be read, a hand-back may yet be owed.
+    return handshake.phase is RELEASING and (scan.request not in _FLAG or not isinstance(scan.in_control, str))
+
+
+def _is_ours(setup: Setup, ours: Heartbeat, scan: Scan) -> bool:
     """A server may show a write some scans late, so any recent count will do, and at first the value found."""
-    state, heartbeat, recent = turn.state, turn.scan.heartbeat, turn.setup.beats_per_watchdog
-    if heartbeat is None or isinstance(heartbeat, str):
+    read, recent = scan.heartbeat, setup.beats_per_watchdog
+    if read is None or isinstance(read, str):
         return False
-    behind = (state.heartbeat - heartbeat) % HEARTBEAT_WRAP
-    return behind < min(state.beats, recent) or (heartbeat == state.found_heartbeat and state.beats <= recent)
-
-
-def _confirm(turn: Turn, expected: tuple[float, ...]) -> None:
-    setup, state, now = turn.setup, turn.state, turn.scan.now
-    if len(turn.positions) < len(expected):
-        return  # an unreadable read-back is a finding already
-    for output, at, value in zip(setup.outputs, turn.positions, expected, strict=True):
-        if abs(at.readback - value) > output.tolerance:
-            if state.differs_since is None:
-                state.differs_since = now - setup.scan_s
-            detail = f"{output.name} is {at.readback:g} {output.spec.unit}, and {value:g} was written"
-            if now - state.differs_since >= setup.readback_wait_s - setup.jitter_s:
-                turn.find(Condition.READBACK_DIFFERS, detail)
-            else:
-                turn.wait = Finding(Condition.READBACK_PENDING, detail)
-            return
-    state.differs_since = None
+    return (ours.count - read) % HEARTBEAT_WRAP < min(ours.beats, recent) or (
+        read == ours.found and ours.beats <= recent
+    )

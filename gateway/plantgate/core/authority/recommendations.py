@@ -1,103 +1,100 @@
 """Advisory mode: a recommendation stands unchanged until it is answered, expires, or the plant makes it wrong."""
 
-from plantgate.core.conditions import Finding
-from plantgate.core.limits.moves import Filtered, filtered, is_move
-from plantgate.core.records import Approve, EventKind, Recommendation, Reject, Verdict
-from plantgate.core.turn import Turn
+from msgspec.structs import replace
+
+from plantgate.core.limits import moves
+from plantgate.core.records import Approve, Decision, Event, EventKind, Recommendation, Reject, Scan, Values, Verdict
+from plantgate.core.sensing.readings import Survey
+from plantgate.core.setup import Setup
+from plantgate.core.state import Authority, Motion
 
 _DRIFT_SHARE = 0.05  # of an input's valid range
 _REVERSAL = 3  # trivial moves; less than that, the other way, is noise
 GONE = "That recommendation is no longer open: it was answered, expired or withdrawn."
 
 
-def offer(turn: Turn, move: Filtered) -> Verdict:
-    state, now, outputs = turn.state, turn.scan.now, turn.setup.outputs
-    steps = [value - at.readback for value, at in zip(move.values, turn.positions, strict=True)]
-    if standing := state.recommendation:
+def offer(
+    setup: Setup, authority: Authority, survey: Survey, decision: Decision, scan: Scan
+) -> tuple[Authority, Decision]:
+    """Recommend the decision's values, unless an earlier recommendation stands or the move is not worth asking for."""
+    values = decision.values or ()
+    steps = [value - at.readback for value, at in zip(values, survey.positions, strict=True)]
+    if standing := authority.recommendation:
         if not any(
             step * (value - before) < 0 and abs(step) >= min(_REVERSAL * output.trivial, output.spec.max_move / 2)
-            for output, step, value, before in zip(outputs, steps, standing.values, standing.readbacks, strict=True)
+            for output, step, value, before in zip(
+                setup.outputs, steps, standing.values, standing.readbacks, strict=True
+            )
         ):
-            return Verdict.WAIT
-        withdraw(turn, "The policy now asks for a move the other way.")
-    worthwhile = any(abs(step) >= output.trivial for output, step in zip(outputs, steps, strict=True))
-    returning = any(name.endswith(".ramp_back") for name in move.limits)
-    if not (is_move(turn, move.values) and (worthwhile or returning)):
-        return Verdict.STAY
-    name = f"{turn.setup.name}.{turn.scan.nonce:012x}"
-    expires_at = now + turn.setup.spec.recommendation_ttl_s
-    state.recommendation = Recommendation(name, move.values, turn.readbacks, turn.inputs, now, expires_at)
-    turn.note(EventKind.RECOMMEND, name, _describe(turn, state.recommendation))
-    return Verdict.RECOMMEND
+            return authority, replace(decision, verdict=Verdict.WAIT)
+        authority = withdraw(authority, "The policy now asks for a move the other way.")
+    worthwhile = any(abs(step) >= output.trivial for output, step in zip(setup.outputs, steps, strict=True))
+    returning = any(name.endswith(".ramp_back") for name in decision.limits)
+    if not (moves.is_move(setup, survey, values) and (worthwhile or returning)):
+        return authority, replace(decision, verdict=Verdict.STAY)
+    name, expires_at = f"{setup.name}.{scan.nonce:012x}", scan.now + setup.spec.recommendation_ttl_s
+    raised = Recommendation(name, values, survey.readbacks, survey.inputs, scan.now, expires_at)
+    return authority.after(Event(EventKind.RECOMMEND, name, _describe(setup, raised)), recommendation=raised), decision
 
 
-def review(turn: Turn) -> None:
+def review(setup: Setup, authority: Authority, motion: Motion, survey: Survey, scan: Scan) -> Authority:
     """Every scan, before any answer: drop a recommendation that has had its time or lost its grounds."""
-    if not (standing := turn.state.recommendation):
-        return
-    if turn.scan.now >= standing.expires_at:
-        turn.state.recommendation = None
-        turn.note(EventKind.EXPIRE, standing.id, "Nobody answered in time.")
-    elif not turn.findings and (reason := _overtaken(turn, standing)):
-        withdraw(turn, reason)
+    if not (standing := authority.recommendation):
+        return authority
+    if scan.now >= standing.expires_at:
+        return authority.after(Event(EventKind.EXPIRE, standing.id, "Nobody answered in time."), recommendation=None)
+    reason = "" if survey.fault else _overtaken(setup, standing, survey)
+    # Only an approval is held against the limits: those that flicker with noise must not take it from a reader's eyes.
+    if not (reason or survey.fault) and any(isinstance(c, Approve) and c.id == standing.id for c in scan.commands):
+        again = moves.limited(setup, motion.tracking, survey, standing.values, Verdict.APPROVED)
+        if again.values != standing.values:
+            reason = again.hold.message if again.hold else f"The limits no longer allow it ({', '.join(again.limits)})."
+    return withdraw(authority, reason) if reason else authority
 
 
-def withdraw(turn: Turn, reason: str) -> None:
-    if standing := turn.state.recommendation:
-        turn.state.recommendation = None
-        turn.note(EventKind.WITHDRAW, standing.id, reason)
+def withdraw(authority: Authority, reason: str) -> Authority:
+    if not (standing := authority.recommendation):
+        return authority
+    return authority.after(Event(EventKind.WITHDRAW, standing.id, reason), recommendation=None)
 
 
-def approve(turn: Turn, command: Approve) -> str:
-    """Write exactly the approved values, or say why not."""
-    standing = turn.state.recommendation
+def answer(setup: Setup, authority: Authority, command: Approve | Reject, survey: Survey) -> Authority | str:
+    """Or why that cannot be done."""
+    standing = authority.recommendation
     if not standing or standing.id != command.id:
-        return _why_gone(turn, command.id)
-    if obstacle := (turn.findings[0] if turn.findings else turn.wait):
-        return obstacle.message
-    turn.state.recommendation = None
-    turn.state.decided_at = turn.scan.now
-    turn.decision.verdict = Verdict.APPROVED
-    turn.decision.proposed = turn.decision.values = turn.writes.setpoints = standing.values
-    turn.note(EventKind.APPROVE, standing.id, _describe(turn, standing), command.who)
-    return ""
+        ended = (
+            e for e in authority.events if e.subject == command.id and e.kind in (EventKind.WITHDRAW, EventKind.EXPIRE)
+        )
+        return next((f"That recommendation is no longer open. {event.text}" for event in ended), GONE)
+    if isinstance(command, Reject):
+        return authority.after(Event(EventKind.REJECT, standing.id, command.reason, command.who), recommendation=None)
+    if survey.hold:
+        return survey.hold.message
+    event = Event(EventKind.APPROVE, standing.id, _describe(setup, standing), command.who)
+    return authority.after(event, recommendation=None)
 
 
-def reject(turn: Turn, command: Reject) -> str:
-    standing = turn.state.recommendation
-    if not standing or standing.id != command.id:
-        return _why_gone(turn, command.id)
-    turn.state.recommendation = None
-    turn.note(EventKind.REJECT, standing.id, command.reason, command.who)
-    return ""
+def approved(before: Authority, after: Authority) -> Values | None:
+    """Exactly the values that a person approved on this scan, if any."""
+    if before.recommendation and any(event.kind is EventKind.APPROVE for event in after.events):
+        return before.recommendation.values
+    return None
 
 
-def _overtaken(turn: Turn, standing: Recommendation) -> str:
-    for (name, spec), before, now in zip(turn.setup.inputs, standing.inputs, turn.inputs, strict=True):
+def _overtaken(setup: Setup, standing: Recommendation, survey: Survey) -> str:
+    for (name, spec), before, now in zip(setup.inputs, standing.inputs, survey.inputs, strict=True):
         # A value that the gateway holds has no noise: any change to it is meant.
         usual = _DRIFT_SHARE * (spec.valid[1] - spec.valid[0]) if spec.node else 0
         if abs(now - before) > (spec.recommendation_drift or usual):
             return f"{name} moved from {before:.4g} to {now:.4g} {spec.unit}."
-    for output, before, now in zip(turn.setup.outputs, standing.readbacks, turn.readbacks, strict=True):
+    for output, before, now in zip(setup.outputs, standing.readbacks, survey.readbacks, strict=True):
         if abs(now - before) > output.tolerance:
             return f"{output.name} moved from {before:.4g} to {now:.4g} {output.spec.unit}."
-    if not any(isinstance(command, Approve) and command.id == standing.id for command in turn.scan.commands):
-        return ""  # limits that flicker with noise must not take it from under a reader's eyes
-    again = filtered(turn, standing.values)
-    if isinstance(again, Finding):
-        return again.message
-    return "" if again.values == standing.values else f"The limits no longer allow it ({', '.join(again.limits)})."
+    return ""
 
 
-def _why_gone(turn: Turn, name: str) -> str:
-    for event in turn.decision.events:
-        if event.subject == name and event.kind in (EventKind.WITHDRAW, EventKind.EXPIRE):
-            return f"That recommendation is no longer open. {event.text}"
-    return GONE
-
-
-def _describe(turn: Turn, standing: Recommendation) -> str:
+def _describe(setup: Setup, standing: Recommendation) -> str:
     return ", ".join(
         f"{output.name} {before:.4g} to {value:.4g} {output.spec.unit}"
-        for output, before, value in zip(turn.setup.outputs, standing.readbacks, standing.values, strict=True)
+        for output, before, value in zip(setup.outputs, standing.readbacks, standing.values, strict=True)
     )

@@ -1,30 +1,83 @@
 """From a proposal to setpoints that every limit and constraint allows."""
 
 import math
-from typing import NamedTuple
 
 from plantgate.core.conditions import Condition, Finding
-from plantgate.core.constraints.lookahead import Tracking
+from plantgate.core.constraints.mismatch import Tracking
 from plantgate.core.limits.outputs import choices, limit, stay
-from plantgate.core.records import Phase, Proposal, Values
-from plantgate.core.turn import Turn
+from plantgate.core.records import Decision, Mode, Phase, Proposal, Scan, Values, Verdict
+from plantgate.core.sensing.readings import Survey
+from plantgate.core.setup import Setup
+from plantgate.core.state import Handshake, Motion
 
-_LEG_S = 5  # moves this close together are kept as one, at the later time, so that the state stays small
-
-
-class Filtered(NamedTuple):
-    values: Values
-    limits: tuple[str, ...]
+_VERDICTS = {Mode.SHADOW: Verdict.SHADOW, Mode.ADVISORY: Verdict.RECOMMEND, Mode.AUTO: Verdict.MOVE}
 
 
-def as_setpoints(turn: Turn, proposal: Proposal) -> Values | Finding:
-    if proposal.why_not:
-        return proposal.why_not
-    outputs = turn.setup.outputs
+def track(setup: Setup, survey: Survey) -> Decision:
+    """Copy the working setpoints to the remote ones, so that the grant makes no bump."""
+    copies = map(stay, setup.outputs, survey.positions)
+    return Decision(Verdict.TRACK, values=tuple(value for value in copies if value is not None))
+
+
+def steer(
+    setup: Setup, mode: Mode, handshake: Handshake, motion: Motion, survey: Survey, scan: Scan
+) -> tuple[Motion, Decision]:
+    """One decision, on a scan that has a proposal and nothing wrong."""
+    assert scan.proposal
+    tracking, mismatch = _observe(setup, handshake, motion, survey, scan.now)
+    wanted = mismatch or _as_setpoints(setup, survey, scan.proposal)
+    if isinstance(wanted, Finding):
+        decision = Decision(Verdict.HOLD, hold=wanted)
+    else:
+        decision = limited(setup, tracking, survey, wanted, _VERDICTS[mode])
+    if decision.verdict is Verdict.MOVE and not is_move(setup, survey, decision.values):
+        decision = Decision(Verdict.STAY, None, decision.proposed, decision.values, decision.limits)
+    steered_at = motion.steered_at if decision.hold else scan.now
+    return motion.but(
+        decided_at=scan.now, steered_at=steered_at, decision_hold=decision.hold, tracking=tracking
+    ), decision
+
+
+def limited(setup: Setup, tracking: Tracking | None, survey: Survey, wanted: Values, verdict: Verdict) -> Decision:
+    """The allowed setpoints nearest to the wanted ones, under this verdict, or else a hold."""
+    values: Values = ()
+    limits: tuple[str, ...] = ()
+    for output, at, setpoint in zip(setup.outputs, survey.positions, wanted, strict=True):
+        value, bit = limit(output, at, setpoint)
+        if value is None:
+            hold = Finding(Condition.NO_ALLOWED_VALUE, f"the node of {output.name} can hold no value within reach")
+            return Decision(Verdict.HOLD, proposed=wanted, hold=hold)
+        values += (value,)
+        if bit:
+            limits += tuple(f"{output.name}.{name}" for name in bit)
+    if not setup.lookahead:
+        return Decision(verdict, None, wanted, values, limits)
+    safe = setup.lookahead.restrain(
+        tracking or Tracking(),
+        _measured(setup, survey),
+        survey.readbacks,
+        values,
+        [choices(output, at) for output, at in zip(setup.outputs, survey.positions, strict=True)],
+        [output.encoding.around for output in setup.outputs],
+    )
+    if safe.values is None:
+        hold = Finding(Condition.HISTORY_SHORT if safe.wait else Condition.NO_SAFE_MOVE, safe.why_not)
+        return Decision(Verdict.HOLD, proposed=wanted, hold=hold)
+    return Decision(verdict, None, wanted, safe.values, limits + safe.bit)
+
+
+def is_move(setup: Setup, survey: Survey, values: Values | None) -> bool:
+    return values != tuple(map(stay, setup.outputs, survey.positions))
+
+
+def _as_setpoints(setup: Setup, survey: Survey, proposal: Proposal) -> Values | Finding:
+    if proposal.hold:
+        return proposal.hold
+    outputs = setup.outputs
     if len(proposal.actions) != len(outputs):
         return Finding(Condition.POLICY_INVALID, f"it gave {len(proposal.actions)} actions for {len(outputs)} outputs")
     wanted = []
-    for output, at, action in zip(outputs, turn.positions, proposal.actions, strict=True):
+    for output, at, action in zip(outputs, survey.positions, proposal.actions, strict=True):
         wanted.append(at.readback + action if output.delta else action)
         # Before any comparison: min and max turn NaN into a full move.
         if not math.isfinite(wanted[-1]):
@@ -32,59 +85,21 @@ def as_setpoints(turn: Turn, proposal: Proposal) -> Values | Finding:
     return tuple(wanted)
 
 
-def observe(turn: Turn) -> Finding | None:
+def _observe(
+    setup: Setup, handshake: Handshake, motion: Motion, survey: Survey, now: float
+) -> tuple[Tracking | None, Finding | None]:
     """Show this decision's measurements to the constraint model, which may find that it no longer fits."""
-    if not (lookahead := turn.setup.lookahead):
-        return None
-    state, tracking = turn.state, turn.state.tracking or Tracking()
-    own_moves = state.phase is Phase.ENGAGED and state.decided_at is not None and state.decided_at > state.requested_at
-    state.tracking, mismatch = lookahead.observe(tracking, turn.scan.now, _measured(turn), turn.readbacks, own_moves)
-    return Finding(Condition.MODEL_MISMATCH, mismatch) if mismatch else None
-
-
-def filtered(turn: Turn, wanted: Values) -> Filtered | Finding:
-    setup = turn.setup
-    values: Values = ()
-    limits: tuple[str, ...] = ()
-    for output, at, setpoint in zip(setup.outputs, turn.positions, wanted, strict=True):
-        value, bit = limit(output, at, setpoint)
-        if value is None:
-            return Finding(Condition.NO_ALLOWED_VALUE, f"the node of {output.name} can hold no value within reach")
-        values += (value,)
-        if bit:
-            limits += tuple(f"{output.name}.{name}" for name in bit)
-    if not setup.lookahead:
-        return Filtered(values, limits)
-    safe = setup.lookahead.restrain(
-        turn.state.tracking or Tracking(),
-        _measured(turn),
-        turn.readbacks,
-        values,
-        [choices(output, at) for output, at in zip(setup.outputs, turn.positions, strict=True)],
-        [output.encoding.around for output in setup.outputs],
+    if not (lookahead := setup.lookahead):
+        return None, None
+    own_moves = (
+        handshake.phase is Phase.ENGAGED
+        and motion.decided_at is not None
+        and motion.decided_at > handshake.requested_at
     )
-    if safe.values is None:
-        return Finding(Condition.HISTORY_SHORT if safe.wait else Condition.NO_SAFE_MOVE, safe.why_not)
-    return Filtered(safe.values, limits + safe.bit)
+    measured = _measured(setup, survey)
+    tracking, mismatch = lookahead.observe(motion.tracking or Tracking(), now, measured, survey.readbacks, own_moves)
+    return tracking, Finding(Condition.MODEL_MISMATCH, mismatch) if mismatch else None
 
 
-def is_move(turn: Turn, values: Values) -> bool:
-    for output, at, value in zip(turn.setup.outputs, turn.positions, values, strict=True):
-        if value != stay(output, at):
-            return True
-    return False
-
-
-def count_travel(turn: Turn, values: Values) -> None:
-    """A move counts once it is decided, whatever becomes of the write."""
-    now = turn.scan.now
-    for index, (output, at, value) in enumerate(zip(turn.setup.outputs, turn.positions, values, strict=True)):
-        if output.spec.max_travel_per_min:
-            legs = turn.state.travel
-            joined = [leg for leg in legs if leg[0] == index and leg[1] // _LEG_S == now // _LEG_S]
-            distance = abs(value - at.readback) + sum(leg[2] for leg in joined)
-            turn.state.travel = (*(leg for leg in legs if leg not in joined), (index, now, distance))
-
-
-def _measured(turn: Turn) -> dict[str, float]:
-    return dict(zip(turn.setup.spec.inputs, turn.inputs, strict=True))
+def _measured(setup: Setup, survey: Survey) -> dict[str, float]:
+    return dict(zip(setup.spec.inputs, survey.inputs, strict=True))

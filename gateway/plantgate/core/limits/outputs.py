@@ -13,7 +13,7 @@ from plantgate.core.setup import Output
 Stretch = tuple[float, float]
 
 
-class Position(Struct):
+class Position(Struct, frozen=True):
     """Where an output stands on this scan. The read-back is finite."""
 
     readback: float

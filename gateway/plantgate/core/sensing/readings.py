@@ -1,98 +1,123 @@
-"""Find what is wrong with a scan's readings. What follows from it is for `modes` to say."""
+"""Find what is wrong with a scan's readings. What follows from it is for `authority.trips` to say.
+
+Each function returns the values that it could use, and adds what it could not to the scan's list of findings.
+"""
 
 import math
+from collections.abc import Sequence
+from typing import Self
 
-from plantgate.core.conditions import Condition, Consequence
+from msgspec import Struct
+
+from plantgate.core.conditions import Condition, Consequence, Finding
+from plantgate.core.limits import travel
 from plantgate.core.limits.outputs import Position, allowed
-from plantgate.core.records import Feedback, Reading
-from plantgate.core.setup import Output
-from plantgate.core.turn import Turn
+from plantgate.core.records import Feedback, Reading, Scan, Values
+from plantgate.core.setup import Output, Setup
+from plantgate.core.state import Leg
 
-TRAVEL_WINDOW_S = 60
 _UNREAD = (Condition.LINK_DOWN, Condition.CHECK_FAILED, Condition.INTERNAL_ERROR)
 
 
-def examine(turn: Turn) -> bool:
-    """Fill in the turn's findings, inputs and positions. False if the plant could not be read at all."""
-    for fault in turn.scan.faults:
-        if fault.consequence is Consequence.HOLD:
-            turn.wait = fault
-        else:
-            turn.findings.append(fault)
-    if turn.findings and any(finding.condition in _UNREAD for finding in turn.findings):
-        turn.state.steady = ()
-        return False
+class Survey(Struct, frozen=True):
+    """What one scan shows of the plant. `inputs` and `positions` are complete only while there is no fault."""
 
-    _inputs(turn)
-    if turn.setup.freezable:
-        _freezing(turn)
-    for place, permissive in enumerate(turn.setup.spec.permissives):
-        reading = turn.scan.permissives[place]
-        if (value := number(turn, permissive.node, reading)) is not None and value != permissive.equals:
-            turn.find(Condition.PERMISSIVE, f"{permissive.node} is {value:g}, not {permissive.equals:g}")
-    if turn.state.travel:
-        turn.state.travel = tuple(leg for leg in turn.state.travel if turn.scan.now - leg[1] < TRAVEL_WINDOW_S)
-    for index, output in enumerate(turn.setup.outputs):
-        _position(turn, index, output, turn.scan.outputs[index])
-    return True
+    faults: Sequence[Finding]  # worst first
+    fault: Finding | None  # the worst
+    hold: Finding | None  # why this is no scan to move on: that fault, or else something to wait for
+    inputs: Values
+    positions: tuple[Position, ...]
+
+    @classmethod
+    def of(cls, findings: list[Finding], inputs: Values = (), positions: tuple[Position, ...] = ()) -> Self:
+        if not findings:
+            return cls((), None, None, inputs, positions)
+        faults = [finding for finding in findings if finding.consequence is not Consequence.HOLD]
+        faults.sort(key=lambda finding: finding.consequence is not Consequence.TRIP)
+        fault = faults[0] if faults else None
+        return cls(faults, fault, fault or findings[-1], inputs, positions)
+
+    @property
+    def readbacks(self) -> Values:
+        return tuple([at.readback for at in self.positions])
 
 
-def number(turn: Turn, name: str, reading: Reading | None) -> float | None:
-    """The reading if it is Good and finite. Otherwise a finding, and None."""
+def is_unread(scan: Scan) -> bool:
+    return bool(scan.faults) and any(fault.condition in _UNREAD for fault in scan.faults)
+
+
+def number(name: str, reading: Reading | None, findings: list[Finding]) -> float | None:
+    """The reading, if it is Good and finite."""
     if reading is None or isinstance(reading, str):
-        turn.find(Condition.BAD_STATUS, f"{name} reads {reading}")
+        findings.append(Finding(Condition.BAD_STATUS, f"{name} reads {reading}"))
     elif not math.isfinite(reading):
-        turn.find(Condition.NOT_FINITE, f"{name} reads {reading}")
+        findings.append(Finding(Condition.NOT_FINITE, f"{name} reads {reading}"))
     else:
         return reading
     return None
 
 
-def _inputs(turn: Turn) -> None:
-    for (name, spec), reading in zip(turn.setup.inputs, turn.scan.inputs, strict=True):
-        if (value := number(turn, name, reading)) is None:
+def inputs(setup: Setup, scan: Scan, findings: list[Finding]) -> Values:
+    values: Values = ()
+    for (name, spec), reading in zip(setup.inputs, scan.inputs, strict=True):
+        if (value := number(name, reading, findings)) is None:
             continue
-        turn.inputs += (value,)
+        values += (value,)
         if spec.trip_above is not None and value > spec.trip_above:
-            turn.find(Condition.TRIP_LIMIT, f"{name} is {value:g} {spec.unit}, above {spec.trip_above:g}")
+            condition, where = Condition.TRIP_LIMIT, f"above {spec.trip_above:g}"
         elif spec.trip_below is not None and value < spec.trip_below:
-            turn.find(Condition.TRIP_LIMIT, f"{name} is {value:g} {spec.unit}, below {spec.trip_below:g}")
+            condition, where = Condition.TRIP_LIMIT, f"below {spec.trip_below:g}"
         elif not spec.valid[0] <= value <= spec.valid[1]:
-            detail = f"{name} is {value:g} {spec.unit}, outside {spec.valid[0]:g} to {spec.valid[1]:g}"
-            turn.find(Condition.OUT_OF_RANGE, detail)
+            condition, where = Condition.OUT_OF_RANGE, f"outside {spec.valid[0]:g} to {spec.valid[1]:g}"
+        else:
+            continue
+        findings.append(Finding(condition, f"{name} is {value:g} {spec.unit}, {where}"))
+    return values
 
 
-def _freezing(turn: Turn) -> None:
-    now, before, steady = turn.scan.now, turn.state.steady, []
-    for place, (index, after_s) in enumerate(turn.setup.freezable):
-        reading = turn.scan.inputs[index]
-        since = before[place][1] if before and before[place][0] == reading else now
-        steady.append((reading, since))
-        if now - since >= after_s:
-            turn.find(Condition.FROZEN, f"{turn.setup.inputs[index][0]} has not changed at all for {after_s:g} s")
-    turn.state.steady = tuple(steady)
+def steady(
+    setup: Setup, before: tuple[tuple[Reading, float], ...], scan: Scan, findings: list[Finding]
+) -> tuple[tuple[Reading, float], ...]:
+    after = []
+    for place, (index, after_s) in enumerate(setup.freezable):
+        reading = scan.inputs[index]
+        since = before[place][1] if before and before[place][0] == reading else scan.now
+        after.append((reading, since))
+        if scan.now - since >= after_s:
+            findings.append(
+                Finding(Condition.FROZEN, f"{setup.inputs[index][0]} has not changed at all for {after_s:g} s")
+            )
+    return tuple(after)
 
 
-def _position(turn: Turn, index: int, output: Output, feedback: Feedback) -> None:
-    if (readback := number(turn, output.name, feedback.readback)) is None:
-        return
-    at = Position(readback)
-    turn.positions += (at,)
-    if budget := output.spec.max_travel_per_min:
-        at.travel_left = max(0, budget - sum(far for which, _, far in turn.state.travel if which == index))
-    if feedback.windup_low is not None:
-        at.windup_low = bool(number(turn, f"the low windup flag of {output.name}", feedback.windup_low))
-    if feedback.windup_high is not None:
-        at.windup_high = bool(number(turn, f"the high windup flag of {output.name}", feedback.windup_high))
-    if feedback.low_limit is None and feedback.high_limit is None:
-        return
-    at.low_limit = _live_limit(turn, f"the low limit of {output.name}", feedback.low_limit, -math.inf)
-    at.high_limit = _live_limit(turn, f"the high limit of {output.name}", feedback.high_limit, math.inf)
+def positions(setup: Setup, legs: Sequence[Leg], scan: Scan, findings: list[Finding]) -> tuple[Position, ...]:
+    """Where each output stands, and whether the permissives let it move at all."""
+    for permissive, reading in zip(setup.spec.permissives, scan.permissives, strict=True):
+        if (value := number(permissive.node, reading, findings)) is not None and value != permissive.equals:
+            findings.append(Finding(Condition.PERMISSIVE, f"{permissive.node} is {value:g}, not {permissive.equals:g}"))
+    found: tuple[Position, ...] = ()
+    for index, (output, feedback) in enumerate(zip(setup.outputs, scan.outputs, strict=True)):
+        if (readback := number(output.name, feedback.readback, findings)) is not None:
+            found += (_position(output, readback, feedback, travel.left(output, index, legs, scan.now), findings),)
+    return found
+
+
+def _position(
+    output: Output, readback: float, feedback: Feedback, travel_left: float, findings: list[Finding]
+) -> Position:
+    def live(what: str, reading: Reading | None, absent: float) -> float:
+        value = None if reading is None else number(f"the {what} of {output.name}", reading, findings)
+        return absent if value is None else value
+
+    if feedback.low_limit is feedback.high_limit is feedback.windup_low is feedback.windup_high is None:
+        return Position(readback, travel_left=travel_left)
+    windup = (
+        bool(live("low windup flag", feedback.windup_low, 0)),
+        bool(live("high windup flag", feedback.windup_high, 0)),
+    )
+    low, high = live("low limit", feedback.low_limit, -math.inf), live("high limit", feedback.high_limit, math.inf)
+    at = Position(readback, low, high, *windup, travel_left)
     if not allowed(output, at):
-        detail = f"the operator's limits on {output.name} are {at.low_limit:g} to {at.high_limit:g} {output.spec.unit}"
-        turn.find(Condition.NO_ALLOWED_VALUE, detail)
-
-
-def _live_limit(turn: Turn, name: str, reading: Reading | None, absent: float) -> float:
-    value = None if reading is None else number(turn, name, reading)
-    return absent if value is None else value
+        detail = f"the operator's limits on {output.name} are {low:g} to {high:g} {output.spec.unit}"
+        findings.append(Finding(Condition.NO_ALLOWED_VALUE, detail))
+    return at

@@ -112,8 +112,8 @@ def _process(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
         (
             (f"{labels},{label('input', name)}", error)
             for labels, moment in decided
-            if moment.setup.model and moment.state.tracking and moment.state.tracking.errors
-            for name, error in zip(moment.setup.model.outputs, moment.state.tracking.errors, strict=True)
+            if moment.setup.model and moment.state.motion.tracking and moment.state.motion.tracking.errors
+            for name, error in zip(moment.setup.model.outputs, moment.state.motion.tracking.errors, strict=True)
         ),
     )
 

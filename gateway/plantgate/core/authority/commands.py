@@ -1,0 +1,94 @@
+"""What people ask of a loop, and why it may be refused.
+
+A raise needs a scan with nothing wrong and no trip latched. A lowering is never refused. A command is void if a later
+one in the same scan takes away the authority that it needs.
+"""
+
+from collections.abc import Iterable
+
+from plantgate.core.authority import modes, recommendations
+from plantgate.core.authority.trips import Attempt, judge
+from plantgate.core.conditions import Condition, Finding
+from plantgate.core.records import (
+    WRITING_MODES,
+    Acknowledge,
+    AnyCommand,
+    Approve,
+    Event,
+    EventKind,
+    Mode,
+    Phase,
+    Reject,
+    Scan,
+    SetMode,
+    Stop,
+)
+from plantgate.core.sensing.readings import Survey
+from plantgate.core.setup import Setup
+from plantgate.core.state import Authority
+
+_VOID = "A later command lowered the mode first."
+
+
+def lowers(commands: Iterable[AnyCommand], mode: Mode) -> bool:
+    """Whether any of the commands would take a loop out of `mode`, downwards."""
+    causes = (modes.STOP if isinstance(c, Stop) else c.mode for c in commands if isinstance(c, Stop | SetMode))
+    return any(modes.TRANSITIONS[mode].get(cause, mode).below(mode) for cause in causes)
+
+
+def obey(
+    setup: Setup, authority: Authority, phase: Phase, survey: Survey, scan: Scan
+) -> tuple[Authority, tuple[str, ...]]:
+    """Also gives, for each command, why it was refused: empty text if it was carried out."""
+    refusals: tuple[str, ...] = ()
+    for place, command in enumerate(scan.commands):
+        later = scan.commands[place + 1 :]
+        match command:
+            case SetMode():
+                taken = phase is Phase.IDLE and bool(scan.in_control)
+                result = _set_mode(authority, command, later, survey, taken)
+            case Stop():
+                stopped = authority.after(Event(EventKind.STOP, "", command.reason, command.who))
+                result = modes.change(stopped, modes.STOP, command.reason or "Stop all.", command.who)
+            case Acknowledge():
+                result = _acknowledge(authority, command, survey)
+            case Approve() if lowers(later, Mode.ADVISORY):
+                result = _VOID
+            case Approve() | Reject():
+                result = recommendations.answer(setup, authority, command, survey)
+            case _:
+                fresh = judge(setup, authority.but(revision=authority.revision + 1), Attempt.DECISION, None)
+                result = recommendations.withdraw(fresh, "The policy changed.")
+        if isinstance(result, str):
+            refused = Event(EventKind.REFUSE, str(command.__struct_config__.tag), result, command.who)
+            authority, refusals = authority.after(refused), (*refusals, result)
+        else:
+            authority, refusals = result, (*refusals, "")
+    return authority, refusals
+
+
+def _set_mode(
+    authority: Authority, command: SetMode, later: Iterable[AnyCommand], survey: Survey, taken: bool
+) -> Authority | str:
+    if authority.mode.below(command.mode):
+        if lowers(later, command.mode):
+            return _VOID
+        if command.expected_revision not in (None, authority.revision):
+            return f"The loop has changed since revision {command.expected_revision}. Look at it again."
+        if command.mode in WRITING_MODES and authority.trip:
+            return f"The loop has tripped. {authority.trip.message} Acknowledge the trip first."
+        obstacle = survey.fault or (Finding(Condition.OTHER_WRITER, "in_control is already true") if taken else None)
+        if command.mode in WRITING_MODES and obstacle:
+            return f"{obstacle.message} {obstacle.remedy}"
+    return modes.change(authority, command.mode, command.reason, command.who)
+
+
+def _acknowledge(authority: Authority, command: Acknowledge, survey: Survey) -> Authority | str:
+    if not (trip := authority.trip):
+        return "There is no trip to acknowledge."
+    if any(event.kind is EventKind.TRIP for event in authority.events):
+        return f"The loop has only just tripped. {trip.message}"
+    if unrecorded := next((fault for fault in survey.faults if fault.condition is Condition.JOURNAL_FAILED), None):
+        return f"{unrecorded.message} {unrecorded.remedy}"
+    event = Event(EventKind.ACKNOWLEDGE, trip.condition, who=command.who)
+    return authority.after(event, trip=None, revision=authority.revision + 1)

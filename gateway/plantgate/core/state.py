@@ -1,0 +1,123 @@
+"""All that a loop carries from scan to scan, in three parts. None is ever changed: each step returns a new one."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec import Struct
+
+from plantgate.core.conditions import Finding
+from plantgate.core.constraints.mismatch import Tracking
+from plantgate.core.records import (
+    Decision,
+    Event,
+    Mode,
+    Phase,
+    Proposal,
+    Reading,
+    Recommendation,
+    Scan,
+    Values,
+    Writes,
+)
+
+Leg = tuple[int, float, float]
+"""Of an output's travel: which output, when, and how far."""
+
+
+class _Part(Struct, frozen=True, array_like=True):
+    if TYPE_CHECKING:
+
+        def but(self, **changes: Any) -> Self: ...
+
+    else:
+        but = Struct.__replace__  # a copy with these fields changed, made in C
+
+
+class Authority(_Part, frozen=True):
+    """What people and trips allow the gateway to do."""
+
+    mode: Mode = Mode.SHADOW
+    revision: int = 0
+    trip: Finding | None = None
+    recommendation: Recommendation | None = None
+    failures: tuple[int, int, int] = (0, 0, 0)  # in a row, of each kind of `Attempt`
+    events: tuple[Event, ...] = ()  # of the scan in progress
+
+    def after(self, event: Event, **changes: Any) -> Self:
+        return self.but(events=(*self.events, event), **changes)
+
+
+class Heartbeat(_Part, frozen=True):
+    count: int = 0
+    beats: int = 0  # since the request
+    at: float = 0.0
+    found: Reading | None = None  # what the tag held before the request
+
+
+class Following(_Part, frozen=True):
+    """Whether the working setpoints follow what was written."""
+
+    expected: Values | None = None  # the last setpoints that the DCS accepted
+    differs_since: float | None = None
+
+
+class Handshake(_Part, frozen=True):
+    """What the DCS has been told, and has agreed to."""
+
+    phase: Phase = Phase.IDLE
+    requested_at: float = 0.0
+    heartbeat: Heartbeat = Heartbeat()
+    sent: Writes | None = None  # the last scan's writes, until their result is in
+    following: Following = Following()
+    events: tuple[Event, ...] = ()  # of the scan in progress
+
+
+class Motion(_Part, frozen=True):
+    """When the loop last acted, how far it has moved, and what the process has done."""
+
+    decided_at: float | None = None
+    steered_at: float = 0.0  # when the mode began, or the loop last had a usable proposal
+    moved_at: float | None = None
+    hold: Finding | None = None  # why the loop makes no move now
+    decision_hold: Finding | None = None  # why its last decision made none
+    travel: tuple[Leg, ...] = ()
+    steady: tuple[tuple[Reading, float], ...] = ()  # of each input watched for freezing: value, since when
+    tracking: Tracking | None = None
+
+
+class State(_Part, frozen=True):
+    authority: Authority = Authority()
+    handshake: Handshake = Handshake()
+    motion: Motion = Motion()
+
+    @property
+    def mode(self) -> Mode:
+        return self.authority.mode
+
+    @property
+    def revision(self) -> int:
+        return self.authority.revision
+
+    @property
+    def trip(self) -> Finding | None:
+        return self.authority.trip
+
+    @property
+    def recommendation(self) -> Recommendation | None:
+        return self.authority.recommendation
+
+    @property
+    def phase(self) -> Phase:
+        return self.handshake.phase
+
+    @property
+    def hold(self) -> Finding | None:
+        return self.motion.hold
+
+
+class Record(Struct, frozen=True, array_like=True):
+    """With its `Setup`, all that it takes to repeat a decision."""
+
+    state: State  # before
+    scan: Scan
+    decision: Decision
+    challenger: Proposal | None = None
