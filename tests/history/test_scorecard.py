@@ -68,7 +68,7 @@ async def test_time_in_a_mode_leaves_out_the_time_that_the_gateway_was_down(tmp_
     async with bench_on(site, world) as bench:
         await bench.ask(bench.gateway.set_mode("pump", Mode.OFF, "ada"))
         await bench.run(99)
-    shown = scorecard_json(bench.state_dir, "pump", bench.gateway.loops["pump"].seat.policy.digest, 1)
+    shown = scorecard_json(bench.state_dir, "pump", bench.gateway.loops["pump"].policy.digest, 1)
     assert json.loads(json.dumps(shown, allow_nan=False)) == shown
     assert shown["seconds_in_mode"] == pytest.approx(
         {"off": 100, "shadow": 6, "advisory": 0, "auto": 50, "challenger": 0}, abs=5

@@ -42,8 +42,8 @@ async def test_a_bad_policy_holds_then_trips_and_stalls_nothing_else(tmp_path, a
     released = threading.Event()
     async with running_rig(tmp_path, two_policies, pumps=2) as rig:
         await asyncio.gather(rig.engage(Mode.ADVISORY), rig.engage(loop="pump2"))
-        rig.gateway.loops["pump"].seat.policy.ask = (lambda questions: released.wait(60)) if ask == "hang" else ask
-        await eventually(lambda: rig.state().idle)
+        rig.gateway.loops["pump"].policy.ask = (lambda questions: released.wait(60)) if ask == "hang" else ask
+        await eventually(lambda: rig.state().motion.decision_hold)
         await rig.gateway.set_mode("pump", Mode.AUTO, "ada")
         assert (await rig.tripped()).condition == condition
         await eventually(lambda: abs(rig.view("pump2").latest.scan.inputs[0] - 30) < 0.1)
@@ -173,8 +173,8 @@ async def test_history_goes_on_while_the_dcs_is_slow_to_grant(tmp_path):
             sim.set_permit(False)
             await rig.gateway.set_mode("pump", Mode.AUTO, "ada")
             await rig.scans(30)
-            seat, sampled = rig.gateway.loops["pump"].seat, set()
-            rig.gateway.listen(lambda views: sampled.add(seat._sampled_at))
+            history, sampled = rig.gateway.loops["pump"].lineup["policy"].history, set()
+            rig.gateway.listen(lambda views: sampled.add(history._sampled_at))
             await rig.scans(1)
             sim.set_permit(True)
             await eventually(lambda: rig.view().decided.state.mode is Mode.AUTO)

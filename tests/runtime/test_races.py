@@ -145,8 +145,10 @@ async def test_a_fault_in_decide_trips_that_loop_alone(tmp_path, monkeypatch):
 
     async with running_rig(tmp_path, pumps=2) as rig:
         await asyncio.gather(rig.engage(), rig.engage(loop="pump2"))
-        filtered = moves.filtered
-        monkeypatch.setattr(moves, "filtered", lambda t, v: 1 / 0 if t.setup.name == "pump" else filtered(t, v))
+        limited = moves.limited
+        monkeypatch.setattr(
+            moves, "limited", lambda setup, *rest: 1 / 0 if setup.name == "pump" else limited(setup, *rest)
+        )
         assert (await rig.tripped()).condition == "internal_error"
         await eventually(lambda: not rig.sim.handshake.in_control)
         assert rig.view("pump2").in_control

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec import Struct
 
 from plantgate.core.conditions import Finding
-from plantgate.core.constraints.mismatch import Tracking
+from plantgate.core.constraints.observer import Tracking
 from plantgate.core.records import (
     Decision,
     Event,

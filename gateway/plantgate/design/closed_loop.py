@@ -6,10 +6,10 @@ from typing import NamedTuple
 from plantgate.config.site import LoopSpec
 from plantgate.core.constraints.model import Model
 from plantgate.core.decide import decide
-from plantgate.core.records import AnyCommand, Decision, Feedback, Mode, Scan, SetMode, Verdict, Written
+from plantgate.core.records import AnyCommand, Decision, Feedback, Mode, Scan, SetMode, Written
 from plantgate.core.state import Record, State
 from plantgate.runtime.inference import answer
-from plantgate.runtime.policy_runner import Seat, make_setup, take_sample
+from plantgate.runtime.policy_runner import Lineup, Role, make_setup, take_sample
 from plantgate_common.problems import BadValueError
 from plantgate_policies.policy import Policy
 from plantgate_sim.twin import Twin
@@ -50,16 +50,16 @@ class ClosedLoop:
         ideal = spec.model_copy(update={"handshake": None, "permissives": (), "inputs": inputs})
         self.setup = make_setup("simulated", ideal, spec.interval_s, policy, model)
         self.process, self.held, self.time_s = process, dict(held), -shadow_decisions * spec.interval_s
-        self._seat, self.state = Seat(policy, self.setup), State()
+        self._lineup, self.state = Lineup.of(self.setup, {Role.POLICY: policy}), State()
         for _ in range(shadow_decisions):
             self.step()
         self.time_s = 0.0
         engage = Scan(-spec.interval_s, 0, *self._sense(), commands=(SetMode("simulation", Mode.AUTO),))
-        self.state, decision, _ = decide(self.setup, self.state, engage)
+        self.state, decision, _ = outcome = decide(self.setup, self.state, engage)
         if refusal := decision.refusals[0]:
             obstacle = self.state.trip or decision.hold
             raise BadValueError(obstacle.message if obstacle else refusal, "Start inside the loop's limits.")
-        self._seat.reset_memory()
+        self._lineup.advance(outcome, None, {}, engage.now)
 
     def __iter__(self) -> Iterator[Beat]:
         while True:
@@ -76,18 +76,13 @@ class ClosedLoop:
         now, before, true = self.time_s, self.state, self.process.true_values()
         inputs, outputs = self._sense()
         sample = take_sample(self.setup, inputs, outputs)
-        given = answer(self._seat.policy, [self._seat.question(sample, now)])[0] if sample else None
-        proposal = None if given is None else self._seat.proposal(given)
-        written = Written.OK if before.sent else None
+        questions = self._lineup.questions(before, sample, now) if sample else {}
+        answers = {role: answer(self._lineup[role].policy, [question])[0] for role, question in questions.items()}
+        proposal = self._lineup.proposals(answers).get(Role.POLICY)
+        written = Written.OK if before.handshake.sent else None
         scan = Scan(now, 0, inputs, outputs, proposal=proposal, written=written, commands=commands)
-        self.state, decision, _ = decide(self.setup, before, scan)
-        if (
-            sample
-            and given is not None
-            and self.state.motion.decided_at == now
-            and decision.verdict is not Verdict.APPROVED
-        ):
-            self._seat.advance(sample, given, now)
+        self.state, decision, _ = outcome = decide(self.setup, before, scan)
+        self._lineup.advance(outcome, sample, answers, now)
         if decision.writes and decision.writes.setpoints:
             self.process.set_setpoints(dict(zip(self.setup.spec.outputs, decision.writes.setpoints, strict=True)))
         return Beat(now, true, Record(before, scan, decision), self.state)

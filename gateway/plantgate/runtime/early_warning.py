@@ -3,8 +3,8 @@
 from plantgate.core.records import Event, EventKind, Mode, Verdict
 from plantgate.core.sensing.early_warning import Surprise, after_decision
 from plantgate.core.setup import Setup
-from plantgate.runtime.policy_runner import Sample
 from plantgate.runtime.views import Moment
+from plantgate_policies.history import Sample
 from plantgate_policies.policy import Policy
 
 

@@ -23,7 +23,7 @@ from plantgate.core.records import (
 )
 from plantgate.runtime.loop import Change, Loop, Reply
 from plantgate.runtime.policy_folders import PolicyFolders
-from plantgate.runtime.policy_runner import make_setup
+from plantgate.runtime.policy_runner import Role, make_setup
 from plantgate.runtime.ports import Clock, Entry, Journal, Kept, Plant
 from plantgate.runtime.restart import restore
 from plantgate.runtime.scanner import Listener, Scanner
@@ -124,7 +124,7 @@ class Gateway:
             # The look takes time. Any mode command or new policy in that time moves the revision on, and voids this.
             expected_revision = loop.state.revision if expected_revision is None else expected_revision
             if loop.state.mode is not Mode.AUTO:
-                _refuse_if(await self._evidence(loop, loop.seat.policy))
+                _refuse_if(await self._evidence(loop, loop.policy))
         _refuse_if(await self._queue(loop, SetMode(who, mode, _storable(reason), expected_revision)))
 
     async def acknowledge(self, name: str, who: str) -> None:
@@ -183,7 +183,7 @@ class Gateway:
         policy = await self._load_policy(loop, folder)
         if digest not in (None, policy.digest):
             raise RefusedError(f"The files of {folder} have changed since it last ran. Try it as a challenger first.")
-        if loop.challenger and loop.kept.challenger == folder and loop.challenger.policy.digest != policy.digest:
+        if loop.challenger and loop.kept.challenger == folder and loop.challenger.digest != policy.digest:
             raise RefusedError(f"The files of {folder} changed after it became the challenger. Try it again first.")
         lacking = await self._evidence(loop, policy) if loop.setup.spec.require_for_auto else ""
 
@@ -243,7 +243,7 @@ class Gateway:
             name, spec, last, self.loaded.policies[name], self.policy_folders, at
         )
         setup = make_setup(name, spec, site.plants[spec.plant].scan_s, policy, self.loaded.models.get(name))
-        loop = Loop(setup, wiring.loops[name], kept, policy, challenger, self._clock)
+        loop = Loop(setup, wiring.loops[name], kept, {Role.POLICY: policy, Role.CHALLENGER: challenger}, self._clock)
         start = Event(EventKind.START, loop.state.mode, f"plantgate {__version__}, site {self.loaded.digest}")
         self._starts.append((loop, Entry(setup, at, None, [start, *events], kept)))
         return loop

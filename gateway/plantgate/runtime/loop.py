@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -28,12 +28,13 @@ from plantgate.core.records import (
 from plantgate.core.setup import Setup
 from plantgate.core.state import Authority, Motion, Record, State
 from plantgate.runtime.early_warning import EarlyWarning
-from plantgate.runtime.policy_runner import Sample, Seat, make_setup
+from plantgate.runtime.policy_runner import Lineup, PolicyRunner, Role, make_setup
 from plantgate.runtime.ports import Clock, Entry, Kept
 from plantgate.runtime.restart import travel_so_far
 from plantgate.runtime.views import LoopTally, LoopView, Moment
 from plantgate.runtime.wiring import LoopWiring, Sensed
 from plantgate.text import one_line
+from plantgate_policies.history import Sample
 from plantgate_policies.policy import Answer, Policy
 
 log = logging.getLogger("plantgate")
@@ -68,7 +69,7 @@ class Step:
     sensed: Sensed
     faults: tuple[Finding, ...]
     sample: Sample | None = None
-    answers: list[tuple[Seat, Answer | Finding]] = field(default_factory=list)
+    answers: dict[Role, Answer | Finding] = field(default_factory=dict)
     asked: Sequence[tuple[AnyCommand, Reply | None]] = ()
     written: Written | None = None
     write_detail: str = ""
@@ -82,22 +83,29 @@ class Loop:
     view: LoopView
 
     def __init__(
-        self, setup: Setup, wiring: LoopWiring, kept: Kept, policy: Policy, challenger: Policy | None, clock: Clock
+        self, setup: Setup, wiring: LoopWiring, kept: Kept, policies: Mapping[Role, Policy | None], clock: Clock
     ) -> None:
         self.name, self.setup, self.wiring, self.kept = setup.name, setup, wiring, kept
         mode, travel = Mode.OFF if kept.off else Mode.SHADOW, travel_so_far(setup.spec, kept, clock)
         self.state = State(Authority(mode, kept.revision, kept.trip), motion=Motion(travel=travel))
-        self.seat = Seat(policy, setup)
-        self.challenger = Seat(challenger, setup) if challenger else None
+        self.lineup = Lineup.of(setup, policies)
         self.inbox: list[tuple[AnyCommand, Reply | None]] = []
         self.policy_change = asyncio.Lock()  # loading takes time, and the last command must be the one that counts
         self.breaches: Sequence[Breach] = ()  # against the live server
         self.tally = LoopTally()
-        self._warning = EarlyWarning(policy, setup)
+        self._warning = EarlyWarning(self.policy, setup)
         self._written: tuple[Written | None, str] = (None, "")
         self._decided: Moment | None = None
         self._recommended: Moment | None = None
         self._recorded_at = -math.inf
+
+    @property
+    def policy(self) -> Policy:
+        return self.lineup[Role.POLICY].policy
+
+    @property
+    def challenger(self) -> Policy | None:
+        return runner.policy if (runner := self.lineup.get(Role.CHALLENGER)) else None
 
     def inhibited(self, mode: Mode) -> bool:
         """A lowering counts from the moment it is queued: the scan may be waiting on the journal."""
@@ -119,12 +127,10 @@ class Loop:
     def decide(self, step: Step, now: float, at: float, nonce: int) -> None:
         """Changes nothing but `step`, so that it can be done again if the journal fails."""
         commands = tuple([command for command, _ in step.asked]) if step.asked else ()
-        proposal = None
-        for seat, answer in step.answers:
-            if seat is self.seat:
-                proposal = seat.proposal(answer)
-            else:
-                step.challenger = seat.restated(seat.proposal(answer), self.setup, step.sample or {})
+        proposals = self.lineup.proposals(step.answers) if step.answers else {}
+        if challenger := proposals.get(Role.CHALLENGER):
+            step.challenger = self.lineup[Role.CHALLENGER].restated(challenger, self.setup, step.sample or {})
+        proposal = proposals.get(Role.POLICY)
         step.scan = Scan(now, nonce, *step.sensed, proposal, *self._written, step.faults, commands)
         try:
             step.outcome = decide(self.setup, self.state, step.scan)
@@ -146,14 +152,12 @@ class Loop:
         """Adopt the scan's outcome, publish it, and only then answer those who asked. Returns any news to journal."""
         news = None
         state, decision, findings = step.outcome
-        moment = Moment(at, self.setup, self.seat.policy, step.scan, decision, state, step.challenger)
-        if step.sample and state.motion.decided_at == step.scan.now and decision.verdict is not Verdict.APPROVED:
+        moment = Moment(at, self.setup, self.policy, step.scan, decision, state, step.challenger)
+        if self.lineup.advance(step.outcome, step.sample, step.answers, step.scan.now) and step.sample:
             if event := self._warning.observe(self._decided, moment, step.sample):
                 log_event(self.name, event)
                 news = Entry(self.setup, at, None, [event])
             self._decided = moment
-            for seat, answer in step.answers:
-                seat.advance(step.sample, answer, step.scan.now)
         if step.entry:
             self._count(step)
             self._recorded_at = step.scan.now
@@ -161,9 +165,8 @@ class Loop:
         if decision.verdict is Verdict.RECOMMEND or not state.recommendation:
             self._recommended = moment if state.recommendation else None
         self.state, self._written = state, (step.written, step.write_detail)
-        challenger = self.challenger.policy if self.challenger else None
         self.view = LoopView(
-            moment, findings, self._decided, self._recommended, self.kept, challenger, self._warning.text
+            moment, findings, self._decided, self._recommended, self.kept, self.challenger, self._warning.text
         )
         if step.asked:
             _answer(step)
@@ -172,16 +175,17 @@ class Loop:
     def adopt(self, change: Change) -> None:
         self.kept = change.keep(self.kept)
         if change.event.kind is EventKind.CHALLENGER:
-            self.challenger = Seat(change.policy, self.setup) if change.policy else None
+            self.lineup.pop(Role.CHALLENGER, None)
+            self.lineup |= Lineup.of(self.setup, {Role.CHALLENGER: change.policy})
         elif policy := change.policy:
             setup = self.setup
             made = make_setup(self.name, setup.spec, setup.scan_s, policy, setup.model)
             self.setup = replace(made, data_types=setup.data_types)
-            if self.challenger and self.challenger.policy.digest == policy.digest:
-                self.seat, self.challenger = self.challenger, None  # its history is already full
-                self.seat.reset_memory()
-            else:
-                self.seat = Seat(policy, self.setup)
+            promoted = self.challenger and self.challenger.digest == policy.digest  # its history is already full
+            self.lineup[Role.POLICY] = (
+                self.lineup.pop(Role.CHALLENGER) if promoted else PolicyRunner(policy, self.setup)
+            )
+            self.lineup[Role.POLICY].history.reset_memory()
             self._warning = EarlyWarning(policy, self.setup)
             self.inbox.insert(0, (PolicyChanged(change.event.who), None))
         log_event(self.name, change.event)
@@ -218,8 +222,6 @@ class Loop:
         for event in decision.events:
             if event.kind in (EventKind.APPROVE, EventKind.REJECT) and self.state.recommendation:
                 tally.answer_s.add(step.scan.now - self.state.recommendation.raised_at)
-            elif event.kind is EventKind.ENGAGE:
-                self.seat.reset_memory()
 
 
 def _answer(step: Step) -> None:

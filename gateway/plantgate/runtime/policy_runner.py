@@ -1,9 +1,10 @@
-"""A policy in a loop: whether it fits, what it is asked, and what its answer means."""
+"""The policies of a loop: whether one fits, what it is asked, and what its answer means."""
 
 import math
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
 from operator import attrgetter
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -11,15 +12,16 @@ from plantgate.config.rules import Breach
 from plantgate.config.site import LoopSpec
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.constraints.model import Model
-from plantgate.core.records import Feedback, Proposal, Reading
+from plantgate.core.decide import Outcome, is_due
+from plantgate.core.records import EventKind, Feedback, Phase, Proposal, Reading, Verdict
 from plantgate.core.setup import Setup
+from plantgate.core.state import State
 from plantgate_common.units import same_unit
+from plantgate_policies.history import PolicyHistory, Sample
 from plantgate_policies.policy import Answer, Policy, Question
 
-Sample = Mapping[str, float]
-
 _READBACK = attrgetter("readback")
-_WHY_NOT = {
+_HOLDS = {
     "history": Condition.HISTORY_SHORT,
     "untrained": Condition.POLICY_UNTRAINED,
     "outside_trained": Condition.OUTSIDE_TRAINED,
@@ -73,34 +75,13 @@ def take_sample(setup: Setup, inputs: Sequence[Reading], outputs: Sequence[Feedb
     return sample
 
 
-class Seat:
-    """One policy's place in one loop, with its history and recurrent state."""
+class PolicyRunner:
+    """One policy in one loop."""
 
     def __init__(self, policy: Policy, setup: Setup) -> None:
-        self.policy = policy
+        self.policy, self.history = policy, PolicyHistory(policy, setup.scan_s)
         outputs = [action.output for action in policy.manifest.actions]
         self._order = [outputs.index(name) for name in setup.spec.outputs]
-        self._past: deque[Sample] = deque(maxlen=policy.history - 1)
-        self._memory: object = None
-        self._sampled_at = -math.inf
-        self._period_s = setup.spec.interval_s - setup.jitter_s
-        # An approval can put a decision off by up to one interval. A longer gap is a break in the history.
-        self._max_gap_s = 2 * setup.spec.interval_s + setup.scan_s
-
-    def question(self, sample: Sample, now: float) -> Question:
-        self._mind_gap(now)
-        return Question((*self._past, sample), self._memory)
-
-    def is_spaced(self, now: float) -> bool:
-        """Whether a sample taken now would stand one interval after the last in the history."""
-        return not self._past or now - self._sampled_at >= self._period_s
-
-    def keep_up(self, sample: Sample, now: float) -> None:
-        """While the loop engages and makes no decisions, its history goes on."""
-        if now - self._sampled_at >= self._period_s:
-            self._mind_gap(now)
-            self._past.append(sample)
-            self._sampled_at = now
 
     def proposal(self, answer: Answer | Finding) -> Proposal:
         if isinstance(answer, Finding):
@@ -108,7 +89,7 @@ class Seat:
         try:
             observations = tuple(map(float, answer.observations))
             if answer.actions is None:
-                condition = _WHY_NOT.get(answer.why_not, Condition.POLICY_INVALID)
+                condition = _HOLDS.get(answer.why_not, Condition.POLICY_INVALID)
                 return Proposal(observations, hold=Finding(condition, str(answer.detail)))
             if len(answer.actions) != len(self._order):
                 raise ValueError(f"{len(answer.actions)} actions for {len(self._order)} outputs")
@@ -128,17 +109,42 @@ class Seat:
             actions.append(action)
         return replace(proposal, actions=tuple(actions))
 
-    def advance(self, sample: Sample, answer: Answer | Finding, now: float) -> None:
-        """Call once `decide` has used the proposal. A question that it set aside leaves no trace."""
-        self._past.append(sample)
-        self._memory = answer.memory if isinstance(answer, Answer) else None
-        self._sampled_at = now
 
-    def reset_memory(self) -> None:
-        """On engaging: what a recurrent policy remembers of moves that were never made would mislead it."""
-        self._memory = None
+class Role(StrEnum):
+    POLICY = "policy"
+    FALLBACK = "fallback"  # steers while the policy has no answer
+    CHALLENGER = "challenger"  # only shown and recorded
 
-    def _mind_gap(self, now: float) -> None:
-        if now - self._sampled_at > self._max_gap_s:
-            self._past.clear()
-            self._memory = None
+
+Answers = Mapping[Role, Answer | Finding]
+
+
+class Lineup(dict[Role, PolicyRunner]):
+    """A loop's policies. Each is asked at every decision, whatever its role, so that any can take over at once."""
+
+    @classmethod
+    def of(cls, setup: Setup, policies: Mapping[Role, Policy | None]) -> Self:
+        return cls({role: PolicyRunner(policy, setup) for role, policy in policies.items() if policy})
+
+    def wants_sample(self, setup: Setup, state: State, now: float) -> bool:
+        return state.phase is Phase.ENGAGING or (is_due(setup, state, now) and self[Role.POLICY].history.is_spaced(now))
+
+    def questions(self, state: State, sample: Sample, now: float) -> dict[Role, Question]:
+        if state.phase is not Phase.ENGAGING:
+            return {role: runner.history.question(sample, now) for role, runner in self.items()}
+        for runner in self.values():
+            runner.history.keep_up(sample, now)
+        return {}
+
+    def proposals(self, answers: Answers) -> dict[Role, Proposal]:
+        return {role: self[role].proposal(answer) for role, answer in answers.items()}
+
+    def advance(self, outcome: Outcome, sample: Sample | None, answers: Answers, now: float) -> bool:
+        """Take in a scan's outcome. Whether a decision was made on the sample."""
+        state, decision, _ = outcome
+        decided = sample is not None and state.motion.decided_at == now and decision.verdict is not Verdict.APPROVED
+        for role, answer in answers.items() if decided else ():
+            self[role].history.advance(sample or {}, answer if isinstance(answer, Answer) else None, now)
+        if decision.events and any(event.kind is EventKind.ENGAGE for event in decision.events):
+            self[Role.POLICY].history.reset_memory()
+        return decided

@@ -8,14 +8,13 @@ from dataclasses import replace
 
 from plantgate.config.site import PlantSpec
 from plantgate.core.conditions import Condition, Consequence, Finding
-from plantgate.core.decide import is_due
-from plantgate.core.records import Mode, Phase, Stop, Written
+from plantgate.core.records import Mode, Stop, Written
 from plantgate.core.sensing.plant_heartbeat import Pulse
 from plantgate.runtime import checks
 from plantgate.runtime.inference import Inference
 from plantgate.runtime.link import Link
 from plantgate.runtime.loop import Change, Loop, Reply, Step, answer_with
-from plantgate.runtime.policy_runner import Seat, take_sample
+from plantgate.runtime.policy_runner import Role, take_sample
 from plantgate.runtime.ports import Clock, Entry, Journal, JournalError, NodeFacts, Plant
 from plantgate.runtime.views import LoopView, PlantTally
 from plantgate.runtime.wiring import Wiring
@@ -213,24 +212,21 @@ class Scanner:
 
     async def _propose(self, steps: list[Step], now: float) -> None:
         questions: dict[Policy, list[Question]] = {}
-        askers: list[tuple[Step, Seat]] = []
+        askers: list[tuple[Step, Role, Policy]] = []
         for step in steps:
-            loop, engaging = step.loop, step.loop.state.phase is Phase.ENGAGING
-            if step.faults or not (engaging or (is_due(loop.setup, loop.state, now) and loop.seat.is_spaced(now))):
+            loop = step.loop
+            if step.faults or not loop.lineup.wants_sample(loop.setup, loop.state, now):
                 continue
             step.sample = take_sample(loop.setup, step.sensed.inputs, step.sensed.outputs)
-            for seat in (loop.seat, loop.challenger):
-                if seat and step.sample and engaging:
-                    seat.keep_up(step.sample, now)
-                elif seat and step.sample:
-                    questions.setdefault(seat.policy, []).append(seat.question(step.sample, now))
-                    askers.append((step, seat))
+            for role, question in loop.lineup.questions(loop.state, step.sample, now).items() if step.sample else ():
+                questions.setdefault(policy := loop.lineup[role].policy, []).append(question)
+                askers.append((step, role, policy))
         if questions:
             started = self._clock.now()
             answers = {policy: iter(given) for policy, given in (await self._inference.ask(questions)).items()}
             self.tally.inference_s.add(self._clock.now() - started)
-            for step, seat in askers:
-                step.answers.append((seat, next(answers[seat.policy])))
+            for step, role, policy in askers:
+                step.answers[role] = next(answers[policy])
 
     async def _commit(self, entries: list[Entry]) -> Finding | None:
         """The failure, if the entries are not known to be durable."""

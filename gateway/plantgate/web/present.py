@@ -55,7 +55,7 @@ def loop_state(view: LoopView) -> schemas.LoopState:
         "mode": state.mode,
         "revision": state.revision,
         "in_control": view.in_control,
-        "phase": "releasing" if state.phase is Phase.RELEASED else state.phase.value,
+        "phase": "releasing" if state.phase is Phase.RELEASED else state.phase,
         "handshake": "watchdog" if spec.handshake else "none",
         "scan_s": latest.setup.scan_s,
         "interval_s": spec.interval_s,

@@ -136,7 +136,7 @@ class LoopState(TypedDict):
     mode: Mode
     revision: Annotated[int, Field(description="Moves on with each change of mode, trip or policy.")]
     in_control: Annotated[bool, Field(description="The DCS follows this gateway.")]
-    phase: Literal["idle", "engaging", "engaged", "releasing"]
+    phase: Annotated[str, Field(description="idle, engaging, engaged or releasing.")]
     handshake: Annotated[
         Literal["watchdog", "none"], Field(description="With `none`, nothing takes the loop back if the gateway dies.")
     ]

@@ -3,7 +3,7 @@
 import math
 
 from plantgate.core.conditions import Condition, Finding
-from plantgate.core.constraints.mismatch import Tracking
+from plantgate.core.constraints.observer import Tracking
 from plantgate.core.limits.outputs import choices, limit, stay
 from plantgate.core.records import Decision, Mode, Phase, Proposal, Scan, Values, Verdict
 from plantgate.core.sensing.readings import Survey

@@ -1,15 +1,16 @@
 """The journal as steps: what the policy would have seen, the move that was really made, and what followed."""
 
 import math
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from plantgate.core.records import WRITING_MODES, EventKind, Phase, Verdict, Written
 from plantgate.history.reading import Found
 from plantgate.runtime.journal_reading import StoredDecision
-from plantgate.runtime.policy_runner import Sample, misfits
+from plantgate.runtime.policy_runner import misfits
 from plantgate.runtime.recording import setup_of
+from plantgate_policies.history import PolicyHistory, Sample
 from plantgate_policies.observations import observe
 from plantgate_policies.policy import Policy
 
@@ -35,15 +36,14 @@ class _Point(NamedTuple):
 def steps_of(decisions: Iterable[Found], policy: Policy, skipped: Counter[str]) -> Iterator[Transition]:
     """Whichever policy made the decisions, they are seen through this one's observations. Counts into `skipped`."""
     manifest = policy.manifest
-    history: deque[Sample] = deque(maxlen=policy.history - 1)
+    history: PolicyHistory | None = None
     last: _Point | None = None
     setup, fits = None, False
 
     def break_chain(why: str) -> None:
-        nonlocal last
+        nonlocal last, history
         skipped[why] += 1
-        last = None
-        history.clear()
+        last = history = None
 
     for stored in decisions:
         if not isinstance(stored, StoredDecision):
@@ -58,13 +58,16 @@ def steps_of(decisions: Iterable[Found], policy: Policy, skipped: Counter[str]) 
         if flaw or not (sample := stored.sample):
             break_chain(flaw or "damaged")
             continue
-        if len(history) == history.maxlen:
-            observed = tuple(observe(manifest.observations, [[*history, sample]])[0].tolist())
+        history = history or PolicyHistory(policy, stored.setup.scan_s)
+        if len(samples := history.question(sample, facts.now).samples) < policy.history:
+            last = None
+        else:
+            observed = tuple(observe(manifest.observations, [samples])[0].tolist())
             if last and 0 < (duration_s := facts.now - last.now) < math.inf:
                 yield Transition(last.sample, sample, last.observed, observed, duration_s / manifest.interval_s)
             last = _Point(facts.now, sample, observed)
         if verdict != Verdict.APPROVED:
-            history.append(sample)
+            history.advance(sample, None, facts.now)
 
 
 def _flaw(stored: StoredDecision) -> str:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from plantgate.core.setup import Setup
 from plantgate.runtime.inference import answer
 from plantgate.runtime.journal_reading import Facts, Past, StoredDecision, Summary
-from plantgate.runtime.policy_runner import Seat, make_setup, misfits
+from plantgate.runtime.policy_runner import PolicyRunner, make_setup, misfits
 from plantgate.runtime.recording import Trial, setup_of
-from plantgate_policies.policy import Policy
+from plantgate_policies.policy import Answer, Policy
 
 SHOWN = 10
 
@@ -40,7 +40,7 @@ class _Place:
     recorded: Summary
     run: int  # how many starts came before
     setup: Setup
-    seat: Seat
+    runner: PolicyRunner
     trial: Trial
 
 
@@ -66,11 +66,11 @@ class Candidate:
         if not (place := self._place(stored)):
             return
         if facts.asked and (sample := stored.sample):
-            (given,) = answer(self.policy, [place.seat.question(sample, facts.now)])
-            place.seat.advance(sample, given, facts.now)
-            self._compare(stored, place.setup, place.trial(stored, place.seat.proposal(given), place.setup))
+            (given,) = answer(self.policy, [place.runner.history.question(sample, facts.now)])
+            place.runner.history.advance(sample, given if isinstance(given, Answer) else None, facts.now)
+            self._compare(stored, place.setup, place.trial(stored, place.runner.proposal(given), place.setup))
         if any(event.kind == "engage" for event in facts.events):
-            place.seat.reset_memory()
+            place.runner.history.reset_memory()
 
     def _place(self, stored: StoredDecision) -> _Place | None:
         name, place = stored.setup.name, self._places.get(stored.setup.name)
@@ -87,8 +87,10 @@ class Candidate:
             deltas = make_setup(name, recorded.spec, recorded.scan_s, self.policy).deltas
             setup = recorded if deltas == recorded.deltas else copy_with(recorded, deltas=deltas)
             # A new run starts with no history, and after a reboot its clock starts again too.
-            seat = place.seat if isinstance(place, _Place) and place.run == run else Seat(self.policy, setup)
-            place = self._places[name] = _Place(stored.setup, run, setup, seat, Trial())
+            runner = (
+                place.runner if isinstance(place, _Place) and place.run == run else PolicyRunner(self.policy, setup)
+            )
+            place = self._places[name] = _Place(stored.setup, run, setup, runner, Trial())
         return place
 
     def _compare(self, stored: StoredDecision, setup: Setup, candidate: Facts) -> None:
