@@ -2,11 +2,13 @@
 
 import logging
 import time
+from base64 import b64decode
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
+from uuid import UUID
 
 from asyncua import ua
 from asyncua.server.internal_server import InternalServer
@@ -14,7 +16,7 @@ from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
 from asyncua.ua.status_codes import StatusCodes
 
-from plantgate_sim.options import Options
+from plantgate_sim.options import Options, SimulatorError
 from plantgate_sim.tags import CONTROL_PREFIX, RigTag, WriteRefusedError
 from plantgate_sim.twin import Signal
 
@@ -22,6 +24,7 @@ WRITE_LOG_LENGTH = 100_000
 
 _UNECE_CODES = {"kPa": b"KPA", "Hz": b"HTZ", "cm": b"CMT", "V": b"VLT"}
 _UNECE_URI = "http://www.opcfoundation.org/UA/units/un/cefact"
+_IDENTIFIERS: dict[str, Callable[[str], Any]] = {"s": str, "i": int, "g": UUID, "b": b64decode}
 _READ, _READ_WRITE = 0b01, 0b11
 
 _log = logging.getLogger(__name__)
@@ -72,7 +75,15 @@ class Nodes:
         if decoy:
             self._decoy_index = namespace_index
         for tag in tags:
-            self._add_tag(ua.NodeId(tag.name, namespace_index), tag)  # type: ignore[arg-type]
+            node_id = ua.NodeId(tag.name, namespace_index)  # type: ignore[arg-type]
+            self._add_tag(node_id, tag, *self._place(tag.name, namespace_index))
+
+    def add_at(self, namespace_index: int, kind: str, identifier: str, tag: RigTag) -> None:
+        """Serve a tag under an id of any kind, directly in the Objects folder."""
+        node_id = ua.NodeId(_IDENTIFIERS[kind](identifier), namespace_index)  # type: ignore[arg-type]
+        if node_id in self._server.aspace:
+            raise SimulatorError(f"the node {node_id.to_string()} is the server's own", "Name one of the plant's.")
+        self._add_tag(node_id, tag, _standard("ObjectsFolder"), identifier)
 
     async def refresh(self, node_ids: Iterable[ua.NodeId]) -> None:
         for node_id in node_ids:
@@ -119,26 +130,34 @@ class Nodes:
             raise WriteRefusedError("BadTypeMismatch")
         tag.write(data.Value.Value)
 
-    def _add_tag(self, node_id: ua.NodeId, tag: RigTag) -> None:
+    def _add_tag(self, node_id: ua.NodeId, tag: RigTag, parent: ua.NodeId, name: str) -> None:
         self._tags[node_id] = tag
         variant = ua.Variant(tag.read(), ua.VariantType[tag.data_type])
         attributes = _variable(variant, tag.data_type, _READ_WRITE if tag.write else _READ)
-        self._add_node(node_id, attributes, "HasComponent", "AnalogItemType" if tag.signal else "BaseDataVariableType")
+        kind = "AnalogItemType" if tag.signal else "BaseDataVariableType"
+        self._add_node(node_id, parent, name, attributes, "HasComponent", kind)
         if tag.signal:
             limits = ua.Range(tag.signal.low, tag.signal.high)
-            for name, value in (("EngineeringUnits", _engineering_units(tag.signal)), ("EURange", limits)):
-                property_id = ua.NodeId(f"{tag.name}.{name}", node_id.NamespaceIndex)  # type: ignore[arg-type]
+            for key, value in (("EngineeringUnits", _engineering_units(tag.signal)), ("EURange", limits)):
+                property_id = ua.NodeId(f"{tag.name}.{key}", node_id.NamespaceIndex)  # type: ignore[arg-type]
                 attributes = _variable(ua.Variant(value), type(value).__name__, _READ)
-                self._add_node(property_id, attributes, "HasProperty", "PropertyType")
+                self._add_node(property_id, node_id, key, attributes, "HasProperty", "PropertyType")
 
-    def _add_node(self, node_id: ua.NodeId, attributes: Any, reference: str, type_definition: str) -> None:
-        """The dots in an identifier give the tree. Folders are made as they are needed."""
-        path, _, name = str(node_id.Identifier).rpartition(".")
-        parent = _standard("ObjectsFolder")
-        if path:
-            parent = ua.NodeId(path, node_id.NamespaceIndex)  # type: ignore[arg-type]
-            if parent not in self._server.aspace:
-                self._add_node(parent, ua.ObjectAttributes(), "Organizes", "FolderType")
+    def _place(self, dotted: str, namespace_index: int) -> tuple[ua.NodeId, str]:
+        """The dots in a tag's name give its parent and its own name. Folders are made as they are needed."""
+        path, _, name = dotted.rpartition(".")
+        if not path:
+            return _standard("ObjectsFolder"), name
+        parent = ua.NodeId(path, namespace_index)  # type: ignore[arg-type]
+        if parent not in self._server.aspace:
+            self._add_node(
+                parent, *self._place(path, namespace_index), ua.ObjectAttributes(), "Organizes", "FolderType"
+            )
+        return parent, name
+
+    def _add_node(
+        self, node_id: ua.NodeId, parent: ua.NodeId, name: str, attributes: Any, reference: str, type_definition: str
+    ) -> None:
         attributes.DisplayName = ua.LocalizedText(name)
         item = ua.AddNodesItem(
             ParentNodeId=parent,

@@ -10,13 +10,14 @@ from asyncua.crypto.uacrypto import CertProperties
 from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.uaerrors._base import UaError, UaStatusCodeError
 
+from plantgate_common.simulator_identity import SIMULATOR_URI
 from plantgate_sim.options import NAMESPACE, SimulatorError
-from plantgate_sim.security import APPLICATION_URI, CERTIFICATE_FILE, KEY_FILE
+from plantgate_sim.security import CERTIFICATE_FILE, KEY_FILE
 
 DEADLINE_S = 15.0
 
 _REMEDIES = {
-    "BadNodeIdUnknown": "Check the name of the unit, such as P101.",
+    "BadNodeIdUnknown": "Check the name of the unit, such as P101, or of a value that `plantgate sim` offered.",
     "BadOutOfRange": "Give a value in its range.",
     "BadTooManySessions": "Close another client, or wait for a lost session to time out.",
 }
@@ -25,7 +26,7 @@ _REMEDIES = {
 async def set_switch(endpoint: str, tag: str, value: float | bool, secure_folder: Path | None = None) -> None:
     """Write one `Sim.` tag. A secured simulator admits whoever can read the key in its own folder."""
     client = Client(endpoint)
-    client.application_uri = APPLICATION_URI
+    client.application_uri = SIMULATOR_URI
     client.session_timeout = 10_000
     try:
         async with asyncio.timeout(DEADLINE_S):
@@ -46,7 +47,7 @@ async def set_switch(endpoint: str, tag: str, value: float | bool, secure_folder
 
 async def _prepare(client: Client, endpoint: str, secure_folder: Path | None) -> None:
     offers = await client.connect_and_get_server_endpoints()
-    if not offers or offers[0].Server.ApplicationUri != APPLICATION_URI:
+    if not offers or offers[0].Server.ApplicationUri != SIMULATOR_URI:
         raise SimulatorError(f"the server at {endpoint} is not the simulator", "Check --host and --port.")
     if offers[0].SecurityMode == ua.MessageSecurityMode.None_ and secure_folder is None:
         return

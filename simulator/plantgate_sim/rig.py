@@ -2,12 +2,15 @@
 
 import math
 from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from plantgate_sim.dcs import Fallback, Handshake, Setpoint, follow
 from plantgate_sim.faults import Fault
 from plantgate_sim.layouts import Layout, layouts
 from plantgate_sim.options import MAX_GAIN, MIN_GAIN, Options
 from plantgate_sim.plants import TWINS
+from plantgate_sim.twin import Signal, Twin
 
 HEARTBEAT_WRAP = 32768
 
@@ -20,14 +23,13 @@ _SENSOR_FAULTS = frozenset({Fault.BAD_SENSOR, Fault.UNCERTAIN_SENSOR, Fault.NAN_
 class Unit:
     """One process and the DCS loop around it."""
 
-    def __init__(self, layout: Layout, options: Options, seed: int) -> None:
-        self.layout = layout
-        start = {} if options.start_speed_hz is None else {"speed": options.start_speed_hz}
-        self.process = TWINS[options.plant](start, gain=options.gain, noise=options.noise, seed=seed)
+    def __init__(self, layout: Layout, options: Options, process: Twin, outputs: Sequence[Signal] = ()) -> None:
+        """`outputs` are those that the DCS has, with its ranges for them. Left out: the process's own."""
+        self.layout, self.process = layout, process
         self.handshake = Handshake(math.inf if options.watchdog_s is None else options.watchdog_s)
         self.setpoints = {
             output.name: Setpoint(output, self.process.setpoints[output.name], options.readback_step)
-            for output in self.process.outputs
+            for output in outputs or process.outputs
         }
         self.faults: set[Fault] = set()
         self.commit = 0
@@ -41,7 +43,7 @@ class Unit:
         self._readbacks_due: deque[tuple[float, str, float]] = deque()
 
     def refuses_write(self, output: str) -> bool:
-        is_last = output == self.process.outputs[-1].name
+        is_last = output == list(self.setpoints)[-1]
         return Fault.WRITE_REFUSED in self.faults or (Fault.ONE_WRITE_REFUSED in self.faults and is_last)
 
     def advance_process(self, dt_s: float) -> None:
@@ -108,14 +110,19 @@ class Unit:
         return value - math.remainder(value, options.readback_step) if options.readback_step else value
 
 
+def _bundled_units(options: Options) -> Iterator[Unit]:
+    start = {} if options.start_speed_hz is None else {"speed": options.start_speed_hz}
+    make = partial(TWINS[options.plant], start, gain=options.gain, noise=options.noise)
+    for index, layout in enumerate(layouts(options.plant, options.pumps)):
+        yield Unit(layout, options, make(seed=options.seed + 1_000_003 * index))
+
+
 class Rig:
     """Every unit of a plant, on one controller."""
 
-    def __init__(self, options: Options) -> None:
-        self.units = {
-            layout.unit: Unit(layout, options, seed=options.seed + 1_000_003 * index)
-            for index, layout in enumerate(layouts(options.plant, options.pumps))
-        }
+    def __init__(self, options: Options, units: Sequence[Unit] = ()) -> None:
+        """With no `units`, it holds the bundled plant that the options name."""
+        self.units = {unit.layout.unit: unit for unit in units or _bundled_units(options)}
         self.heartbeat = 0
         self._time_scale = options.time_scale
 

@@ -18,9 +18,9 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from plantgate_common.simulator_identity import SIMULATOR_URI
 from plantgate_sim.options import Security
 
-APPLICATION_URI = "urn:plantgate:sim:server"
 CERTIFICATE_FILE, KEY_FILE = "server.der", "server.key"
 MAX_REJECTED = 100
 
@@ -88,7 +88,7 @@ def _certificates(folder: Path) -> Iterator[bytes]:
 
 def _make_certificate(security: Security) -> None:
     hosts = dict.fromkeys(("localhost", "127.0.0.1", socket.gethostname(), *security.hostnames))
-    names = [x509.UniformResourceIdentifier(APPLICATION_URI), *map(_host_name, hosts)]
+    names = [x509.UniformResourceIdentifier(SIMULATOR_URI), *map(_host_name, hosts)]
     uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     key = cert_gen.generate_private_key()
     certificate = cert_gen.generate_self_signed_app_certificate(key, "plantgate simulator", {}, names, uses, days=3650)

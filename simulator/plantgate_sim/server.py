@@ -10,7 +10,7 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
@@ -18,14 +18,15 @@ from asyncua import ua
 from asyncua.crypto.validator import CertificateValidator, CertificateValidatorOptions
 from asyncua.server.server import Server
 
+from plantgate_common.simulator_identity import SIMULATOR_URI
 from plantgate_sim.dcs import Handshake
 from plantgate_sim.faults import Fault
 from plantgate_sim.nodes import Write
 from plantgate_sim.options import NAMESPACE, Options, Security, SimulatorError
 from plantgate_sim.rig import Rig, Unit
-from plantgate_sim.security import APPLICATION_URI, CERTIFICATE_FILE, KEY_FILE, Doorkeeper
+from plantgate_sim.security import CERTIFICATE_FILE, KEY_FILE, Doorkeeper
 from plantgate_sim.strict import Listener, StrictServer
-from plantgate_sim.tags import CONTROL_PREFIX, RigTag, WriteRefusedError, rig_tags
+from plantgate_sim.tags import CONTROL_PREFIX, SET_PREFIX, Address, RigTag, WriteRefusedError, rig_tags
 
 SCAN_S = 0.02
 DECOY_NAMESPACE = "urn:plantgate:decoy"
@@ -47,11 +48,18 @@ class Simulator:
     _server: StrictServer
     _scanning: asyncio.Task[None]
 
-    def __init__(self, options: Options | None = None) -> None:
+    def __init__(
+        self,
+        options: Options | None = None,
+        rig: Rig | None = None,
+        tags: Iterable[RigTag] | None = None,
+        nodes: Mapping[Address, RigTag] | None = None,
+    ) -> None:
+        """`tags` are served under their names, and `nodes` under ids of their own. Left out: a bundled plant."""
         self.options = options or Options()
-        self.rig = Rig(self.options)
+        self.rig, self._nodes = rig or Rig(self.options), nodes or {}
         self._decoy = Rig(self.options) if self.options.shift_namespace else None
-        self._tags = {tag.name: tag for tag in (*rig_tags(self.rig, self.options), *self._counters())}
+        self._tags = {tag.name: tag for tag in (*(tags or rig_tags(self.rig, self.options)), *self._counters())}
         self._cleanup = AsyncExitStack()
 
     @property
@@ -85,6 +93,11 @@ class Simulator:
     def session_count(self) -> int:
         return self._server.session_count
 
+    @property
+    def settable(self) -> list[str]:
+        """The loads and targets that `set_value` takes."""
+        return [name.removeprefix(SET_PREFIX) for name in self._tags if name.startswith(SET_PREFIX)]
+
     def true_values(self) -> dict[str, float]:
         """The first unit's inputs, with no noise and no fault."""
         return self.unit.process.true_values()
@@ -113,6 +126,9 @@ class Simulator:
 
     def set_gain(self, gain: float, unit: str | None = None) -> None:
         self.set(switch_tag("Gain", unit), gain)
+
+    def set_value(self, name: str, value: float) -> None:
+        self.set(SET_PREFIX + name, value)
 
     async def serve_until(self, stop: asyncio.Event) -> None:
         """Return when `stop` is set, or as soon as the DCS fails. Leaving the block then raises the failure."""
@@ -153,16 +169,27 @@ class Simulator:
         server.application_type = ua.ApplicationType.Server
         server.set_endpoint(endpoint_url(self.options.host, self.options.port))
         await server.init()
-        await server.set_application_uri(APPLICATION_URI)
+        await server.set_application_uri(SIMULATOR_URI)
         if self._decoy:
             index = await server.register_namespace(DECOY_NAMESPACE)
             self._server.nodes.add(index, rig_tags(self._decoy, self.options), decoy=True)
+        await self._add_own_nodes(server)
         self.namespace_index = await server.register_namespace(NAMESPACE)
         self._server.nodes.add(self.namespace_index, self._tags.values())
         await server._setup_server_nodes()
         if not self.options.security:  # a name is accepted, but no endpoint invites a password in the clear
             server.set_identity_tokens([ua.AnonymousIdentityToken, ua.UserNameIdentityToken])
         return server
+
+    async def _add_own_nodes(self, server: Server) -> None:
+        """Each index that an id names exists first, so that no URI can take its place."""
+        uris = await server.get_namespace_array()
+        highest = max((space for space, _, _ in self._nodes if isinstance(space, int)), default=0)
+        uris += [f"{NAMESPACE}:{index}" for index in range(len(uris), highest + 1)]
+        uris += dict.fromkeys(space for space, _, _ in self._nodes if isinstance(space, str) and space not in uris)
+        await server.nodes.namespace_array.write_value(uris)
+        for (space, kind, name), tag in self._nodes.items():
+            self._server.nodes.add_at(uris.index(space) if isinstance(space, str) else space or 0, kind, name, tag)
 
     async def _secured_server(self, security: Security) -> Server:
         remedy = f"Check the folder. With neither {CERTIFICATE_FILE} nor {KEY_FILE} in it, a new pair is made."

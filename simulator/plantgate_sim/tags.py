@@ -15,8 +15,12 @@ from plantgate_sim.rig import Rig, Unit
 from plantgate_sim.twin import Signal
 
 CONTROL_PREFIX = "Sim."
+SET_PREFIX = f"{CONTROL_PREFIX}Set."
 
-DataType = Literal["Boolean", "Int16", "UInt32", "Float"]
+DataType = Literal["Boolean", "Int16", "UInt32", "Float", "Double"]
+Address = tuple[
+    str | int | None, str, str
+]  # a node's namespace, as a URI or an index; s, i, g or b; and its identifier
 
 
 class WriteRefusedError(Exception):
@@ -42,6 +46,17 @@ def rig_tags(rig: Rig, options: Options) -> Iterator[RigTag]:
             yield from _output_tags(unit, output)
         yield from _switches(f"{CONTROL_PREFIX}{unit.layout.unit}.", [unit])
     yield from _switches(CONTROL_PREFIX, list(rig.units.values()))
+    yield from _loads_and_targets(list(rig.units.values()))
+
+
+def settable(name: str, read: Callable[[], float], put: Callable[[float], None]) -> RigTag:
+    """What `plantgate sim set NAME VALUE` writes."""
+
+    def write(value: float) -> None:
+        _require(math.isfinite(value))
+        put(value)
+
+    return RigTag(SET_PREFIX + name, "Float", read, write)
 
 
 def switch_fault(units: Sequence[Unit], fault: Fault, on: bool) -> None:
@@ -124,6 +139,24 @@ def _output_tags(unit: Unit, output: str) -> Iterator[RigTag]:
         limit = _shown(f"{name}.{suffix}", "Float", setpoint, attribute, signal)
         yield limit
         yield RigTag(CONTROL_PREFIX + limit.name, "Float", limit.read, partial(set_limit, attribute))
+
+
+def _loads_and_targets(units: Sequence[Unit]) -> Iterator[RigTag]:
+    first = units[0].process
+
+    def set_load(load: Signal, value: float) -> None:
+        _require(load.low <= value <= load.high)
+        for unit in units:
+            unit.process.set_loads({load.name: value})
+
+    def set_target(name: str, value: float) -> None:
+        for unit in units:
+            unit.process.targets[name] = value
+
+    for load in first.loads:
+        yield settable(load.name, partial(first.load_values.__getitem__, load.name), partial(set_load, load))
+    for name in units[0].layout.controllers:
+        yield settable(f"{name}_target", partial(first.targets.__getitem__, name), partial(set_target, name))
 
 
 def _switches(prefix: str, units: Sequence[Unit]) -> Iterator[RigTag]:

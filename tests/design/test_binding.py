@@ -55,7 +55,7 @@ def test_a_misfit_names_its_key(tmp_path, old, new, said):
 
 
 def test_an_unknown_loop_or_plant_lists_the_choices(tmp_path):
-    with pytest.raises(ProblemError, match="one of: tank"):
+    with pytest.raises(ProblemError, match="one of them: tank"):
         bound(tmp_path, loop="pump")
     with pytest.raises(ProblemError, match="reactor"):
         bound(tmp_path, plant="kiln")

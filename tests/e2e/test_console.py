@@ -10,6 +10,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
+from plantgate.config.site import PlantSpec
 from plantgate.core.records import EventKind, Mode
 from plantgate.demo.starter import EXAMPLES
 from plantgate.web import live
@@ -334,3 +335,13 @@ async def test_a_page_that_loses_the_gateway_is_stale_within_3_s_and_recovers(we
         await page.clock.resume()
         await expect(button(page, "Auto")).to_be_enabled()
         await expect(page.get_by_text("No contact with the gateway")).to_be_hidden()
+
+
+async def test_a_rehearsal_says_so_on_the_page_and_in_its_title(web, browser, page, monkeypatch):
+    await expect(page.get_by_text("Rehearsal.")).to_have_count(0)
+    monkeypatch.setattr(PlantSpec, "rehearsal", True)
+    rehearsal = await new_page(browser, web.address)
+    await log_in(rehearsal, "omar")
+    await expect(rehearsal.get_by_text("This plant is simulated")).to_be_visible()
+    await expect(rehearsal).to_have_title(re.compile("rehearsal"))
+    await rehearsal.close()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from plantgate.cli.arguments import SiteFile
+from plantgate.cli.arguments import Rehearse, SiteFile
 from plantgate.cli.prompts import confirm
 from plantgate_common.problems import file_errors
 
@@ -15,6 +15,7 @@ _WARNING = """\
 This takes loop {loop} at {endpoint} three times, and gives it up by a hand-back, by stopping the heartbeat
 and by dropping the connection. The gateway never moves the setpoint. But each time the DCS goes to its fallback,
 which may move it, and twice the DCS should raise its alarm. Tell the operator first."""
+_REHEARSAL = "This is a REHEARSAL of loop {loop}, on the simulator at {endpoint}. It reaches no real plant."
 
 
 @commands.command()
@@ -25,6 +26,7 @@ def drill(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A new file for the report. Left out: in the state folder.")
     ] = None,
+    rehearse: Rehearse = None,
 ) -> None:
     """Prove a loop's handshake on the plant.
 
@@ -37,13 +39,16 @@ def drill(
 
     from plantgate.commissioning.drill.report import DrillReport, Result
     from plantgate.commissioning.drill.steps import drill_site, run_drill
-    from plantgate.service.site_file import load_site
+    from plantgate.service.site_file import load_rehearsal, load_site
     from plantgate.storage.state_dir import make_state_dir
 
-    loaded = drill_site(load_site(site), loop)
+    loaded = drill_site(load_rehearsal(site, rehearse, loop) if rehearse else load_site(site), loop)
     ((name, spec),) = loaded.site.loops.items()
-    print(_WARNING.format(loop=name, endpoint=loaded.site.plants[spec.plant].endpoint), flush=True)
-    if not yes:
+    print(
+        (_REHEARSAL if rehearse else _WARNING).format(loop=name, endpoint=loaded.site.plants[spec.plant].endpoint),
+        flush=True,
+    )
+    if not (yes or rehearse):
         confirm("Start the drill?", "Once the operator knows, add --yes.")
     try:
         who = getpass.getuser()

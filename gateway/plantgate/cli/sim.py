@@ -1,18 +1,29 @@
 """`plantgate sim`: run the simulator, and work its switches from another terminal."""
 
 import os
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from plantgate.cli.arguments import site_file
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_sim.dcs import Fallback
 from plantgate_sim.faults import Fault
 from plantgate_sim.options import MAX_GAIN, MIN_GAIN, Options, Security, SimulatorError
+from plantgate_sim.plants import TWINS
+
+if TYPE_CHECKING:
+    from plantgate_sim.server import Simulator
 
 PASSWORD_VARIABLE = "PLANTGATE_SIM_PASSWORD"
 LOOPBACK, OPC_UA_PORT = "127.0.0.1", 4840
+_PLANT_HELP = f"{', '.join(TWINS)}. With --site, also a model file, module:callable or an .fmu."
+# What the site file settles, or what belongs to a bundled plant's own server.
+_NOT_WITH_A_SITE = ("pumps", "start_speed_hz", "handshake", "commit", "shift_namespace", "secure")
 
 commands = typer.Typer()
 sim = typer.Typer()
@@ -35,7 +46,9 @@ def serve(
     context: typer.Context,
     host: Annotated[str, _flag("The address to listen on. In a container, 0.0.0.0.")] = LOOPBACK,
     port: Annotated[int, _flag("0 takes any free port.")] = OPC_UA_PORT,
-    plant: Annotated[str, _flag("pump, tanks, pump-pi, reactor, heaters, column, level or dead-time.")] = Options.plant,
+    plant: Annotated[str, _flag(_PLANT_HELP)] = Options.plant,
+    site: Annotated[Path | None, _flag("Serve this site's own nodes and handshake, for a rehearsal.")] = None,
+    loop: Annotated[str | None, _flag("Which of its loops, if it has several.")] = None,
     pumps: Annotated[int, _flag("How many: P101, P102 and so on.")] = Options.pumps,
     noise: Annotated[bool, _flag("Sensor noise.")] = Options.noise,
     seed: Annotated[int, _flag("The seed of the noise.")] = Options.seed,
@@ -65,6 +78,8 @@ def serve(
     if context.invoked_subcommand:
         _refuse_misplaced_flags(context)
         return
+    if not site and (loop or (plant.lower() not in TWINS and (":" in plant or Path(plant).exists()))):
+        raise SimulatorError("only a site file can say which nodes to serve", "Add --site SITE.")
     security = None
     if secure:
         security = Security(secure, user, _password(user, password_file), trust, tuple(hostname or ()))
@@ -73,7 +88,7 @@ def serve(
     options = Options(
         host=host,
         port=port,
-        plant=plant.lower(),
+        plant=Options.plant if site else plant.lower(),
         pumps=pumps,
         noise=noise,
         seed=seed,
@@ -94,7 +109,12 @@ def serve(
         shift_namespace=shift_namespace,
         security=security,
     )
-    _serve(options)
+    if site:
+        _rehearse(site_file(site), loop, plant, options, _given_flags(context))
+    else:
+        from plantgate_sim.server import Simulator
+
+        _serve(Simulator(options), options.plant)
 
 
 @sim.command()
@@ -143,13 +163,30 @@ def change_gain(
     _switch("Gain", value, unit, host, port, secure)
 
 
+@sim.command("set", context_settings={"ignore_unknown_options": True})  # a negative value is no flag
+def set_value(
+    name: Annotated[str, typer.Argument(help="One of those that `plantgate sim` printed.")],
+    value: Annotated[float, typer.Argument(help="In plant units.")],
+    host: Host = LOOPBACK,
+    port: Port = OPC_UA_PORT,
+    secure: SecureFolder = None,
+) -> None:
+    """Change a load or a target in a running simulator."""
+    if not abs(value) < 1e38:
+        raise SimulatorError(f"{name} cannot be {value:g}", "Give a number that a Float can hold.")
+    _switch(f"Set.{name}", value, None, host, port, secure)
+
+
+def _given_flags(context: typer.Context) -> list[str]:
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
+
+
 def _refuse_misplaced_flags(context: typer.Context) -> None:
     """Ignored, the port in `sim --port 4841 fault ...` would send the fault to another simulator."""
-    for name in context.params:
-        source = context.get_parameter_source(name)
-        if source and source.name == "COMMANDLINE":
-            cause = f"--{name.replace('_', '-')} has no effect before `{context.invoked_subcommand}`"
-            raise ProblemError(Problem("", "", cause, f"Put flags after it: {context.invoked_subcommand} --help."))
+    for name in _given_flags(context):
+        cause = f"--{name.replace('_', '-')} has no effect before `{context.invoked_subcommand}`"
+        raise ProblemError(Problem("", "", cause, f"Put flags after it: {context.invoked_subcommand} --help."))
 
 
 def _password(user: str | None, file: Path | None) -> str | None:
@@ -164,20 +201,60 @@ def _password(user: str | None, file: Path | None) -> str | None:
     return password
 
 
-def _serve(options: Options) -> None:
+def _rehearse(site: Path, loop: str | None, plant: str, options: Options, given: list[str]) -> None:
+    from plantgate.config.rehearsal import rehearsal_state_dir
+    from plantgate.design.twins.binding import bind, read_loop
+    from plantgate.design.twins.loading import open_twin
+    from plantgate.design.twins.serving import STEPS_IN_AN_INTERVAL, dcs_options, site_simulator
+    from plantgate.service.site_file import load_draft
+
+    if "plant" not in given:
+        raise SimulatorError("nothing says what to simulate", f"Add --plant: {_PLANT_HELP}")
+    if options.host not in (LOOPBACK, "localhost"):
+        raise SimulatorError(f"a site's own nodes are served on {LOOPBACK} only", "Leave out --host.")
+    for name in set(_NOT_WITH_A_SITE).intersection(given):
+        raise SimulatorError(f"--{name.replace('_', '-')} does not go with --site", "Leave it out.")
+    chosen = read_loop(site, loop)
+    binding = bind(open_twin(plant), chosen, chosen.spec.interval_s / STEPS_IN_AN_INTERVAL)
+    settled = dcs_options(chosen.spec)
+    if {"watchdog", "watchdog_s"}.intersection(given):  # to see the drill fail
+        settled.pop("watchdog_s", None)
+    options = replace(options, host=LOOPBACK, **settled)
+    simulator = site_simulator(binding, load_draft(site).site.plants[chosen.spec.plant], options)
+    path, flag = _quoted(site), f" --loop {loop}" if loop else ""
+
+    def advice(port: int) -> list[str]:
+        return [
+            *(f"Note: {note}" for note in binding.notes),
+            "To rehearse, with no change to the site file:",
+            f"  plantgate check {path} --rehearse {port}{flag}",
+            f"  plantgate drill {path} {chosen.name} --rehearse {port}",
+            f"  plantgate user add {_quoted(rehearsal_state_dir(site))} NAME --role engineer",
+            f"  plantgate run {path} --rehearse {port}{flag}",
+        ]
+
+    _serve(simulator, f"{plant} as loop {chosen.name}", advice)
+
+
+def _quoted(path: Path) -> str:
+    return shlex.quote(path.as_posix())
+
+
+def _serve(simulator: "Simulator", what: str, advice: Callable[[int], list[str]] = lambda port: []) -> None:
     import asyncio
     import logging
     import signal
-
-    from plantgate_sim.server import Simulator
 
     async def serve_until_signalled() -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
-        async with Simulator(options) as simulator:
-            manner = "signed and encrypted" if options.security else "with no security"
-            print(f"Simulating {options.plant}, {manner}, at {simulator.endpoint}", flush=True)
+        async with simulator:
+            manner = "signed and encrypted" if simulator.options.security else "with no security"
+            lines = [f"Simulating {what}, {manner}, at {simulator.endpoint}", *advice(simulator.port)]
+            if names := ", ".join(simulator.settable):
+                lines.append(f"To change {names}: plantgate sim set NAME VALUE --port {simulator.port}")
+            print(*lines, sep="\n", flush=True)
             await simulator.serve_until(stop)
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from plantgate.cli.arguments import SiteFile
+from plantgate.cli.arguments import Rehearse, RehearsedLoop, SiteFile, load_real_or_rehearsal
 from plantgate_common.problems import ProblemError
 
 commands = typer.Typer()
 
-Example = Literal["pump", "tanks", "pump-pi"]
+Example = Literal["pump", "tanks", "pump-pi", "reactor", "heaters", "column", "level", "dead-time"]
 
 
 @commands.command()
@@ -31,12 +31,13 @@ def init(
 def check(
     site: SiteFile,
     offline: Annotated[bool, typer.Option("--offline", help="Check the files only.")] = False,
+    rehearse: Rehearse = None,
+    loop: RehearsedLoop = None,
 ) -> None:
     """Check a site's files, then its live servers. Writes nothing to a plant; exits 1 on any problem."""
     from plantgate.config.rules import notes
-    from plantgate.service.site_file import load_site
 
-    loaded = load_site(site)
+    loaded = load_real_or_rehearsal(site, rehearse, loop)
     for note in notes(loaded.site):
         print(f"Note: {note}.")
     if not offline:
@@ -48,7 +49,7 @@ def check(
         if problems := asyncio.run(live_problems(loaded)):
             print_problems(site, problems)
             raise typer.Exit(1)
-    scope = "the files" if offline else "the files or on the plants"
+    scope = "the files" if offline else f"the files or on the {'simulator' if rehearse else 'plants'}"
     print(f"{site}: {len(loaded.site.loops)} loop(s) on {len(loaded.site.plants)} plant(s), and no problem in {scope}.")
 
 
@@ -58,6 +59,8 @@ def run(
     json_logs: Annotated[
         bool, typer.Option("--json-logs", envvar="PLANTGATE_JSON_LOGS", help="Log one JSON object a line.")
     ] = False,
+    rehearse: Rehearse = None,
+    loop: RehearsedLoop = None,
 ) -> None:
     """Run a site's loops, starting in shadow. Ctrl-C or SIGTERM hands them back."""
     import asyncio
@@ -65,11 +68,10 @@ def run(
 
     from plantgate.service.logs import start_logging
     from plantgate.service.run import run_site
-    from plantgate.service.site_file import load_site
 
     logs = start_logging(as_json=json_logs)
     try:
-        asyncio.run(run_site(load_site(site)))
+        asyncio.run(run_site(load_real_or_rehearsal(site, rehearse, loop)))
     except ProblemError as error:
         if not json_logs:
             raise

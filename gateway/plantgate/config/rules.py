@@ -147,6 +147,8 @@ def shared_writes(loops: Mapping[str, LoopSpec], plants: Mapping[str, PlantSpec]
 
 def notes(site: Site) -> Iterator[str]:
     """What is allowed, but may not be what was meant."""
+    if site.rehearsal:
+        yield f"this is a REHEARSAL, which reaches no real plant. Its state is in {site.service.state_dir}"
     for name, loop in site.loops.items():
         if not loop.handshake:
             yield f"loop {name} has no handshake, so nothing takes it back if the gateway dies"

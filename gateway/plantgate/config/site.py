@@ -5,7 +5,7 @@ A validator's message reads "cause. Remedy.".
 
 import re
 from ipaddress import ip_address
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -110,6 +110,7 @@ class PlantSpec(SiteTable):
     stale_after_s: Seconds | None = None
     timeout_s: Seconds = 2
     policy_deadline_s: Seconds | None = None
+    rehearsal: ClassVar[bool] = False  # no key: only a command's --rehearse makes one
 
     @property
     def stale_s(self) -> float:
@@ -222,3 +223,18 @@ class Site(SiteTable):
     service: ServiceSpec = ServiceSpec()
     plants: Annotated[dict[Name, PlantSpec], Field(min_length=1)]
     loops: dict[Name, LoopSpec] = {}
+
+    @property
+    def rehearsal(self) -> bool:
+        return any(plant.rehearsal for plant in self.plants.values())
+
+    def with_only(self, name: str | None) -> "Site":
+        """The site with one loop, and its plant. The name may be left out if there is no other."""
+        name = name or (next(iter(self.loops)) if len(self.loops) == 1 else None)
+        if name not in self.loops:
+            cause = f"has no loop {name!r}" if name else f"has {len(self.loops)} loops"
+            raise BadValueError(
+                cause, f"Name one of them: {', '.join(list(self.loops)[:20])}." if self.loops else "Add one."
+            )
+        loop = self.loops[name]
+        return self.model_copy(update={"loops": {name: loop}, "plants": {loop.plant: self.plants[loop.plant]}})

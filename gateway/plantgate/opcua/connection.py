@@ -19,6 +19,7 @@ from plantgate.opcua.identity import Identity, load_identity
 from plantgate.opcua.session import PlantSession
 from plantgate.opcua.trust import TrustList, check_dates
 from plantgate.runtime.ports import LinkError
+from plantgate_common.simulator_identity import SIMULATOR_URI
 
 SESSION_TIMEOUT_S = 10  # short, so that the session of a killed gateway is soon free. An idle one is kept alive.
 RESUME_TRIES = 2  # a server may answer an unknown session by hanging up, and must not be asked for ever
@@ -40,7 +41,10 @@ class _Ticket:
 
 
 class Connection:
-    def __init__(self, endpoint: str, security: str, timeout_s: float, state_dir: Path) -> None:
+    def __init__(
+        self, endpoint: str, security: str, timeout_s: float, state_dir: Path, *, rehearsal: bool = False
+    ) -> None:
+        self._rehearsal = rehearsal
         self.expiry: dict[str, float] = {}  # of each certificate seen so far, in Unix time
         self._endpoint, self._security, self._timeout_s, self._state_dir = endpoint, security, timeout_s, state_dir
         self._session: PlantSession | None = None
@@ -66,7 +70,7 @@ class Connection:
 
     async def _open(self, login: Credentials) -> PlantSession:
         identity = await self._own_certificates(login)
-        offer = choose(await discover(self._endpoint, self._timeout_s), self._security)
+        offer = self._choose(await discover(self._endpoint, self._timeout_s))
         choose_token(offer, login)  # so that a login which cannot work is named before the certificate is
         login_works = False
         if (old := self._ticket) and (login.password or self._is_a_mere_count(old)):
@@ -102,6 +106,13 @@ class Connection:
         session, self._session = self._session, None
         if session:
             await session.drop()
+
+    def _choose(self, offers: list[Offer]) -> Offer:
+        """A port on this machine can lead to a real plant too, through a tunnel or a local server."""
+        if self._rehearsal and {offer.Server.ApplicationUri for offer in offers} != {SIMULATOR_URI}:
+            cause = f"the server at {self._endpoint} is not plantgate's simulator, so a rehearsal will not use it"
+            raise LinkError(cause, "Give --rehearse the port that `plantgate sim` printed.")
+        return choose(offers, self._security)
 
     async def _own_certificates(self, login: Credentials) -> Identity | None:
         if login.certificate:
@@ -189,7 +200,7 @@ class Connection:
         return _Ticket(created.AuthenticationToken, created.ServerNonce, certificate, created.ServerEndpoints)
 
     async def _log_in(self, channel: Channel, login: Credentials, offer: Offer, ticket: _Ticket) -> None:
-        confirmed = choose(ticket.offers, self._security)
+        confirmed = self._choose(ticket.offers)
         if confirmed.SecurityPolicyUri != offer.SecurityPolicyUri:
             best = policy_name(confirmed.SecurityPolicyUri)
             cause = f"the server offers {best}, but that was missing from the list it gave before the link was secured"

@@ -51,7 +51,7 @@ class OpcUaPlant:
     def __init__(self, name: str, spec: PlantSpec, site_file: Path, state_dir: Path) -> None:
         self._name, self._spec, self._site_file = name, spec, site_file
         self._ties_path = ties_path(state_dir, name)
-        self._link = Connection(spec.endpoint, spec.security, spec.timeout_s, state_dir)
+        self._link = Connection(spec.endpoint, spec.security, spec.timeout_s, state_dir, rehearsal=spec.rehearsal)
         self._tags: _Tags | None = None
 
     @property

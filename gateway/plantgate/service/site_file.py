@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Callable, Iterable
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from plantgate.config import rules
+from plantgate.config.rehearsal import STATE_SUFFIX, rehearsal_of
 from plantgate.config.site import FORMAT, LoopSpec, Name, PlantSpec, ServiceSpec, Site, SiteTable
 from plantgate.config.templates import MAX_LOOPS, expand
 from plantgate.core.constraints import model as models
@@ -34,6 +36,8 @@ _REMEDIES = {
 
 def state_dir_of(path: Path) -> Path:
     """For commands that need only the state folder, and should work while a policy is broken."""
+    if path.name.endswith(STATE_SUFFIX) and not path.is_file():
+        return path
     reader = _Reader(path)
     document = read_toml(path)
     service = reader.table(ServiceSpec, "service", document.get("service", {}))
@@ -46,6 +50,22 @@ def state_dir_of(path: Path) -> Path:
 
 def load_site(path: Path) -> LoadedSite:
     return _load(path, _Reader(path))
+
+
+def with_one_loop(loaded: LoadedSite, name: str | None) -> LoadedSite:
+    try:
+        return replace(loaded, site=loaded.site.with_only(name))
+    except BadValueError as error:
+        raise ProblemError(error.at(loaded.path)) from None
+
+
+def load_rehearsal(path: Path, port: int, loop: str | None) -> LoadedSite:
+    """One loop of the site, pointed at the simulator on this port."""
+    loaded = with_one_loop(load_site(path), loop)
+    try:
+        return replace(loaded, site=rehearsal_of(loaded.site, path, port))
+    except BadValueError as error:
+        raise ProblemError(error.at(path)) from None
 
 
 def load_draft(path: Path) -> LoadedSite:

@@ -28,6 +28,7 @@ class Session(TypedDict):
     csrf_token: Annotated[str, Field(description="With the cookie, send it as `X-CSRF-Token` on all but GET.")]
     site: str
     demo: bool
+    rehearsal: Annotated[bool, Field(description="The plant is a simulator that stands in for the real one.")]
 
 
 def give_cookie(here: Context, request: Request, response: Response, secret: str) -> Response:
@@ -37,7 +38,17 @@ def give_cookie(here: Context, request: Request, response: Response, secret: str
 
 def _session(here: Context, caller: Caller) -> Json:
     site = ", ".join(here.gateway.scanners)
-    return Json(Session(name=caller.name, role=caller.role, csrf_token=caller.csrf_token, site=site, demo=here.demo))
+    rehearsal = here.gateway.loaded.site.rehearsal
+    return Json(
+        Session(
+            name=caller.name,
+            role=caller.role,
+            csrf_token=caller.csrf_token,
+            site=site,
+            demo=here.demo,
+            rehearsal=rehearsal,
+        )
+    )
 
 
 @router.post("/session", response_model=Session)

@@ -60,10 +60,12 @@ class DrillReport:
             "Site file": f"{self.loaded.path.name}, SHA-256 {self.loaded.digest}",
             "plantgate": __version__,
         }
-        head = [printable(f"{name + ':':<11}{value}") for name, value in facts.items()]
-        return "\n".join(
-            [f"Drill of loop {self.loop}", "", *head, "", *map(self._line, self.steps), "", self.ending(), ""]
+        title = (
+            f"Drill of loop {self.loop}"
+            + ", REHEARSED on a simulator. It proves nothing of the real DCS" * plant.rehearsal
         )
+        head = [printable(f"{name + ':':<11}{value}") for name, value in facts.items()]
+        return "\n".join([title, "", *head, "", *map(self._line, self.steps), "", self.ending(), ""])
 
     def _line(self, name: str) -> str:
         result, detail = self.steps[name]

@@ -8,7 +8,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from plantgate.commissioning.drill.instruments import SILENCED, Sight, SwitchedPlant, Witness
@@ -20,6 +19,7 @@ from plantgate.runtime.gateway import Gateway, LoadedSite, RefusedError
 from plantgate.runtime.ports import LinkError
 from plantgate.runtime.wiring import Wiring
 from plantgate.service.run import on_signals, opened, scanning
+from plantgate.service.site_file import with_one_loop
 from plantgate_common.problems import Problem, ProblemError
 
 READY_WITHIN_S = 10
@@ -34,17 +34,14 @@ class _FailedError(Exception):
 
 def drill_site(loaded: LoadedSite, name: str | None) -> LoadedSite:
     """The site with only the loop to drill, and its plant."""
-    site, file = loaded.site, str(loaded.path)
-    name = name or (next(iter(site.loops)) if len(site.loops) == 1 else None)
-    if name not in site.loops:
-        cause = f"has no loop {name!r}" if name else f"has {len(site.loops)} loops"
-        raise ProblemError(Problem(file, "", cause, f"Name one of them: {', '.join(list(site.loops)[:20])}."))
-    loop = site.loops[name]
+    loaded = with_one_loop(loaded, name)
+    ((name, loop),) = loaded.site.loops.items()
     if not loop.handshake:
         cause = "is none, so nothing can take this loop back and there is nothing to drill"
-        raise ProblemError(Problem(file, f"loops.{name}.handshake", cause, "Put a handshake in the DCS first."))
-    only = {"loops": {name: loop}, "plants": {loop.plant: site.plants[loop.plant]}}
-    return replace(loaded, site=site.model_copy(update=only))
+        raise ProblemError(
+            Problem(str(loaded.path), f"loops.{name}.handshake", cause, "Put a handshake in the DCS first.")
+        )
+    return loaded
 
 
 async def run_drill(loaded: LoadedSite, report: DrillReport) -> None:

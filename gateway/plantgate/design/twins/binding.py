@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from plantgate.config.site import InputSpec, LoopSpec, OutputSpec, Site
+from plantgate.config.site import InputSpec, LoopSpec, OutputSpec
 from plantgate.core.constraints.model import Model
-from plantgate.service.site_file import load_draft
+from plantgate.service.site_file import load_draft, with_one_loop
 from plantgate_common.problems import BadValueError, Problem, ProblemError
 from plantgate_common.units import same_unit
 from plantgate_sim.twin import LoopShape, Signal, Twin, clip
@@ -49,9 +49,9 @@ class Binding:
 
 def read_loop(path: Path, name: str | None = None) -> SiteLoop:
     """The named loop, or the only one. Its policies and its model need not exist yet."""
-    draft = load_draft(path)
-    name = _chosen(path, draft.site, name)
-    return SiteLoop(str(path), name, draft.site.loops[name], draft.models.get(name))
+    draft = with_one_loop(load_draft(path), name)
+    ((name, spec),) = draft.site.loops.items()
+    return SiteLoop(str(path), name, spec, draft.models.get(name))
 
 
 def bind(twin: Twin, loop: SiteLoop, step_s: float | None = None) -> Binding:
@@ -93,16 +93,6 @@ def bind(twin: Twin, loop: SiteLoop, step_s: float | None = None) -> Binding:
         if load.name not in loads
     ]
     return Binding(twin, loop, measured, loads, held, setpoints, tuple(notes))
-
-
-def _chosen(path: Path, site: Site, name: str | None) -> str:
-    if name is None and len(site.loops) == 1:
-        return next(iter(site.loops))
-    if name is not None and name in site.loops:
-        return name
-    cause = f"has no loop {name!r}" if name else f"has {len(site.loops) or 'no'} loops"
-    remedy = f"Give --loop, as one of: {', '.join(list(site.loops)[:20])}." if site.loops else "Add [loops.NAME]."
-    raise ProblemError(Problem(str(path), "loops", cause, remedy))
 
 
 def _misfits(twin: Twin, spec: LoopSpec) -> Iterator[tuple[str, str, str]]:

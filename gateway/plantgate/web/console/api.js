@@ -4,7 +4,7 @@ const STALE_AFTER_MS = 2500;
 const RETRY_MS = 700;
 const ANSWER_WITHIN_MS = 20000;
 
-export const session = { name: "", role: "", csrf_token: "", site: "", demo: false };
+export const session = { name: "", role: "", csrf_token: "", site: "", demo: false, rehearsal: false };
 export const may = (role) => session.role === "engineer" || session.role === role;
 export const loopPath = (name) => `/loops/${encodeURIComponent(name)}`;
 

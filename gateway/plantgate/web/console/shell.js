@@ -11,6 +11,9 @@ const STOP_CONFIRMED_WITHIN_MS = 3000;
 export function makeShell() {
   const counts = h("nav.counts", { "aria-label": "Needs attention" });
   const staleBanner = h("div.stale-banner", { role: "alert", hidden: true });
+  const rehearsal =
+    session.rehearsal && h("div.rehearsal", h("b", "Rehearsal."), " This plant is simulated. Nothing here is real.");
+  const product = session.rehearsal ? "plantgate rehearsal" : "plantgate";
   const notice = h("div.toast", { role: "status", hidden: true });
   const sound = h("button.plain", { onclick: toggleSound });
   const showSound = () => fill(sound, soundIsOn() ? "Sound on" : "Sound off");
@@ -77,7 +80,7 @@ export function makeShell() {
       recommendations > 0 && link("recommendations", badge("recommendation", words[1])),
     ]);
     const news = words.filter(Boolean).join(", ");
-    document.title = `${news && `(${news}) `}${title} · plantgate`;
+    document.title = `${news && `(${news}) `}${title} · ${product}`;
     if (announced && waiting.some((id) => !announced.includes(id))) chime();
     announced = waiting;
   }
@@ -102,10 +105,10 @@ export function makeShell() {
         h("b", `No contact with the gateway${since}.`),
         "These values are old: use the DCS. This page will recover by itself.",
       ]);
-      document.title = `(No contact) ${title} · plantgate`;
+      document.title = `(No contact) ${title} · ${product}`;
       setStale(true);
     });
   }
 
-  return { node: h("div.top", bar, staleBanner, notice), say, command, follow };
+  return { node: h("div.top", bar, rehearsal, staleBanner, notice), say, command, follow };
 }

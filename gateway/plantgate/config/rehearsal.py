@@ -1,0 +1,35 @@
+"""A site as a rehearsal runs it: one loop, against the simulator on this machine, and apart from all that is real."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from plantgate.config.site import PlantSpec, ServiceSpec, Site
+from plantgate_common.problems import BadValueError
+
+STATE_SUFFIX = "-rehearsal"
+
+# Named one by one, so that no way to reach or log in to a plant can come along unnoticed.
+_PLANT_KEYS = ("namespace", "scan_s", "heartbeat", "stale_after_s", "timeout_s", "policy_deadline_s")
+
+
+class RehearsalPlantSpec(PlantSpec):
+    rehearsal: ClassVar[bool] = True
+
+
+def rehearsal_state_dir(site_file: Path) -> Path:
+    return site_file.with_name(site_file.stem + STATE_SUFFIX)
+
+
+def rehearsal_of(site: Site, site_file: Path, port: int) -> Site:
+    """The console moves up one port, so that it is never found in the real one's place, and never blocks that."""
+    if site.service.state_dir.rstrip("/\\").lower().endswith(STATE_SUFFIX):
+        raise BadValueError(f"service.state_dir ends in {STATE_SUFFIX}, as a rehearsal's own does", "Rename it.")
+    plants = {
+        name: RehearsalPlantSpec(
+            endpoint=f"opc.tcp://127.0.0.1:{port}", security="none", **{key: getattr(spec, key) for key in _PLANT_KEYS}
+        )
+        for name, spec in site.plants.items()
+    }
+    console_port = site.service.port and site.service.port % 65535 + 1
+    service = ServiceSpec(listen=f"127.0.0.1:{console_port}", state_dir=rehearsal_state_dir(site_file).name)
+    return site.model_copy(update={"service": service, "plants": plants})
