@@ -1,12 +1,14 @@
 """Rules that span the keys of a site file."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from enum import Enum
 from typing import NamedTuple
 
+from plantgate.config.formulas import parse_formula
 from plantgate.config.nodes import Node, parse_node
 from plantgate.config.site import InputSpec, LoopSpec, OutputSpec, PlantSpec, Scale, ServiceSpec, Site, Span
+from plantgate_common.problems import BadValueError
 from plantgate_common.units import same_unit
 
 
@@ -106,6 +108,9 @@ def loop_breaches(name: str, loop: LoopSpec, plant: PlantSpec | None) -> Iterato
         if loop.handshake and parse_node(output.node) == parse_node(output.readback):
             remedy = "Name the DCS's working setpoint, which shows what it really follows."
             yield Breach(f"{key}.outputs.{output_name}.readback", "is the node that the gateway writes", remedy)
+    if loop.objective:
+        names = [*loop.inputs, *loop.outputs]
+        yield from _formula_breaches(f"{key}.objective.cost_per_hour", loop.objective.cost_per_hour, names)
     if loop.max_hold_s and loop.max_hold_s < 2 * loop.interval_s:
         yield Breach(f"{key}.max_hold_s", "is less than two intervals", f"Make it {2 * loop.interval_s:g} or more.")
     for limited, bounds in loop.constraints.limits.items() if loop.constraints else ():
@@ -199,6 +204,13 @@ def _input_breaches(key: str, spec: InputSpec) -> Iterator[Breach]:
             yield Breach(key, "is held by the gateway, yet has frozen_after_s or scale", "Remove them.")
     if spec.trip_below is not None and spec.trip_above is not None and spec.trip_below >= spec.trip_above:
         yield Breach(f"{key}.trip_below", "is not below trip_above", "Swap them.")
+
+
+def _formula_breaches(key: str, text: str, names: Collection[str]) -> Iterator[Breach]:
+    try:
+        parse_formula(text).check_names(names)
+    except BadValueError as error:
+        yield Breach(key, error.cause, error.remedy)
 
 
 def _target_breaches(key: str, loop: LoopSpec, controlled: str, target: str) -> Iterator[Breach]:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from plantgate.config.formulas import parse_formula
 from plantgate.config.nodes import parse_node
 from plantgate_common.problems import BadValueError
 
@@ -63,6 +64,7 @@ Share = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[int, Field(strict=True, ge=0)]
 Span = tuple[Number, Number]
 Name = Annotated[str, AfterValidator(_name)]
+FormulaText = Annotated[str, AfterValidator(lambda text: parse_formula(text).text)]
 NodeId = Annotated[str, AfterValidator(_node)]
 
 
@@ -185,6 +187,10 @@ class ConstraintsSpec(SiteTable):
     horizon: Annotated[Count, Field(ge=1, le=500)] | None = None
 
 
+class ObjectiveSpec(SiteTable):
+    cost_per_hour: FormulaText
+
+
 class EvidenceSpec(SiteTable):
     """What the journal must show of the active policy before the loop may go to auto."""
 
@@ -211,6 +217,7 @@ class LoopSpec(SiteTable):
     handshake: Annotated[HandshakeSpec | None, BeforeValidator(_none_by_name)]
     constraints: ConstraintsSpec | None = None
     require_for_auto: EvidenceSpec | None = None
+    objective: ObjectiveSpec | None = None
 
     @property
     def targets(self) -> dict[str, str]:
