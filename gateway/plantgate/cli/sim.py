@@ -54,7 +54,7 @@ def serve(
     seed: Annotated[int, _flag("The seed of the noise.")] = Options.seed,
     time_scale: Annotated[float, _flag("Run the process this many times faster.")] = Options.time_scale,
     start_speed_hz: Annotated[float | None, _flag("The pump's first speed. Left out: 40.")] = None,
-    gain: Annotated[float, _flag("Scales what the pumps deliver.")] = Options.gain,
+    gain: Annotated[float, _flag("Scales the effect of the outputs.")] = Options.gain,
     gain_drift_per_h: Annotated[float, _flag("Added to the gain each process hour.")] = Options.gain_drift_per_h,
     handshake: Annotated[bool, _flag("Without one, always follow the remote setpoint.")] = Options.handshake,
     watchdog_s: Annotated[float | None, _flag("Shed once the heartbeat stands this long.")] = Options.watchdog_s,

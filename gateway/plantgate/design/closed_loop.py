@@ -11,7 +11,7 @@ from plantgate.core.state import Record, State
 from plantgate.runtime.inference import answer
 from plantgate.runtime.policy_runner import Lineup, Role, make_setup, take_sample
 from plantgate_common.problems import BadValueError
-from plantgate_policies.policy import Policy
+from plantgate_policies.policy import Policy, Question
 from plantgate_sim.twin import Twin
 
 
@@ -50,6 +50,7 @@ class ClosedLoop:
         ideal = spec.model_copy(update={"handshake": None, "permissives": (), "inputs": inputs})
         self.setup = make_setup("simulated", ideal, spec.interval_s, policy, model)
         self.process, self.held, self.time_s = process, dict(held), -shadow_decisions * spec.interval_s
+        self._read: tuple[tuple[float, ...], tuple[Feedback, ...]] | None = None
         self._lineup, self.state = Lineup.of(self.setup, {Role.POLICY: policy}), State()
         for _ in range(shadow_decisions):
             self.step()
@@ -71,10 +72,16 @@ class ClosedLoop:
         self.wait(self.setup.spec.interval_s)
         return beat
 
+    def next_question(self) -> Question | None:
+        """Read the sensors for the next scan, and give what it will ask the policy."""
+        self._read = self._read or self._sense()
+        sample = take_sample(self.setup, *self._read)
+        return self._lineup.questions(self.state, sample, self.time_s).get(Role.POLICY) if sample else None
+
     def scan(self, *commands: AnyCommand) -> Beat:
         """Read, decide and write, in no time."""
         now, before, true = self.time_s, self.state, self.process.true_values()
-        inputs, outputs = self._sense()
+        (inputs, outputs), self._read = self._read or self._sense(), None
         sample = take_sample(self.setup, inputs, outputs)
         questions = self._lineup.questions(before, sample, now) if sample else {}
         answers = {role: answer(self._lineup[role].policy, [question])[0] for role, question in questions.items()}
@@ -89,7 +96,7 @@ class ClosedLoop:
 
     def wait(self, duration_s: float) -> None:
         self.process.advance(duration_s)
-        self.time_s += duration_s
+        self.time_s, self._read = self.time_s + duration_s, None
 
     def _sense(self) -> tuple[tuple[float, ...], tuple[Feedback, ...]]:
         values = self.held | self.process.measure()

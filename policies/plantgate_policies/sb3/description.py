@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv
 
 from plantgate_policies.sb3.wrappers import COLUMN, Columns, columns_seen, plant_side, refuse
 
@@ -23,6 +24,17 @@ class Side:
         self.space = getattr(self.layer, f"{side}_space")
         self._unread = self.layer is not layers[-1] if layers else False
         self.in_plant_units = bool(layers) and not self._unread and self.layer.metadata.get("plant_units", False)
+
+    def own(self, key: str) -> Any:
+        """From the `policy_description` of an environment that has one, which holds only behind readable wrappers."""
+        name = "policy_description"
+        if self._unread:
+            refuse(key, f"is missing, and what {type(self.layer).__name__} does cannot be read", "Give it.")
+        elsewhere = isinstance(self.layer, VecEnv) and self.layer.has_attr(name)
+        description = self.layer.get_attr(name, 0)[0] if elsewhere else getattr(self.layer, name, {})
+        if key not in description:
+            refuse(key, "is missing", "Give it, or pass the LoopEnv that the model was trained on.")
+        return description[key]
 
     def bounds(self, index: int) -> list[float]:
         """0.1, where widening the float32 would give 0.10000000149."""

@@ -39,9 +39,9 @@ def export_sb3(
     env: Any = ...,
     *,
     folder: Path | str,
-    interval_s: float,
-    observations: Sequence[Keys],
-    actions: Sequence[Keys],
+    interval_s: float | None = None,
+    observations: Sequence[Keys] | None = None,
+    actions: Sequence[Keys] | None = None,
     vec_normalize: Any = ...,
     allow_flat: bool = False,
 ) -> Policy:
@@ -54,6 +54,8 @@ def export_sb3(
     `observations` and `actions` hold the manifest's keys, in the environment's order. A discrete action needs
     `values`. Whatever the environment scales itself needs `range = [low, high]`: the plant's values at the ends of
     its space. `allow_flat` accepts a policy that is constant, or saturated nearly everywhere.
+
+    A `LoopEnv` describes itself: leave out `interval_s`, `observations` and `actions`.
     """
     folder = Path(folder)
     require_vacant(folder)
@@ -64,6 +66,9 @@ def export_sb3(
         refuse("vec_normalize", "is not among the wrappers of env", "Pass VecNormalize.load(path, env) as env.")
     layers = training_layers(model, given[0] if given else None, said_unnormalised=None in (env, vec_normalize))
     observed, moved = Side(model, layers, "observation"), Side(model, layers, "action")
+    interval_s = observed.own("interval_s") if interval_s is None else interval_s
+    observations = observed.own("observations") if observations is None else observations
+    actions = moved.own("actions") if actions is None else actions
     described, sources, columns = describe_observations(observed, observations)
     network = _Deterministic(model.policy).eval()
     document = {

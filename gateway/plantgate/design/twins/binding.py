@@ -49,6 +49,7 @@ class Binding:
 
 def read_loop(path: Path, name: str | None = None) -> SiteLoop:
     """The named loop, or the only one. Its policies and its model need not exist yet."""
+    path = path / "site.toml" if path.is_dir() else path
     draft = with_one_loop(load_draft(path), name)
     ((name, spec),) = draft.site.loops.items()
     return SiteLoop(str(path), name, spec, draft.models.get(name))
