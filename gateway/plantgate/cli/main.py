@@ -7,7 +7,21 @@ from typing import Annotated
 import typer
 
 from plantgate import __version__
-from plantgate.cli import accounts, browse, cert, demo, drill, evaluate, identify, journal, policy, refine, sim, site
+from plantgate.cli import (
+    accounts,
+    browse,
+    cert,
+    demo,
+    drill,
+    evaluate,
+    identify,
+    journal,
+    policy,
+    refine,
+    sim,
+    site,
+    tune,
+)
 from plantgate_common.problems import ProblemError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -15,7 +29,7 @@ for module in (demo, site, sim, accounts, browse, cert, drill, identify, journal
     app.add_typer(module.commands)
 
 policy_app = typer.Typer(no_args_is_help=True, help="Make, check and compare policies.")
-for module in (policy, evaluate, identify, refine):
+for module in (policy, tune, evaluate, identify, refine):
     policy_app.add_typer(module.policy_commands)
 app.add_typer(policy_app, name="policy")
 

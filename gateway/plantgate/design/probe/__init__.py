@@ -1,0 +1,1 @@
+"""A linear model of any twin, from step tests on it."""

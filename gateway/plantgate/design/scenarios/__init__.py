@@ -1,0 +1,1 @@
+"""The one source of scenarios for tuning, training and evaluation. `source` says how to use it."""
