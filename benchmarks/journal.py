@@ -2,7 +2,7 @@
 
     nice -n 15 python benchmarks/journal.py [--decisions 1000000]
 
-Needs Linux or macOS, and about 700 MB in the temporary folder for a million decisions.
+Needs Linux or macOS, and about 600 MB in the temporary folder for a million decisions.
 """
 
 import argparse

@@ -101,6 +101,30 @@ tests:
               runbook: docs/runbook.md#plantgatejournalfailing
           - { exp_labels: { severity: critical, instance: brief }, exp_annotations: *journal }
 
+  - name: a damaged journal, and one that has no room
+    interval: 1m
+    input_series:
+      - { series: plantgate_journal_damaged, values: 0 0 1 1 }
+      - { series: 'plantgate_journal_removed_early_total{cause="size"}', values: 0 0 250 250 }
+      - { series: 'plantgate_journal_removed_early_total{cause="disk"}', values: 0 0 0 0 }
+    alert_rule_test:
+      - { alertname: PlantgateJournalDamaged, eval_time: 1m }
+      - { alertname: PlantgateHistoryCutShort, eval_time: 1m }
+      - alertname: PlantgateJournalDamaged
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: The journal is damaged, so no loop can be raised
+              runbook: docs/runbook.md#plantgatejournaldamaged
+      - alertname: PlantgateHistoryCutShort
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, cause: size }
+            exp_annotations:
+              summary: Decisions are removed before journal_keep_days, for lack of room (size)
+              runbook: docs/runbook.md#plantgatehistorycutshort
+
   - name: a disk that fills
     interval: 1m
     input_series:

@@ -50,6 +50,20 @@ groups:
           summary: The journal cannot be written, so no setpoint is
           runbook: docs/runbook.md#plantgatejournalfailing
 
+      - alert: PlantgateJournalDamaged
+        expr: plantgate_journal_damaged == 1
+        labels: { severity: critical }
+        annotations:
+          summary: The journal is damaged, so no loop can be raised
+          runbook: docs/runbook.md#plantgatejournaldamaged
+
+      - alert: PlantgateHistoryCutShort
+        expr: increase(plantgate_journal_removed_early_total[1d]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Decisions are removed before journal_keep_days, for lack of room ({{ $labels.cause }})
+          runbook: docs/runbook.md#plantgatehistorycutshort
+
       - alert: PlantgateDiskFilling
         expr: plantgate_state_free_bytes < 1e9
         for: 5m

@@ -26,9 +26,7 @@ def operate(site_file, sim):
     def moves_after(target):
         before = len(records(state))
         send("PUT", "/inputs/target", value=target)
-        wait_until(
-            lambda: sum(d.record.decision.verdict is Verdict.MOVE for d in records(state)[before:]) >= 2, "moves"
-        )
+        wait_until(lambda: sum(d.facts.verdict == Verdict.MOVE for d in records(state)[before:]) >= 2, "moves")
 
     def approve():
         offered = api.get(LOOP).json()["recommendation"]

@@ -36,9 +36,10 @@ def check(
 ) -> None:
     """Check a site's files, then its live servers. Writes nothing to a plant; exits 1 on any problem."""
     from plantgate.config.rules import notes
+    from plantgate.storage.journal.retention import outlook
 
     loaded = load_real_or_rehearsal(site, rehearse, loop)
-    for note in notes(loaded.site):
+    for note in (*notes(loaded.site), outlook(loaded.site)[1]):
         print(f"Note: {note}.")
     if not offline:
         import asyncio

@@ -19,7 +19,7 @@ log = logging.getLogger("plantgate")
 
 _BETWEEN_STEPS_S = 0.02
 _IDLE_S = 1.0
-_AFTER_FAILURE_S = 30.0
+_AFTER_FAILURE_S = 10.0
 _WARN_EVERY_S = 3600
 _REMEDIES = {"size": "Raise journal_max_mb", "disk": "Free space on the state folder's disk"}
 
@@ -27,6 +27,9 @@ _REMEDIES = {"size": "Raise journal_max_mb", "disk": "Free space on the state fo
 @asynccontextmanager
 async def keeping_up(gateway: Gateway, journal: SqliteJournal) -> AsyncIterator[None]:
     """Leave it before the journal is closed."""
+    days, outlook = retention.outlook(gateway.loaded.site)
+    if days < gateway.loaded.site.service.journal_keep_days:
+        log.warning("%s", outlook)
     await asyncio.to_thread(journal.reserve.fill)
     task = asyncio.create_task(keep_up(journal, gateway.loaded.site.service))
     try:
@@ -66,7 +69,9 @@ async def _step(journal: SqliteJournal, service: ServiceSpec) -> Pruned | None:
         db.execute("SAVEPOINT retention")
         before = open_link.standing, open_link.events
         try:
-            outcome = retention.step(open_link, service, journal.reserve.spare_bytes)
+            # While the log cannot start again, a removal takes as much room as it makes.
+            held_up = journal.checkpoints.held_up
+            outcome = Pruned(Backlog.DONE) if held_up else retention.step(open_link, service, journal.spare_bytes)
         except Exception as error:
             if not db.in_transaction:
                 raise

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from plantgate.storage.accounts import logins
 from plantgate.storage.journal.disk import RESERVE_FILE
-from plantgate.storage.journal.schema import sqlite_uri
+from plantgate.storage.journal.schema import is_damage, quick_check, sqlite_uri
 from plantgate_common.problems import Problem, ProblemError
 
 # Restoring the sessions would log people in again who have since logged out.
@@ -62,12 +62,12 @@ def _copy_database(source: Path, to: Path) -> str:
         ):
             live.backup(copy)
             copy.execute("PRAGMA journal_mode = DELETE")  # one file, which also opens on a read-only disk
-            (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
+            verdict = quick_check(copy)
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        if not is_damage(error):
             raise
         verdict = str(error)
         if not to.stat().st_size:
             shutil.copyfile(source, to)
     shutil.copymode(source, to)
-    return "" if verdict == "ok" else " ".join(verdict.split())
+    return "" if verdict == "ok" else verdict

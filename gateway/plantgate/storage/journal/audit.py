@@ -16,11 +16,13 @@ def audit(db: sqlite3.Connection, decisions: range | None, held: str) -> Audit:
     flaws: list[Flaw] = []
     head = ""
     try:
-        flaws.extend(_links(db, decisions, held))
-        with db:
-            db.execute("BEGIN")
-            flaws.extend(map(Flaw, (*standing_flaws(db), *_lasting_flaws(db))))
-            head = chain.head(db).name if schema.pragma(db, "user_version") > 1 else ""
+        chained = schema.pragma(db, "user_version") > 1  # or else a gateway of format 1 may be adding rows
+        flaws.extend(_links(db, decisions, held, to_the_end=chained and decisions is None))
+        if chained:
+            with db:
+                db.execute("BEGIN")
+                flaws.extend(map(Flaw, (*standing_flaws(db), *_lasting_flaws(db))))
+                head = chain.head(db).name
         if decisions is None and not flaws:
             flaws.extend(_block_flaws(db))
     except (*chain.DAMAGE, AttributeError):
@@ -38,7 +40,7 @@ def standing_flaws(db: sqlite3.Connection) -> Iterator[str]:
             yield f"there are {table} past the end of the chain"
 
 
-def _links(db: sqlite3.Connection, decisions: range | None, held: str) -> Iterator[Flaw]:
+def _links(db: sqlite3.Connection, decisions: range | None, held: str, *, to_the_end: bool) -> Iterator[Flaw]:
     previous = chain.standing(db).cut if decisions is None else _link_before(db, decisions.start)
     unclaimed: set[int] = set()  # write results, which a later link than their decision's covers
     results_from, links = -(2**63), [previous]
@@ -52,7 +54,7 @@ def _links(db: sqlite3.Connection, decisions: range | None, held: str) -> Iterat
                 link, cause = migration.next_link(db, previous)
                 links, found = [link], [Flaw(cause, range(previous.decisions + 1, link.decisions + 1))] * bool(cause)
             else:
-                links = chain.links_after(db, previous, _PAGE, 0 if previous.id < standing.sealed.id else 2**63 - 1)
+                links = chain.links_after(db, previous, _PAGE, standing)
                 found = [
                     broken(before, link)
                     for before, link, rows in (chain.rows_of(db, previous, links) if links else ())
@@ -65,7 +67,7 @@ def _links(db: sqlite3.Connection, decisions: range | None, held: str) -> Iterat
         held = "" if held in (link.name for link in (previous, *links)) else held
         unclaimed.difference_update(*(link.result_ids for link in links))
         previous, results_from = links[-1] if links else previous, results_to
-    if unclaimed and decisions is None:
+    if unclaimed and to_the_end:
         yield Flaw(f"the write result of decision {min(unclaimed)} is not in the chain")
     if held:
         yield Flaw(f"the chain does not pass through {held}: it was rewritten or cut short, or retention has passed it")

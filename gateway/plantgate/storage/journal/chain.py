@@ -4,6 +4,7 @@ What is replaced or outlives its link is covered through `Standing`, which a lin
 """
 
 import hashlib
+import math
 import sqlite3
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -94,11 +95,9 @@ def standing(db: sqlite3.Connection) -> Standing:
     return msgspec.msgpack.decode(packed, type=Standing)
 
 
-def links_after(
-    db: sqlite3.Connection, previous: ChainLink, decisions: int, below: float = float("inf")
-) -> list[ChainLink]:
-    """The next links, up to the one that brings so many decisions."""
-    links = []
+def links_after(db: sqlite3.Connection, previous: ChainLink, decisions: int, now: Standing) -> list[ChainLink]:
+    """The next links, up to the one that brings so many decisions, and never past rows that are yet to be sealed."""
+    links, below = [], 0 if previous.id <= now.sealed.id < -1 else math.inf
     query = "SELECT * FROM chain WHERE id > ? AND id < ? ORDER BY id LIMIT ?"
     for row in db.execute(query, [previous.id, below, _MAX_LINKS]).fetchall():
         links.append(ChainLink(*row))

@@ -13,6 +13,7 @@ RESERVE_FILE = "journal.reserve"
 _RESERVE_BYTES = 16_000_000
 _ROOMY_BYTES = 1e9
 _SLICES = 32
+_LOG_PAGES = 500
 _CHECKPOINT_EVERY_S = 0.5
 
 
@@ -31,6 +32,10 @@ class Reserve:
         """How far the journal may grow before retention must make room."""
         return self._free_bytes + self._bytes - self.full_bytes // 2
 
+    @property
+    def is_tight(self) -> bool:
+        return self._free_bytes < self.full_bytes
+
     def fill(self) -> None:
         """As far as the disk allows. The bytes are random, since a file system may store zeros in no space."""
         with suppress(OSError), self._path.open("ab", buffering=0) as file:
@@ -38,9 +43,11 @@ class Reserve:
                 file.write(os.urandom(min(missing, self.full_bytes // _SLICES)))
 
     def spend(self) -> bool:
-        if held := self._bytes:
-            os.truncate(self._path, max(0, held - self.full_bytes // _SLICES))
-        return bool(held)
+        with suppress(OSError):
+            if held := self._bytes:
+                os.truncate(self._path, max(0, held - self.full_bytes // _SLICES))
+                return True
+        return False
 
     def make_room_to_start(self) -> None:
         while self._free_bytes < self.full_bytes // 16 and self.spend():
@@ -58,7 +65,9 @@ class Reserve:
 
     @property
     def _free_bytes(self) -> int:
-        return shutil.disk_usage(self._path.parent).free
+        with suppress(OSError):  # the writer reports a folder that is gone
+            return shutil.disk_usage(self._path.parent).free
+        return self.full_bytes
 
 
 class Checkpoints:
@@ -67,11 +76,29 @@ class Checkpoints:
     The log starts again only if no commit comes during a checkpoint, so the writer makes the last, short one itself.
     """
 
-    def __init__(self, path: Path, log_pages: int) -> None:
-        self.nearly_done, self._closing = threading.Event(), threading.Event()
-        self._db, self._log_pages = schema.connect(path, writable=True), log_pages
+    def __init__(self, path: Path, reserve: Reserve) -> None:
+        self.held_up = False  # by a reader, such as a backup, while the disk is tight
+        self._reserve, self._nearly_done, self._closing = reserve, False, threading.Event()
+        self._turn = threading.Lock()  # SQLite refuses a second checkpoint while one runs
+        self._db, self._log_pages = schema.connect(path, writable=True), min(_LOG_PAGES, reserve.full_bytes // 40_000)
         self._thread = threading.Thread(target=self._serve, name="journal-checkpoints", daemon=True)
         self._thread.start()
+
+    def after_commit(self, db: sqlite3.Connection) -> None:
+        """On a tight disk the log must not grow into the reserve, so it is copied every time."""
+        tight = self._reserve.is_tight
+        due, self._nearly_done = self._nearly_done or tight, False
+        self.held_up = due and not self.now(db) and tight
+
+    def now(self, db: sqlite3.Connection) -> bool:
+        """On the writer's own connection, and with the reserve if it must. Whether all of the log was copied."""
+        with self._turn:
+            while True:
+                try:
+                    return _checkpoint(db) >= 0
+                except sqlite3.Error as error:  # the next commit meets any other trouble, and reports it
+                    if not (is_full(error) and self._reserve.spend()):
+                        return False
 
     def close(self, within_s: float) -> None:
         self._closing.set()
@@ -81,14 +108,16 @@ class Checkpoints:
         with closing(self._db):
             while not self._closing.wait(_CHECKPOINT_EVERY_S):
                 # The second pass takes what was committed during a long first one.
-                if checkpoint(self._db) > self._log_pages and checkpoint(self._db) >= 0:
-                    self.nearly_done.set()
+                with self._turn, suppress(sqlite3.Error):
+                    if _checkpoint(self._db) > self._log_pages and _checkpoint(self._db) >= 0:
+                        self._nearly_done = True
 
 
-def checkpoint(db: sqlite3.Connection) -> int:
+def is_full(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
+def _checkpoint(db: sqlite3.Connection) -> int:
     """How many pages the log has, or -1 if not all could be copied. It waits for no reader or writer."""
-    try:
-        _, pages, copied = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-    except sqlite3.Error:
-        return -1  # the next commit meets the same trouble, and reports it
+    _, pages, copied = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
     return int(pages) if pages == copied else -1

@@ -10,7 +10,7 @@ from plantgate.storage.journal import audit, chain, migration, schema
 from plantgate.storage.journal.inserter import read_kept
 from plantgate_common.problems import Problem, ProblemError
 
-CHECK_FOR_S = 2.0  # a larger journal is left to its readers, who report the damage that they meet
+CHECK_UP_TO_BYTES = 200e6  # a larger journal is left to its readers, who report the damage that they meet
 SEAL_FOR_S = 1.0  # the rest is sealed beside the scans
 _BUSY_S = 1.0  # how long another program may hold the write lock
 
@@ -21,7 +21,8 @@ def open_journal(path: Path) -> tuple[sqlite3.Connection, dict[str, Kept]]:
         _create(path)
     db = schema.connect(path, writable=True, busy_s=_BUSY_S)
     try:
-        _check_pages(path, db)
+        if path.stat().st_size < CHECK_UP_TO_BYTES and (found := schema.quick_check(db)) != "ok":
+            raise ProblemError(Problem(str(path), "", f"is damaged ({found})", schema.RESTORE))
         for setting in ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 16000000"):
             db.execute(f"PRAGMA {setting}")
         migration.migrate(db, writable=True)
@@ -49,21 +50,6 @@ def _create(path: Path) -> None:
     with closing(sqlite3.connect(partial, isolation_level=None)) as db:
         db.executescript(schema.FIRST_TABLES)
     partial.rename(path)
-
-
-def _check_pages(path: Path, db: sqlite3.Connection) -> None:
-    until = time.monotonic() + CHECK_FOR_S
-    db.set_progress_handler(lambda: time.monotonic() > until, 1000)
-    try:
-        (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT:
-            raise
-        verdict = "ok"
-    finally:
-        db.set_progress_handler(None, 0)
-    if verdict != "ok":
-        raise ProblemError(Problem(str(path), "", f"is damaged ({' '.join(verdict.split())})", schema.RESTORE))
 
 
 def _trusted(path: Path, db: sqlite3.Connection) -> dict[str, Kept]:

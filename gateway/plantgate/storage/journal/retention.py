@@ -4,6 +4,7 @@ The oldest links go, and with them their decisions, write results and routine ev
 start and change of policy, stays for good. Age is counted in the time that gateways have run, never by a wall clock.
 """
 
+import math
 import time
 from datetime import UTC, datetime
 from enum import Enum, auto
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from plantgate.config.site import ServiceSpec
+from plantgate.config.site import ServiceSpec, Site
 from plantgate.runtime.journal_reading import EventFacts
 from plantgate.storage.journal import audit, chain, migration, schema
 from plantgate.storage.journal.chain import ChainLink, Transaction
@@ -21,6 +22,7 @@ STEP_DECISIONS = 250
 STEP_PAGES = 64
 ALWAYS_KEPT = 100  # the newest decisions, which only age takes
 _MAX_SLACK_BYTES = 4_000_000
+_MAX_MARGIN_BYTES = 64_000_000  # left on the disk for accounts and trends
 _DAY_S = 86400
 _ROUTINE = schema.sql_list((*schema.FREQUENT, "expire"))
 
@@ -37,18 +39,36 @@ class Pruned(NamedTuple):
     early: int = 0  # decisions that went before their time
 
 
+def outlook(site: Site) -> tuple[float, str]:
+    """How many days the journal will hold if no loop is off, and that in words. Sizes are those of a loop in auto."""
+    service, rate, commits = site.service, 0.0, dict.fromkeys(site.plants, 0.0)
+    for loop in site.loops.values():
+        rate += (100 + 12 * len(loop.inputs) + 45 * len(loop.outputs) + 80 * bool(loop.constraints)) / loop.interval_s
+        commits[loop.plant] = max(commits[loop.plant], 1 / loop.interval_s)
+    mb_a_day = (rate + 60 * sum(commits.values())) * _DAY_S / 1e6
+    days = min(service.journal_keep_days, service.journal_max_mb / mb_a_day if mb_a_day else math.inf)
+    text = f"the journal grows by about {mb_a_day:,.0f} MB a day, so journal_max_mb = {service.journal_max_mb:g} holds "
+    if days == service.journal_keep_days:
+        return days, f"{text}all {days:g} days of journal_keep_days"
+    held = f"{days:.0f} days" if days >= 2 else f"{24 * days:.2g} hours"
+    needed = (
+        f"For journal_keep_days = {service.journal_keep_days:g}, it needs {mb_a_day * service.journal_keep_days:.0f}"
+    )
+    return days, f"{text}only about {held}. {needed}"
+
+
 def step(open_link: Transaction, service: ServiceSpec, spare_bytes: float) -> Pruned:
-    """A few milliseconds of work. `spare_bytes` is how far the file may grow on its disk, and may be negative."""
-    if migration.seal(open_link):
-        return Pruned(Backlog.MORE)
+    """A few milliseconds of work. `spare_bytes` is the room on the disk and in the file, and may be negative."""
+    sealing = migration.seal(open_link)
     db, cut, max_bytes = open_link.db, open_link.standing.cut, service.journal_max_mb * 1e6
     page_bytes, pages, free = (schema.pragma(db, name) for name in ("page_size", "page_count", "freelist_count"))
     # New decisions fill the pages that old ones left, so a little free space is not worth giving back.
     slack_bytes = min(_MAX_SLACK_BYTES, max_bytes / 20)
+    spare_bytes -= min(_MAX_MARGIN_BYTES, pages * page_bytes / 20)
     too_large = (pages - free) * page_bytes > max_bytes - slack_bytes
-    pressure = "size" if too_large else "disk" if spare_bytes + free * page_bytes < 0 else ""
+    pressure = "size" if too_large else "disk" if spare_bytes < 0 else ""
 
-    keep_s, links = service.journal_keep_days * _DAY_S, chain.links_after(db, cut, STEP_DECISIONS)
+    keep_s, links = service.journal_keep_days * _DAY_S, chain.links_after(db, cut, STEP_DECISIONS, open_link.standing)
     going = list(takewhile(lambda link: open_link.ran_s - link.ran_s > keep_s, links))
     if going and len(going) < len(links) and open_link.ran_s - going[0].ran_s < keep_s * 1.01:
         going = []  # each removal adds a link, so it waits until it is worth one
@@ -63,12 +83,12 @@ def step(open_link: Transaction, service: ServiceSpec, spare_bytes: float) -> Pr
         _remove(open_link, going, why)
 
     # Space given back to a full disk would go to whatever filled it, and the history would drain away after it.
-    if loose := spare_bytes > 0 and schema.pragma(db, "freelist_count") * page_bytes > slack_bytes:
+    if loose := spare_bytes > free * page_bytes and schema.pragma(db, "freelist_count") * page_bytes > slack_bytes:
         for _ in range(STEP_PAGES):  # Python runs this statement one step only, which frees one page
             db.execute("PRAGMA incremental_vacuum(1)").fetchall()
     if going and early:
         return Pruned(Backlog.MORE, pressure, going[-1].decisions - cut.decisions)
-    if going or (loose and schema.pragma(db, "page_count") < pages):
+    if going or sealing or (loose and schema.pragma(db, "page_count") < pages):
         return Pruned(Backlog.MORE)
     return Pruned(Backlog.OVERSIZE if pressure else Backlog.DONE, pressure)
 

@@ -111,6 +111,11 @@ def pragma(db: sqlite3.Connection, name: str) -> int:
     return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
 
+def quick_check(db: sqlite3.Connection) -> str:
+    """The first fault in the file's pages, or "ok". It reads them all."""
+    return " ".join(db.execute("PRAGMA quick_check(1)").fetchone()[0].split())
+
+
 def checksum(decision: int, loop: int, at: float, setup: int, record: bytes) -> int:
     """Lets a reader leave out a damaged record without following the chain."""
     return zlib.crc32(record, zlib.crc32(_ROW.pack(decision, loop, at, setup)))

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sqlite3
 import threading
 import time
 from collections import Counter
@@ -15,7 +14,7 @@ from plantgate.core.records import Written
 from plantgate.runtime.ports import Entry, JournalError, Kept
 from plantgate.storage.journal import chain, schema
 from plantgate.storage.journal.chain import Transaction
-from plantgate.storage.journal.disk import Checkpoints, Reserve, checkpoint
+from plantgate.storage.journal.disk import Checkpoints, Reserve, is_full
 from plantgate.storage.journal.inserter import Inserter
 from plantgate.storage.journal.opening import open_journal
 from plantgate.storage.journal.reader import History
@@ -24,7 +23,6 @@ log = logging.getLogger("plantgate")
 
 RETRY_S = 0.5
 _CLOSE_WITHIN_S = 5.0
-_LOG_PAGES = 500
 
 
 @dataclass
@@ -41,13 +39,14 @@ class SqliteJournal:
         self.path = state_dir / schema.FILE
         self.failure = self.damage = ""
         self.failures = 0
+        self.spare_bytes = 0  # before retention must make room, as of the last transaction
         self.removed_early: Counter[str] = Counter()
         with schema.opening(self.path):
             self.reserve = Reserve(state_dir)
             self.reserve.make_room_to_start()
             self._db, self._kept = open_journal(self.path)
             head = chain.head(self._db)
-            self._checkpoints = Checkpoints(self.path, min(_LOG_PAGES, self.reserve.full_bytes // 40_000))
+            self.checkpoints = Checkpoints(self.path, self.reserve)
             self._past = History(state_dir)
         self.head, self._now, self._ran_from = head.name, now, now() - head.ran_s
         self._files, self._inserter = self._identities(), Inserter()
@@ -104,7 +103,7 @@ class SqliteJournal:
             self._closing = True
             self._changed.notify()
         self._past.close()
-        self._checkpoints.close(_CLOSE_WITHIN_S)
+        self.checkpoints.close(_CLOSE_WITHIN_S)
         self._thread.join(_CLOSE_WITHIN_S)
         self.reserve.close()
 
@@ -122,9 +121,7 @@ class SqliteJournal:
                 fresh, self._jobs, closing = self._jobs, [], self._closing
             jobs = retry + [job for job in fresh if not job.done or job.done.set_running_or_notify_cancel()]
             retry = self._attempt(jobs)
-            if self._checkpoints.nearly_done.is_set():
-                self._checkpoints.nearly_done.clear()
-                checkpoint(self._db)
+            self.checkpoints.after_commit(self._db)
         if retry:
             log.error("journal: closed with records that could not be stored (%s)", self.failure)
         self._db.close()
@@ -159,11 +156,13 @@ class SqliteJournal:
         return [_Job()] if exhausted else []
 
     def _exhausted(self) -> bool:
-        if (lacking := -self.reserve.spare_bytes - self.reserve.full_bytes // 4) <= 0:
-            return False
-        return lacking > schema.pragma(self._db, "freelist_count") * schema.pragma(self._db, "page_size")
+        page_bytes, pages, free = (schema.pragma(self._db, n) for n in ("page_size", "page_count", "freelist_count"))
+        only_in_log = max(0, pages * page_bytes - self.path.stat().st_size) if self.path.exists() else 0
+        self.spare_bytes = self.reserve.spare_bytes - only_in_log + free * page_bytes
+        return self.spare_bytes < -self.reserve.full_bytes // 4
 
     def _store(self, jobs: list[_Job]) -> None:
+        restarted = False
         while True:
             try:
                 with self._db:
@@ -184,10 +183,12 @@ class SqliteJournal:
                 self._inserter = Inserter()
                 for entry in (entry for job in jobs for entry in job.entries):
                     entry.id = None
-                full = getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
-                if not (full and self.reserve.spend()):
+                if not is_full(error):
                     raise
-                checkpoint(self._db)  # so that the log can start again, in the room that it has
+                # After a checkpoint the log starts again, in the room that it has. Only if that fails is more spent.
+                restarted = not restarted and self.checkpoints.now(self._db)
+                if not (restarted or self.reserve.spend()):
+                    raise
 
     def _damaged(self, error: BaseException) -> None:
         if not self.damage:
