@@ -30,7 +30,10 @@ START = datetime(2025, 3, 14, 8, tzinfo=UTC)
 
 
 def step_test(plant: str, seed: int = 0) -> Iterator[str]:
-    """The lines of the export. Each row holds the setpoints and loads that led to its measurements."""
+    """The lines of the export. Each row holds the setpoints and loads that led to its measurements.
+
+    A dead time would hide that from `identify`, so such a plant's rows hold the setpoints that start there.
+    """
     plan, chance = PLANS[plant], random.Random(seed)
     twin = TWINS[plant](seed=seed + 1)
     signals = (*twin.outputs, *twin.loads, *twin.inputs)
@@ -45,7 +48,9 @@ def step_test(plant: str, seed: int = 0) -> Iterator[str]:
             if row == next_step[name]:
                 twin.set_setpoints({name: chance.choice(_levels(twin, plan))})
                 next_step[name] += chance.randint(*plan.stands_for)
-        values: Mapping[str, float] = twin.step({}) | twin.setpoints
+        before = twin.measure() if twin.dead_time_s else None
+        after = twin.step({})
+        values: Mapping[str, float] = (before or after) | twin.setpoints
         time = START + timedelta(seconds=row * twin.interval_s)
         yield ",".join([f"{time:%Y-%m-%d %H:%M:%S}", *(f"{values[s.name]:.{plan.decimals}f}" for s in signals)])
 

@@ -65,3 +65,16 @@ def test_the_lqr_policy_follows_a_step_with_no_offset(tanks, gain):
     settled = [loop.step().true for _ in range(160)][100:]
     assert loop.state.trip is None
     assert all(abs(true["level1"] - 15) < 0.15 and abs(true["level2"] - 12) < 0.15 for true in settled)
+
+
+upsets = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/upsets.py")))
+
+
+@pytest.mark.parametrize("measured", [True, False])
+@pytest.mark.parametrize(
+    ("plant", "limited", "limit", "load", "max_move"),
+    [("reactor", "temperature", 329, 356, 7), ("reactor", "temperature", 329, 358, 1), ("level", "level", 80, 72, 10)],
+)
+def test_the_filter_alone_holds_a_limit_through_an_upset(plant, limited, limit, load, max_move, measured):
+    highest, trip = upsets.highest(upsets.Upset(plant, limited, limit, load, max_move, measured))
+    assert (highest < limit, trip) == (True, "")

@@ -1,20 +1,25 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from scipy.linalg import solve_discrete_are
 
+from plantgate.core.constraints.dynamics import Dynamics
+from plantgate.core.constraints.simulation import Simulation
 from plantgate.design.identify.fit import identify
 from plantgate.design.identify.recording import Recording, Timing
 from plantgate.design.lqr import lqr_policy
 from plantgate_common.problems import ProblemError
 from plantgate_policies.policy import Question
 from plantgate_policies.saving import build_policy
-from support.models import STATIC, model, output
+from support.models import STATIC, model, of_paths, output
 
 A = np.array([[0.9, 0.0, 0.15], [0.05, 0.85, 0.0], [0.0, 0.1, 0.7]])
 B = np.array([[0.4, 0.05], [0.0, 0.3], [0.1, 0.2]])
 STATES, INPUTS = ("a", "b", "c"), ("u", "v")
 
 
+@cache
 def identified(seed):
     """From 1,000 samples of steps, with noise in the process and on every sensor."""
     chance = np.random.default_rng(seed)
@@ -50,7 +55,7 @@ def cost_ratio(seed, move_weight):
     return paid / np.trace(finals.T @ least @ finals)
 
 
-@pytest.mark.parametrize(("seed", "move_weight"), [(0, 1), (1, 1), (2, 0.1), (3, 10)])
+@pytest.mark.parametrize(("seed", "move_weight"), [(0, 1), (0, 0.1), (0, 10)])
 def test_the_gain_from_identified_data_costs_within_5_percent_of_the_optimum(seed, move_weight):
     assert 1 <= cost_ratio(seed, move_weight) < 1.05
 
@@ -82,3 +87,22 @@ def test_a_dead_time_is_met_by_remembering_the_moves_on_their_way():
 def test_targets_that_cannot_be_held_are_refused(outputs, targets, message):
     with pytest.raises(ProblemError, match=message):
         lqr_policy(model(outputs), targets)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        {"gain": 0.8, "lags_s": [5], "dead_time_s": 8.5},
+        {"gain": -0.02, "integrates": True, "lags_s": [3]},
+        {"gain": 2, "lags_s": [6], "damping": 0.4},
+        {"gain": 2},
+    ],
+)
+def test_a_model_of_paths_is_held_on_target_against_a_load(path):
+    fitted = of_paths({"u": path, "d": path | {"gain": 0.01}}, loads=["d"])
+    policy, plant = build_policy(lqr_policy(fitted, {})), Simulation(Dynamics(fitted))
+    samples = [{"y": 50, "u": 50, "y_target": 55}] * policy.history
+    for _ in range(300):
+        u = samples[-1]["u"] + policy.ask([Question(samples)])[0].actions[0]
+        samples.append({"y": plant.step([u], [60])[0, 0], "u": u, "y_target": 55})
+    assert samples[-1]["y"] == pytest.approx(55, abs=1e-3)

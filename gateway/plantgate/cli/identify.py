@@ -1,5 +1,6 @@
 """`plantgate identify` and `plantgate policy lqr`."""
 
+import itertools
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -31,12 +32,15 @@ def identify(
         list[str] | None, typer.Option(help="The setpoints that the loop writes: NAME or NAME=HEADING, with commas.")
     ] = None,
     outputs: Annotated[list[str] | None, typer.Option(help="The measurements to predict, in the same form.")] = None,
+    loads: Annotated[
+        list[str] | None, typer.Option(help="Measurements that act on the outputs, such as a feed, in the same form.")
+    ] = None,
     loop: Annotated[str | None, typer.Option(help="Take the data from this loop's journal.")] = None,
     hours: Annotated[
         float | None, typer.Option(callback=_positive, help="With --loop, use only the journal's last hours.")
     ] = None,
     degree: Annotated[
-        int | None, typer.Option(min=1, max=3, help="Of the polynomial in each input. Left out: 1 or 2, by the fit.")
+        int | None, typer.Option(min=1, max=3, help="Of the polynomial in each input. Left out: chosen by the fit.")
     ] = None,
     period_s: Annotated[
         float | None, typer.Option(callback=_positive, help="The loop's interval_s. Left out: the step of the data.")
@@ -53,7 +57,7 @@ def identify(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the model file if it exists.")] = False,
 ) -> None:
-    """Fit a process model for a loop's constraints. If the data cannot support one, it says why."""
+    """Fit a process model, for constraints, tuning and training. If the data cannot support one, it says why."""
     from plantgate.core.constraints.model import MAX_VARIABLES
     from plantgate.design.identify import fit
     from plantgate.design.identify.historian import Spelling, read_historian
@@ -66,10 +70,13 @@ def identify(
     if out.exists() and not force:
         raise ProblemError(Problem(str(out), "", "already exists", "Name another file, or add --force to replace it."))
     moved, measured, units = _pairs("--inputs", inputs), _pairs("--outputs", outputs), _pairs("--unit", unit, "")
-    if both := moved.keys() & measured.keys() or set(moved.values()) & set(measured.values()):
-        raise typer.BadParameter(f"{', '.join(sorted(both))} cannot be in both --inputs and --outputs")
-    if max(len(moved), len(measured)) > MAX_VARIABLES:
-        raise typer.BadParameter(f"a model has at most {MAX_VARIABLES} inputs and {MAX_VARIABLES} outputs")
+    acting = _pairs("--loads", loads)
+    roles = {"--inputs": moved, "--loads": acting, "--outputs": measured}
+    for (one, first), (other, second) in itertools.combinations(roles.items(), 2):
+        if both := first.keys() & second.keys() or set(first.values()) & set(second.values()):
+            raise typer.BadParameter(f"{', '.join(sorted(both))} cannot be in both {one} and {other}")
+    if max(map(len, roles.values())) > MAX_VARIABLES:
+        raise typer.BadParameter(f"a model has at most {MAX_VARIABLES} each of inputs, loads and outputs")
 
     if loop:
         from plantgate.design.identify.journal import read_journal
@@ -77,17 +84,19 @@ def identify(
         from plantgate.storage.journal.reader import History
 
         with History(state_dir_of(source)) as past:
-            recording, interval_s = read_journal(past, str(source), loop, list(moved), list(measured), hours)
+            recording, interval_s = read_journal(
+                past, str(source), loop, list(moved), list(measured), hours, list(acting)
+            )
         period_s = period_s or interval_s
     elif moved and measured:
         spelling = Spelling(time, day_first, decimal, Timing(setpoints_stood) if setpoints_stood else None, period_s)
-        recording = read_historian(source, moved, measured, spelling)
+        recording = read_historian(source, moved, measured | acting, spelling)
     else:
         raise typer.BadParameter("give --inputs and --outputs with a CSV file, or --loop with a site file")
     if unknown := units.keys() - {*recording.inputs, *recording.outputs}:
         raise typer.BadParameter(f"{', '.join(sorted(unknown))} is not in the model", param_hint="--unit")
 
-    found = fit.identify(replace(recording, units=recording.units | units), period_s, degree)
+    found = fit.identify(replace(recording, units=recording.units | units, loads=tuple(acting)), period_s, degree)
     report = out.with_suffix(".html")
     write_fit_report(report, found)
     write_model(out, found.model)

@@ -10,13 +10,17 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_discrete_are
+from scipy.signal import lfilter
 
-from plantgate.core.constraints.arx import Array, Dynamics
+from plantgate.core.constraints.dynamics import Array, Dynamics
 from plantgate.core.constraints.model import Model
+from plantgate.core.constraints.responses import responses
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.manifest import FORMAT
 
 _NEGLIGIBLE = 1e-9
+_MATCHED_PERIODS = 6
+_WHOLE_RESPONSE = 3000  # periods
 
 
 def lqr_policy(model: Model, targets: Mapping[str, str], move_weight: float = 1.0, file: str = "") -> dict[str, Any]:
@@ -70,22 +74,47 @@ def _require_trackable(model: Model, targets: Mapping[str, str], file: str) -> N
 
 def _velocity_form(model: Model, tracked: list[int]) -> tuple[Array, Array]:
     """x' = a x + b · move. A polynomial is replaced by its slope in the middle of the input's range."""
-    dynamics = Dynamics(model, list(model.inputs))
-    width, depth, count = dynamics.width, dynamics.depth, len(model.inputs)
-    middle = np.array([np.mean(covered.range) for covered in model.inputs.values()])
-    exponents = np.arange(dynamics.degree)
-    slopes = (exponents + 1) * middle[:, None] ** exponents
-    drive = (dynamics.drive.reshape(width, depth + 1, count, -1) * slopes).sum(axis=3)
+    past, drive = _equations(Dynamics(model))
+    width, depth, count = len(past), past.shape[1], len(model.inputs)
 
     measurements, history = depth * width, depth * (width + count)
     a, b = np.zeros((history + len(tracked), history + len(tracked))), np.zeros((history + len(tracked), count))
     a[:measurements, :measurements] = np.eye(measurements, k=-width)
     a[measurements:history, measurements:history] = np.eye(depth * count, k=-count)
-    a[:width, :history] = np.hstack([dynamics.past.reshape(width, -1), drive[:, 1:].reshape(width, -1)])
+    a[:width, :history] = np.hstack([past.reshape(width, -1), drive[:, 1:].reshape(width, -1)])
     b[:width], b[measurements : measurements + count] = drive[:, 0], np.eye(count)
     a[history:], b[history:] = a[tracked], b[tracked]
     a[history:, history:] = np.eye(len(tracked))
     return a, b
+
+
+def _equations(dynamics: Dynamics) -> tuple[Array, Array]:
+    """Each output from past outputs and inputs alone: (output, periods back, output) and (output, periods back, input).
+
+    A policy cannot see a path by itself. So in format 2 an output takes the lags of its slowest path, and the others
+    are matched to those over their first periods, and in their gain.
+    """
+    width, count = dynamics.width, len(dynamics.inputs)
+    slopes = dynamics.slopes(dynamics.sources_at_rest)
+    past, drive = dynamics.past, (dynamics.drive * slopes).sum(axis=3)[..., :count]
+    if dynamics.model.format > 1:
+        answers = (responses(dynamics, drive.shape[1] + _WHOLE_RESPONSE).to_held * slopes).sum(axis=3)
+        own = dynamics.readout * drive.any(axis=(1, 2))
+        past, drive = np.zeros((width, 3, width)), np.zeros((width, drive.shape[1] + _MATCHED_PERIODS, count))
+        for row in range(width):
+            lags = [dynamics.past[part, :, part] for part in np.flatnonzero(own[row]) if part >= width]
+            slowest = max(lags, key=lambda weights: max(abs(np.roots([1, *-weights]))), default=np.zeros(1))
+            poles = np.convolve([1, *-slowest], [1, -1.0 * dynamics.integrating[row]])
+            past[row, : len(poles) - 1, row] = -poles[1:]
+            pulses = np.diff(answers[:, row, :count], axis=0, prepend=0)
+            taps = lfilter(poles, 1, pulses, axis=0)
+            drive[row] = taps[: drive.shape[1]]
+            drive[row, -1] += taps[drive.shape[1] :].sum(axis=0)
+        drive[np.abs(drive) < _NEGLIGIBLE * np.abs(drive).max(axis=1, keepdims=True)] = 0
+    used = [np.flatnonzero(weights.any(axis=(0, 2))).max(initial=0) for weights in (past, drive)]
+    depth = max(used[0] + 1, used[1])
+    past, drive = (np.pad(weights, ((0, 0), (0, depth), (0, 0))) for weights in (past, drive))
+    return past[:, :depth], drive[:, : depth + 1]
 
 
 def _observations(model: Model, depth: int, targets: Mapping[str, str]) -> list[dict[str, Any]]:

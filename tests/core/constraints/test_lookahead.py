@@ -91,6 +91,10 @@ def test_the_value_is_one_that_the_node_can_hold_on_the_safe_side():
     assert static().restrain(90, snap=whole).values == (47,)
 
 
+def test_choices_may_overlap():
+    assert static().restrain(60, choices=[(0, 100), (40, 40)]) == static().restrain(60)
+
+
 def test_a_skip_band_is_respected():
     assert static().restrain(60, choices=[(30, 45), (49, 60)]).values == (45,)
 

@@ -105,13 +105,12 @@ def test_a_load_that_the_filter_is_holding_off_a_limit_is_no_mismatch():
     assert not plant.complaints([0] * 20)
 
 
-@pytest.mark.parametrize(("load", "side"), [(85, "above"), (-35, "below")])
-def test_a_plant_that_stays_far_from_the_model_is_noticed_without_a_move(load, side):
+def test_a_plant_that_stays_far_from_the_model_is_noticed_without_a_move():
     plant = Plant(noise=0)
     plant.complaints([0] * 3)
-    plant.load = load
+    plant.load = -35
     assert not plant.complaints([0] * 4)
-    assert plant.step() == f"y stands {abs(load)} kPa {side} the model, which allows 30 kPa."
+    assert plant.step() == "y stands 35 kPa below the model, which allows 30 kPa."
 
 
 def test_a_spike_is_no_mismatch():

@@ -1,11 +1,11 @@
-import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from plantgate.core.constraints.arx import Dynamics
+from plantgate.core.constraints.dynamics import Dynamics
 from plantgate.core.constraints.misfits import misfits, unit_misfits
 from plantgate.core.constraints.model import Model
-from support.models import LAG, STATIC, document, model, output
+from plantgate.core.constraints.responses import settling_steps
+from support.models import LAG, LEVEL, STATIC, document, model, of_paths, output
 
 
 def causes(fitted=STATIC, **changes):
@@ -52,6 +52,7 @@ def test_a_model_survives_the_journal():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
+        ({"format": 2, "outputs": {"y": output({})}}, "has no path"),
         ({"format": 3}, "should be 1 or 2"),
         ({"period": 5}, "Extra inputs"),
         ({"period_s": float("inf")}, "finite"),
@@ -72,24 +73,32 @@ def test_noise_keeps_growing_above_the_range_and_never_shrinks_below_it():
     assert [noisy.noise_at(level) for level in (-500, 50, 200)] == [1, 1.5, 3]
 
 
-def test_the_matrices_follow_the_equation_in_the_file():
-    curved = {"delay": 1, "coefficients": [[0.3, 0.01], [0.2]]}
-    outputs = {"a": output({"u": curved}, {"a": [0.5, 0.1], "b": [0.2]}, constant=1), "b": output({"v": 2, "u": -1})}
-    dynamics = Dynamics(model(outputs), ["v", "u"])
-    history = np.random.default_rng(0).uniform(0, 9, (dynamics.depth, 4))
-    a, b, _, u = (list(column[::-1]) for column in history.T)
-    for _ in range(6):
-        u.append(7)
-        a.append(1 + 0.5 * a[-1] + 0.1 * a[-2] + 0.2 * b[-1] + 0.3 * u[-2] + 0.01 * u[-2] ** 2 + 0.2 * u[-3])
-        b.append(2 * 4 - 7)
-
-    held, responses = np.array([4.0, 7.0]), dynamics.responses(6)
-    path = responses.to_history @ dynamics.state(history) + responses.to_bias @ dynamics.constant
-    path += responses.to_setpoints @ dynamics.powers(held).ravel()
-    assert path == pytest.approx(np.transpose([a[-6:], b[-6:]]))
-    assert np.add(*dynamics.parts(history, held)) == pytest.approx(path[0])
-
-
 def test_the_horizon_covers_the_response():
-    assert Dynamics(STATIC, ["u"]).settling_steps() == 3
-    assert Dynamics(LAG, ["u"]).settling_steps() == 29  # 0.9 ** 29 is the first power under 5%
+    assert settling_steps(Dynamics(STATIC)) == 3
+    assert settling_steps(Dynamics(LAG)) == 29  # 0.9 ** 29 is the first power under 5%
+    assert settling_steps(Dynamics(of_paths({"u": {"gain": 1, "lags_s": [10], "dead_time_s": 200}}))) == 230
+
+
+def test_a_load_must_be_an_input_of_the_loop_and_format_2_suits_any_interval():
+    assert causes(LEVEL, measured=["y", "d"]) == []
+    assert causes(LEVEL) == ["the model's load d is not an input of the loop"]
+    assert "too many decisions" in causes(of_paths({"u": {"gain": 1, "dead_time_s": 900}}), interval_s=0.5)[0]
+
+
+@pytest.mark.parametrize(
+    ("path", "changes", "message"),
+    [
+        ({"gain": 0}, {}, "the gain is 0"),
+        ({"gain_bounds": [2, 3]}, {}, "gain is outside its bounds"),
+        ({"dead_time_bounds_s": [2, 3]}, {}, "dead_time_s is outside its bounds"),
+        ({"damping": 0.5}, {}, "exactly one lag"),
+        ({"lead_s": 2}, {}, "a lead needs a lag"),
+        ({"dead_time_s": 1e9}, {}, "over 1,000 periods"),
+        ({}, {"drift_per_s": 1}, "no path to it integrates"),
+        ({}, {"constant": 1}, "has constant, which format 2 does not"),
+        ({}, {"loads": ["y"]}, "the load y has another role"),
+    ],
+)
+def test_a_broken_path_is_refused(path, changes, message):
+    with pytest.raises(ValidationError, match=message):
+        of_paths({"u": {"gain": 1} | path, "y": {"gain": 1}}, **changes)

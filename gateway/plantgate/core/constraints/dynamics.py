@@ -186,9 +186,7 @@ class Dynamics:
     def _upset_pole(self, output: Output) -> float:
         """An upset that nobody measures is taken to arrive with the lag of the output's strongest path."""
         spans = dict(zip(self.sources, self.spans, strict=True))
-        if not (name := max(output.paths, key=lambda name: abs(output.paths[name].gain) * spans[name], default="")):
-            return 0.0
-        path = output.paths[name]
+        path = output.paths[max(output.paths, key=lambda name: abs(output.paths[name].gain) * spans[name])]
         total_s = sum(time_constants(path.lags_s, path.damping)).real - max(path.lead_s, 0)
         lag_s = max(total_s, *path.lags_s, 0)
         return math.exp(-self.period_s / lag_s) if lag_s else 0.0

@@ -225,10 +225,9 @@ class Lookahead:
         for i, offset in enumerate(self._offsets(tracking)):
             name, output = self._dynamics.outputs[i], self._variables[i]
             if tracking.seen > self._judged_from:
-                ends = {limit.sign: limit.value for limit in self._limits if limit.column == i}
-                inside = ends.get(-1, -math.inf) <= fresh[i] <= ends.get(1, math.inf)
+                sides = [limit.sign for limit in self._limits if limit.column == i]
                 seen = tracking.errors[i], noise[i], float(observed.moves[i]), own_moves, observed.load_stepped
-                sample = mismatch.Sample(*seen, offset, ends, inside)
+                sample = mismatch.Sample(*seen, offset, sides)
                 suspicions[i] = mismatch.judge(suspicions[i], sample, output, self._settling_steps)
                 complaints += mismatch.complaints(name, output, suspicions[i], offset)
             elif abs(offset) <= output.max_offset:

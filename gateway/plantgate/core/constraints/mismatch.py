@@ -63,7 +63,6 @@ class Sample(NamedTuple):
     offset: float
     sides: Collection[int]
     """+1 if the output has a maximum, and -1 if it has a minimum."""
-    inside: bool
 
 
 def judge(old: Suspicion, sample: Sample, output: Output, settling_steps: int) -> Suspicion:
@@ -78,7 +77,7 @@ def judge(old: Suspicion, sample: Sample, output: Output, settling_steps: int) -
     fights_upset = upset_for and _side(sample.move) != upset_side
     move = sample.move if sample.own_move and not fights_upset else 0.0
     near = abs(sample.offset) <= output.max_offset
-    held_off = old.was_near and sample.inside and _side(sample.offset) in sample.sides
+    held_off = old.was_near and _side(sample.offset) in sample.sides
     return Suspicion(
         _weigh(old.too_weak, -error, move, sigma, output.gain_error),
         _weigh(old.too_strong, error, move, sigma, output.gain_error),

@@ -16,6 +16,7 @@ from plantgate.core.constraints.mismatch import Suspicion
 
 SHORTEST_GAP, LONGEST_GAP = 0.5, 3.5  # in periods; beyond these the history starts afresh
 SLOWEST_LEARNING = 0.05
+LASTING_UPSET_LEARNING = 0.7
 SLOWEST_FOLLOWING = 0.9  # the share of an error in the estimate that is left after a period
 NOISE_ENDS_AT_SIGMAS = 3.0
 LOAD_STEP = 0.1  # of a load's range
@@ -101,7 +102,10 @@ class Observer:
         usual = np.clip(errors, -NOISE_ENDS_AT_SIGMAS * noise, NOISE_ENDS_AT_SIGMAS * noise)
         upset = 1 - np.divide(usual, errors, out=np.ones(width), where=errors != 0)
         trust = self.trust + upset * (1 - self.trust)
-        rate = self.learning_rate + upset * (self._upset_rate - self.learning_rate)
+        # One such error may be a spike. A second on the same side shows that the upset is still arriving.
+        goes_on = np.sign(errors) * (tracking.errors or 0.0) > NOISE_ENDS_AT_SIGMAS * noise
+        upset_rate = np.maximum(self._upset_rate, LASTING_UPSET_LEARNING * goes_on)
+        rate = self.learning_rate + upset * (upset_rate - self.learning_rate)
         parts[:width] += trust * errors
         after = Tracking(
             at=now,

@@ -15,7 +15,13 @@ MAX_RECORDS = 200_000
 
 
 def read_journal(
-    past: Past, site: str, loop: str, inputs: Sequence[str], outputs: Sequence[str], hours: float | None
+    past: Past,
+    site: str,
+    loop: str,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    hours: float | None,
+    loads: Sequence[str] = (),
 ) -> tuple[Recording, float]:
     """The newest records, and the loop's interval. By default the model spans its outputs and its limited inputs."""
 
@@ -29,10 +35,11 @@ def read_journal(
         spec = newest.setup
         inputs = tuple(inputs or spec.outputs)
         outputs = tuple(outputs or (name for name, i in spec.inputs.items() if (i.min, i.max) != (None, None)))
-        if not outputs:
+        if not (outputs := tuple(name for name in outputs if name not in loads)):
             raise refusal("has no constraints to say what to predict", f"Give --outputs, of {', '.join(spec.inputs)}.")
+        outputs += tuple(loads)
         if unknown := sorted({*inputs} - spec.outputs.keys() | {*outputs} - spec.inputs.keys()):
-            remedy = f"Take --inputs from {', '.join(spec.outputs)}, and --outputs from {', '.join(spec.inputs)}."
+            remedy = f"Take --inputs from {', '.join(spec.outputs)}, and the others from {', '.join(spec.inputs)}."
             raise refusal(f"{', '.join(unknown)} does not fit", remedy)
         units = {name: spec.outputs[name].unit for name in inputs} | {name: spec.inputs[name].unit for name in outputs}
         since = newest.at - 3600 * hours if hours else -math.inf

@@ -8,12 +8,15 @@ from plantgate.core.constraints.model import Model
 from plantgate_common.problems import file_errors
 
 _HEAD = """\
-# A process model from `plantgate identify`. With k counting periods, and an input's value at k standing until k + 1:
+# A process model from `plantgate identify`. An output is its rest, plus one path from each input or load. With d the
+# distance of that input or load from the middle of its range, a path is
 #
-#   output[k] = constant + Σ past[i] · that_output[k-1-i] + Σ coefficients[i][p] · that_input[k-1-delay-i] ^ (p+1)
+#   gain · (d + bend[0] · d² + bend[1] · d³) · e^(-dead_time_s · s) · (lead_s · s + 1) / Π (lags_s[i] · s + 1)
 #
-# range       what the data covered; moves stay inside an input's range
-# noise       the standard deviation of the one-step error, at each end of the output's range
+# and is divided by s if it integrates. With damping, its one lag τ stands for τ² s² + 2 · damping · τ s + 1.
+#
+# range       what the data covered
+# noise       the standard deviation of the noise, at each end of the output's range
 # gain_error  the share by which a predicted change may be wrong
 # max_offset  how far the plant may stand from the model before the loop trips
 """
@@ -27,16 +30,17 @@ def write_model(path: Path, model: Model) -> None:
 
 def model_text(model: Model) -> str:
     lines = [_HEAD, f"format = {model.format}", f"period_s = {model.period_s}"]
-    for group, tables in model.model_dump(include={"inputs", "outputs"}, exclude_unset=True).items():
+    for group, tables in model.model_dump(include={"inputs", "loads", "outputs"}, exclude_defaults=True).items():
         for name, table in tables.items():
-            past, effects = table.pop("past", {}), table.pop("effects", {})
-            lines += ["", f"[{group}.{_key(name)}]"]
-            lines += [f"{key} = {_json(value)}" for key, value in table.items() if value != ""]
-            lines += [f"past.{_key(other)} = {_json(weights)}" for other, weights in past.items()]
-            for cause, effect in effects.items():
-                pairs = ", ".join(f"{key} = {_json(value)}" for key, value in effect.items())
-                lines.append(f"effects.{_key(cause)} = {{ {pairs} }}")
+            paths = table.pop("paths", {})
+            lines += _table(f"{group}.{_key(name)}", table)
+            for source, path in paths.items():
+                lines += _table(f"{group}.{_key(name)}.paths.{_key(source)}", path)
     return "\n".join(lines) + "\n"
+
+
+def _table(title: str, values: dict[str, object]) -> list[str]:
+    return ["", f"[{title}]", *(f"{key} = {_json(value)}" for key, value in values.items())]
 
 
 def _key(name: str) -> str:

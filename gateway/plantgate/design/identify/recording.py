@@ -27,6 +27,16 @@ class Recording:
     timing: Timing | None = None
     units: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    loads: tuple[str, ...] = ()
+    """The last of `outputs`. They are read like the others, but act on the plant."""
+
+    @property
+    def predicted(self) -> tuple[str, ...]:
+        return self.outputs[: len(self.outputs) - len(self.loads)]
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return self.inputs + self.loads
 
     def refusal(self, cause: str, remedy: str, key: str = "") -> ProblemError:
         return ProblemError(Problem(self.source, key, cause, remedy))

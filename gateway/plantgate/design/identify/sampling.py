@@ -1,6 +1,6 @@
-"""Pick, from rows at any spacing, runs of true samples one period apart.
+"""Put rows at any spacing on an even grid of time, so that a model can be run through them.
 
-Nothing is interpolated. That would smooth away noise, and the filter's margin is made of the noise that is left.
+Measurements are never interpolated. That would smooth away noise, and the filter's margin is made of the noise.
 """
 
 from dataclasses import dataclass
@@ -13,87 +13,82 @@ from plantgate.design.identify.recording import Recording, Timing
 
 Indices = NDArray[np.intp]
 
-TIMING_TOLERANCE = 0.3  # of a period
-REAL_MOVE = 0.05  # of an input's range: a period with such a move inside it is no sample
-LEAD_IN = 8  # samples kept before a move that starts a new run
+TIMING_TOLERANCE = 0.3  # of a step
+FINEST_GRID = 8  # points in the usual step between rows
+SHORT_GAP, LONG_GAP = 4, 200  # in steps: the run starts afresh after a long one, or a short one that hides a move
+MAX_RUNS = 12
+MAX_POINTS = 250_000
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Each sample holds measurements and the setpoints that stood for the period before them."""
+    """Each point holds the measurements there, or NaN, and the sources that stood for the step before it."""
 
+    step_s: float
     period_s: float
+    """The usual time between rows."""
     timing: Timing
-    times_s: Array
-    setpoints: Array
+    sources: Array
     measured: Array
-    age: Indices
-    """How many samples come before this one in its run."""
+    starts: Indices
+    """The points at which the plant's state is unknown: the first, and those after a gap."""
+    cut: bool
+    """Older rows were left out."""
 
 
-def sample(recording: Recording, period_s: float | None) -> Samples:
-    for name, column in zip(
-        (*recording.inputs, *recording.outputs), (*recording.setpoints.T, *recording.measured.T), strict=True
-    ):
-        if np.count_nonzero(~np.isnan(column)) < 2:
+def sample(recording: Recording) -> Samples:
+    count, width = len(recording.inputs), len(recording.predicted)
+    given = np.hstack([recording.setpoints, recording.measured[:, width:]])
+    measured = recording.measured[:, :width].copy()
+    for name, column in zip((*recording.sources, *recording.predicted), (*given.T, *measured.T), strict=True):
+        if np.count_nonzero(~np.isnan(column)) < (1 if name in recording.loads else 2):
             raise recording.refusal("has fewer than two Good values", "Check the tag and the time range.", name)
-    times = recording.times_s
-    period_s = period_s or _usual_step_s(times)
     timing = recording.timing or _timing(recording)
-    # standing[r] is the setpoint between row r and row r + 1.
-    standing = recording.setpoints[1:] if timing is Timing.BEFORE else recording.setpoints[:-1]
-    unknown = np.isnan(standing).any(axis=1)
-    spans = np.nanmax(recording.setpoints, axis=0) - np.nanmin(recording.setpoints, axis=0)
-    moved = np.append(False, (np.abs(np.diff(standing, axis=0)) > REAL_MOVE * spans).any(axis=1))[: len(standing)]
-    unknowns, moves = (np.append(0, np.cumsum(flags)) for flags in (unknown, moved))
-    area = np.vstack([np.zeros_like(spans), np.cumsum(np.nan_to_num(standing) * np.diff(times)[:, None], axis=0)])
+    # A load is taken at the earliest that it can have acted. The dead time that is fitted then says when it did.
+    if timing is Timing.AFTER:
+        given[:, :count] = np.vstack([np.full(count, np.nan), given[:-1, :count]])
+    measured[np.isnan(given[:, :count]).any(axis=1)] = np.nan
+    kept = ~np.isnan(measured).all(axis=1) | (np.diff(_filled(given), axis=0, append=np.inf) != 0).any(axis=1)
+    if np.count_nonzero(kept) < 2:
+        raise recording.refusal("has no rows with both setpoints and measurements", "Check the tags and the export.")
+    times_s, given, measured = recording.times_s[kept], _filled(given)[kept], measured[kept]
 
-    good = np.flatnonzero(~np.isnan(recording.measured).any(axis=1))
+    period_s = _usual_step_s(times_s)
+    gaps_s = np.diff(times_s)
+    hides_a_move = (gaps_s > SHORT_GAP * period_s) & (np.diff(given[:, :count], axis=0) != 0).any(axis=1)
+    breaks = np.flatnonzero(hides_a_move | (gaps_s > LONG_GAP * period_s))
+    breaks = np.sort(breaks[np.argsort(-gaps_s[breaks], kind="stable")[: MAX_RUNS - 1]])
+    gaps_s[breaks] = period_s
+    step_s, points = _grid(np.minimum(gaps_s, LONG_GAP * period_s), period_s)
 
-    def links(direction: int) -> list[int]:
-        """For each good row, the good row one clean period away, or -1. Both count among the good rows."""
-        target = times[good] + direction * period_s
-        other = np.searchsorted((times[good][1:] + times[good][:-1]) / 2, target)
-        start, end = np.minimum(good, good[other]), np.maximum(good, good[other])
-        clean = (unknowns[end] == unknowns[start]) & (moves[end] == moves[np.minimum(start + 1, end)])
-        on_time = np.abs(times[good[other]] - target) <= TIMING_TOLERANCE * period_s * (1 + 1e-6)
-        return list(np.where(clean & on_time & (start < end), other, -1).tolist())
-
-    runs = _runs(links(1), links(-1), np.append(moved, False)[good].tolist(), times[good].tolist(), period_s)
-    rows = good[[row for run in runs for row in run]]
-    age = np.array([age for run in runs for age in range(len(run))], np.intp)
-    later = age > 0
-    start, end = np.roll(rows, 1)[later], rows[later]
-    setpoints = np.full((len(rows), len(spans)), np.nan)
-    mean = (area[end] - area[start]) / (times[end] - times[start])[:, None]
-    setpoints[later] = np.where(np.isclose(mean, standing[start], rtol=1e-7), standing[start], mean)
-    return Samples(period_s, timing, times[rows], setpoints, recording.measured[rows], age)
+    first = max(int(points[-1]) + 1 - MAX_POINTS, 0)
+    on_grid = np.full((points[-1] + 1 - first, width), np.nan)
+    on_grid[points[points >= first] - first] = measured[points >= first]
+    sources = given[np.searchsorted(points, np.arange(first, points[-1] + 1))]
+    starts = np.unique(np.maximum(np.append(0, points[breaks + 1]) - first, 0))
+    return Samples(step_s, period_s, timing, sources, on_grid, starts, first > 0)
 
 
-def _runs(
-    after: list[int], before: list[int], moved: list[bool], times: list[float], period_s: float
-) -> list[list[int]]:
-    """Follow the links. Where they break at a move, start again in step with that move, as the gateway would be."""
-    runs: list[list[int]] = []
-    row = 0
-    while row < len(after):
-        run = [row]
-        while runs and moved[row] and len(run) <= LEAD_IN and before[run[0]] >= 0 and not moved[before[run[0]]]:
-            run.insert(0, before[run[0]])
-        while after[run[-1]] >= 0:
-            run.append(after[run[-1]])
-        runs.append(run)
-        row = ahead = run[-1] + 1
-        while ahead < len(after) and times[ahead] < times[run[-1]] + period_s and not moved[ahead]:
-            ahead += 1
-        if ahead < len(after) and times[ahead] < times[run[-1]] + period_s:
-            row = ahead
-    return [run for run in runs if len(run) > 1]
+def _filled(columns: Array) -> Array:
+    """Each unknown value as the last known one, or failing that the first."""
+    known = ~np.isnan(columns)
+    rows = np.maximum.accumulate(np.where(known, np.arange(len(columns))[:, None], known.argmax(axis=0)))
+    return np.take_along_axis(columns, rows, axis=0)
+
+
+def _grid(gaps_s: Array, period_s: float) -> tuple[float, Indices]:
+    """The grid's step, and each row's point. Rows that only jitter keep their own step; others get a finer one."""
+    steps = np.round(gaps_s / period_s)
+    on_time = (steps > 0) & (np.abs(gaps_s / period_s - steps) <= TIMING_TOLERANCE)
+    if on_time.mean() > 0.98 and abs(steps.sum() * period_s / gaps_s.sum() - 1) < 0.02:
+        return period_s, np.append(0, np.cumsum(steps)).astype(np.intp)
+    step_s = period_s / min(np.ceil(2 * period_s / max(np.quantile(gaps_s, 0.02), 1e-9)), FINEST_GRID)
+    return float(step_s), np.round(np.append(0, np.cumsum(gaps_s)) / step_s).astype(np.intp)
 
 
 def _usual_step_s(times: Array) -> float:
     """The time between rows. Where it wanders, the roundest figure near its middle."""
-    steps = np.diff(times).round(3)
+    steps = np.maximum(np.diff(times).round(3), 1e-3)
     middle = float(np.sort(steps)[len(steps) // 2])
     if np.mean(steps == middle) > 0.5:
         return middle
@@ -106,7 +101,7 @@ def _timing(recording: Recording) -> Timing:
 
     A controller also ties the two together, but with the opposite sign to the process's answer one row later.
     """
-    u, y = recording.setpoints, recording.measured
+    u, y = recording.setpoints, recording.measured[:, : len(recording.predicted)]
     columns = np.hstack([u[2:], u[1:-1], y[1:-1], u[:-2], y[:-2], y[2:]])
     columns = columns[~np.isnan(columns).any(axis=1)]
     if len(columns) < 2 * columns.shape[1]:

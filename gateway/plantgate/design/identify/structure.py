@@ -1,177 +1,210 @@
-"""Choose each output's equation, and fit it by least squares.
+"""Choose each output's paths, and the shape of each. A part must earn its place by lowering the error enough."""
 
-The samples are cut into blocks, dealt in turn to four folds. Every candidate is fitted on three folds and scored on
-the fourth, each in turn. A term must earn its place by lowering that held-out error.
-"""
-
-import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
-from numpy.polynomial import Polynomial
+from scipy.signal import fftconvolve
 
 from plantgate.core.constraints.dynamics import Array
-from plantgate.design.identify.sampling import Indices, Samples
+from plantgate.design.identify.regression import LONGEST_DEAD_TIME, NOISE_FLOOR, Fit, Regression, Shape, Whitening
 
-FOLDS = 4
-BLOCKS = 16
-MAX_ORDER = 3
-LONGEST_REACH = 24  # in periods: the delay and the order together
-NOISE_FLOOR = 0.002  # of an output's range: no sensor is believed to be better
-_SHARE_OF_SAMPLES_TO_COMPARE_ON = 0.6
-
-
-@dataclass(frozen=True)
-class Structure:
-    """How many past values of each output; the delay and number of values of each input; and the inputs' degree."""
-
-    past: tuple[int, ...]
-    effects: tuple[tuple[int, int], ...]
-    degree: int
-
-    @property
-    def reach(self) -> int:
-        return max(*self.past, *(delay + taps for delay, taps in self.effects if taps), 1)
-
-    def terms(self) -> list[tuple[int, int, int]]:
-        """(column, samples back, power), with outputs before inputs in the columns."""
-        terms = [(column, back, 1) for column, order in enumerate(self.past) for back in range(1, order + 1)]
-        for column, (delay, taps) in enumerate(self.effects, len(self.past)):
-            terms += itertools.product([column], range(delay, delay + taps), range(1, self.degree + 1))
-        return terms
+# What the search starts by assuming of the errors: that they are noise, that they wander, or that their slope does.
+FIRST_WHITENINGS = Whitening(), Whitening((0.99,), (0.5,)), Whitening((1.0, 0.98), (0.4, 0.4))
+ROUNDS = 4
+UNSETTLED = 0.4  # of the record
+LEAST_PRICE = 0.005  # the share of the squared error that a part must remove, however long the record
+FLATTEST_END = 0.1  # of the gain in the middle
+SLOW = 0.02  # of the record: a longer lag may be an integrator
+SPIKE_SIGMAS = 6.0
+MOST_SPIKES = 0.02  # of the samples
+WHOLE_STEPS_COST = 4.0
 
 
-@dataclass(frozen=True)
-class Equation:
-    """A fitted structure, in the plant's units."""
-
-    constant: float
-    past: dict[int, list[float]]
-    effects: dict[int, tuple[int, list[list[float]]]]
-
-
-@dataclass(frozen=True)
-class Fitted:
-    structure: Structure
-    equation: Equation
-    by_fold: list[Equation]
-    """The same structure fitted without each fold: their spread is the uncertainty of the fit."""
-    rows: Indices
-    errors: Array
-    """The held-out one-step error at each of `rows`."""
-    driven: Array
-    """The inputs' part of each prediction."""
-
-
-class Regression:
-    """Least squares on centred and scaled columns, so that cubes of large setpoints lose no digits."""
-
-    def __init__(self, samples: Samples) -> None:
-        self._age = samples.age
-        self._width = samples.measured.shape[1]
-        raw = np.hstack([samples.measured, samples.setpoints])
-        low, high = np.nanmin(raw, axis=0), np.nanmax(raw, axis=0)
-        self._middle, self._half = (low + high) / 2, (high - low) / 2
-        self._scaled = (raw - self._middle) / self._half
-        enough = _SHARE_OF_SAMPLES_TO_COMPARE_ON * np.count_nonzero(samples.age)
-        self._reach = max(n for n in range(1, LONGEST_REACH + 1) if np.count_nonzero(samples.age >= n) >= enough)
-
-    def choose(self, output: int, degrees: Sequence[int]) -> Structure:
-        count = self._scaled.shape[1] - self._width
-        order = min(MAX_ORDER, self._reach)
-        everything = Structure((order,) * self._width, ((0, self._reach),) * count, max(degrees))
-        places = {term: place for place, term in enumerate(everything.terms(), 1)}
-        rows = self._rows(everything)
-        grams = self._grams(everything, output, rows)
-        price = max(math.log(len(rows)) / len(rows), 0.005)
-
-        @cache
-        def score(structure: Structure) -> float:
-            if structure.reach > self._reach:
-                return math.inf
-            picked = [0, *(places[term] for term in structure.terms()), -1]
-            held_out = grams[:, picked][:, :, picked]
-            weights = np.append(_solve(held_out.sum(axis=0) - held_out), -np.ones((FOLDS, 1)), axis=1)
-            error = float(np.einsum("fi,fij,fj", weights, held_out, weights)) / len(rows)
-            # A test that repeats itself fits a delay of one whole cycle as well as none, so delay has a price too.
-            size = len(picked) + max(delay for delay, _ in structure.effects) / 4
-            return math.log(max(error, 0) + NOISE_FLOOR**2) + price * size
-
-        def alike(own: int, others: int, delay: int, taps: int, degree: int) -> Structure:
-            past = tuple(own if column == output else min(own, others) for column in range(self._width))
-            return Structure(past, ((delay, taps),) * count, degree)
-
-        grid = itertools.product(range(order + 1), (0, 1), range(self._reach), (1, 2), degrees)
-        best = min(itertools.starmap(alike, grid), key=score)
-        while score(nearby := min(self._neighbours(best, degrees), key=score)) < score(best):
-            best = nearby
-        return best
-
-    def fit(self, output: int, structure: Structure) -> Fitted:
-        rows = self._rows(structure)
-        grams = self._grams(structure, output, rows)
-        by_fold = _solve(grams.sum(axis=0) - grams)
-        design = self._design(structure, output, rows)
-        parts = design[:, :-1] * by_fold[_folds(len(rows))]
-        whole, first_effect = _solve(grams.sum(axis=0)), 1 + sum(structure.past)
-        return Fitted(
-            structure,
-            self._equation(structure, output, whole),
-            [self._equation(structure, output, weights) for weights in by_fold],
-            rows,
-            (design[:, -1] - parts.sum(axis=1)) * self._half[output],
-            design[:, first_effect:-1] @ whole[first_effect:] * self._half[output],
-        )
-
-    def _neighbours(self, structure: Structure, degrees: Sequence[int]) -> Iterator[Structure]:
-        """Every structure that differs in one variable."""
-        past, effects = structure.past, structure.effects
-        for degree in degrees:
-            yield replace(structure, degree=degree)
-        for column, order in itertools.product(range(len(past)), range(MAX_ORDER + 1)):
-            yield replace(structure, past=(*past[:column], order, *past[column + 1 :]))
-        options = [(0, 0), *itertools.product(range(self._reach), range(1, MAX_ORDER + 1))]
-        for column, effect in itertools.product(range(len(effects)), options):
-            yield replace(structure, effects=(*effects[:column], effect, *effects[column + 1 :]))
-
-    def _rows(self, structure: Structure) -> Indices:
-        return np.flatnonzero(self._age >= structure.reach)
-
-    def _design(self, structure: Structure, output: int, rows: Indices) -> Array:
-        """A column of ones, one for each term, and the output itself."""
-        terms = (self._scaled[rows - back, column] ** power for column, back, power in structure.terms())
-        return np.column_stack([np.ones(len(rows)), *terms, self._scaled[rows, output]])
-
-    def _grams(self, structure: Structure, output: int, rows: Indices) -> Array:
-        designs = (self._design(structure, output, rows[_folds(len(rows)) == fold]) for fold in range(FOLDS))
-        return np.array([design.T @ design for design in designs])
-
-    def _equation(self, structure: Structure, output: int, weights: Array) -> Equation:
-        weights = weights * self._half[output]
-        constant = self._middle[output] + weights[0]
-        polynomials: dict[int, dict[int, Array]] = {}
-        for (column, back, power), weight in zip(structure.terms(), weights[1:], strict=True):
-            raw = (Polynomial([-self._middle[column], 1]) / self._half[column]) ** power
-            constant += weight * raw.coef[0]
-            polynomial = polynomials.setdefault(column, {}).setdefault(back, np.zeros(structure.degree))
-            polynomial[:power] += weight * raw.coef[1:]
-        past, effects = {}, {}
-        for column, lags in polynomials.items():
-            if column < self._width:
-                past[column] = [float(polynomial[0]) for polynomial in lags.values()]
-            else:
-                effects[column - self._width] = (min(lags), [polynomial.tolist() for polynomial in lags.values()])
-        return Equation(float(constant), past, effects)
+def choose(regression: Regression, degrees: Mapping[int, Sequence[int]]) -> tuple[Regression, Fit]:
+    """`degrees` has the sources that may have a path. The regression comes back whitened, and without spikes."""
+    starts = [_first_guess(replace(regression, whitening=whitening), degrees) for whitening in FIRST_WHITENINGS]
+    # What a simple shape misses can pass for a wandering error, so one start finds its shapes before any whitening.
+    fit = starts[0]
+    for source, allowed in degrees.items():
+        fit = _reshaped(regression, fit, source, allowed)
+    whitened = {start.shapes: regression.whitened_for(start) for start in (*starts, fit)}
+    rivals = [(each, _refined(each, shapes)) for shapes, each in whitened.items()]
+    regression, fit = min(rivals, key=lambda rival: _score(*rival))
+    for _ in range(ROUNDS):
+        before = _kinds(fit)
+        for source, allowed in degrees.items():
+            fit = _best(regression, [fit, _scanned(regression, fit, source, allowed[0])])
+            fit = _reshaped(regression, fit, source, allowed)
+        regression = _without_spikes(regression, fit).whitened_for(fit)
+        fit = _refined(regression, fit.shapes)
+        if _kinds(fit) == before:
+            break
+    for path in range(len(fit.shapes)):
+        whole = swapped(fit, path, fit.shapes[path]._replace(dead=round(fit.shapes[path].dead)))
+        if (rounder := regression.refine(whole, path, fixed_dead=path)).cost < fit.cost + WHOLE_STEPS_COST:
+            fit = rounder
+    return regression, fit
 
 
-def _folds(count: int) -> Indices:
-    return np.arange(count) * BLOCKS // count % FOLDS
+def runs_away(regression: Regression, fit: Fit) -> bool:
+    """Whether paths that seem to integrate are far better explained by ones that grow, which no model can hold."""
+    if not any(shape.integrates for shape in fit.shapes):
+        return False
+    rivals = []
+    for lag in -len(regression.sources) * np.geomspace(0.1, 2, 30):
+        growing = [s._replace(integrates=False, lag=lag, damping=None) if s.integrates else s for s in fit.shapes]
+        rivals.append(regression.solve(growing))
+    best = min(rivals, key=lambda rival: np.var(rival.errors))
+    left = np.var(regression.whitened_for(best).solve(best.shapes).errors) + 1e-12
+    return bool(len(fit.errors) * math.log((np.var(fit.errors) + 1e-12) / left) > 5 * price(regression))
 
 
-def _solve(grams: Array) -> Array:
-    """The normal equations, whose right side is the last column. The ridge only keeps a hopeless candidate finite."""
-    left = grams[..., :-1, :-1]
-    return np.asarray(np.linalg.solve(left + 1e-9 * np.eye(left.shape[-1]), grams[..., :-1, -1:])[..., 0])
+def swapped(fit: Fit, path: int, shape: Shape) -> list[Shape]:
+    return [*fit.shapes[:path], shape, *fit.shapes[path + 1 :]]
+
+
+def with_another_lag(shape: Shape, lag: float) -> Shape:
+    """The same path, with that much of its dead time turned into a lag. A second-order path is left as it is."""
+    dead = max(shape.dead - lag, 0)
+    if shape.lag is None:
+        return shape._replace(dead=dead, lag=lag)
+    if shape.damping is None:
+        mean = math.sqrt(shape.lag * lag)
+        lead = shape.lead and shape.lead * shape.lag / mean
+        return shape._replace(dead=dead, lag=mean, damping=(shape.lag + lag) / (2 * mean), lead=lead)
+    return shape
+
+
+def slopes(polynomial: Array, at: Array) -> Array:
+    return np.asarray(np.polynomial.Polynomial([0, *polynomial]).deriv()(at))
+
+
+def price(regression: Regression) -> float:
+    return max(math.log(len(regression.rows)) + 4, LEAST_PRICE * len(regression.rows))
+
+
+def _kinds(fit: Fit) -> set[tuple[object, ...]]:
+    return {(shape.source, *shape.searched, shape.integrates, shape.degree) for shape in fit.shapes}
+
+
+def _first_guess(regression: Regression, degrees: Mapping[int, Sequence[int]]) -> Fit:
+    fit = regression.solve(())
+    for _ in range(min(len(degrees), 2)):
+        for source, allowed in degrees.items():
+            fit = _best(regression, [fit, _scanned(regression, fit, source, allowed[0])])
+        fit = _refined(regression, fit.shapes)
+    return fit
+
+
+def _refined(regression: Regression, shapes: tuple[Shape, ...]) -> Fit:
+    """Flows in and out of one tank balance only if all of them integrate, so that is tried for all paths at once."""
+    ramps = tuple(_integrating(s) if (s.lag or 0) > SLOW * len(regression.sources) else s for s in shapes)
+    return _best(regression, [regression.refine(start) for start in dict.fromkeys([shapes, ramps])])
+
+
+def _score(regression: Regression, fit: Fit) -> float:
+    parts = 0.0
+    for shape in fit.shapes:
+        parts += len(shape.searched) + shape.degree + shape.integrates / 2
+        # A test that repeats itself fits a dead time of one whole cycle as well as none.
+        parts += math.log1p(shape.dead) / 4
+        # A lag that never settles in the record can pass for any drift, and leaves the gain open.
+        parts += 2 * (max(shape.lags[0], default=0) > UNSETTLED * len(regression.sources))
+    return fit.cost + price(regression) * parts
+
+
+def _best(regression: Regression, fits: Sequence[Fit]) -> Fit:
+    return min(fits, key=lambda fit: _score(regression, fit))
+
+
+def _scanned(regression: Regression, fit: Fit, source: int, degree: int) -> Fit:
+    """The best simple path from `source`, of every dead time and a ladder of lags, beside the fit's other paths."""
+    others = [shape for shape in fit.shapes if shape.source != source]
+    count, rows, white = len(regression.sources), regression.rows, regression.whitening
+    longest = int(LONGEST_DEAD_TIME * count)
+    signal = regression.sources[:, source] - regression.sources[0, source]
+
+    def at_each_dead_time(columns: Array, answer: Array) -> Array:
+        on_grid = np.zeros((count, columns.shape[1]))
+        on_grid[rows] = columns
+        return np.asarray(fftconvolve(on_grid, answer[::-1, None], axes=0)[count - 1 : count + longest])
+
+    found = []
+    ladder = [Shape(source, lag=lag) for lag in np.geomspace(0.7, count / 2, 10).tolist()]
+    for shapes in ([Shape(source), *ladder], [Shape(source, integrates=True)]):
+        drift = [rows / count] if shapes[0].integrates else []
+        vectors, sizes, _ = np.linalg.svd(white(np.column_stack([regression.design(others), *drift])), False)
+        basis, target = vectors[:, sizes > 1e-9 * sizes[0]], white(regression.target)
+        left = target - basis @ (basis.T @ target)
+        scores = []
+        for shape in shapes:
+            answer = white(shape.lagged(signal))
+            products = at_each_dead_time(np.column_stack([left, basis]), answer)
+            energy = at_each_dead_time(np.ones((len(rows), 1)), answer**2)[:, 0]
+            own = np.maximum(energy - np.sum(products[:, 1:] ** 2, axis=1), 1e-6 * energy.max() + 1e-12)
+            unexplained = np.maximum(left @ left - products[:, 0] ** 2 / own, 0) / len(rows) + NOISE_FLOOR**2
+            costs = len(rows) * np.log(unexplained) + price(regression) * np.log1p(np.arange(longest + 1))
+            scores.append((costs.min(), shape._replace(dead=float(costs.argmin()), degree=degree)))
+        best = min(scores, key=lambda pair: pair[0])[1]
+        found.append(regression.refine([*others, best], len(others)))
+    return _best(regression, found)
+
+
+def _reshaped(regression: Regression, fit: Fit, source: int, degrees: Sequence[int]) -> Fit:
+    """Change one thing at a time in the path from `source`, for as long as that pays."""
+    tried: set[tuple[object, ...]] = set()
+    while paths := [path for path, shape in enumerate(fit.shapes) if shape.source == source]:
+        (path,), fits = paths, [fit]
+        for shape in _neighbours(fit.shapes[path], degrees):
+            if (kind := (*shape.searched, shape.integrates, shape.degree, (shape.lead or 0) > 0)) not in tried:
+                tried.add(kind)
+                rival = regression.refine(swapped(fit, path, shape), path)
+                # Beyond the test a gain goes on as it ends, so a curve that turns back would steer the wrong way.
+                low, middle, high = slopes(rival.polynomial(path), np.array([-1, 0, 1]))
+                if len(degrees) == 1 or min(low * middle, high * middle) >= FLATTEST_END * middle**2:
+                    fits.append(rival)
+        fits.append(regression.refine(fit.shapes[:path] + fit.shapes[path + 1 :]))
+        if (best := _best(regression, fits)) is fit:
+            break
+        fit = regression.refine(best.shapes)
+    return fit
+
+
+def _neighbours(shape: Shape, degrees: Sequence[int]) -> Iterator[Shape]:
+    yield from (shape._replace(degree=degree) for degree in degrees if abs(degree - shape.degree) == 1)
+    lags, _ = shape.lags
+    plain = shape._replace(lag=None, damping=None, lead=None)
+    if not lags:
+        yield with_another_lag(shape, max(shape.dead / 2, 0.5))
+    elif shape.damping is None:
+        yield plain
+        yield with_another_lag(shape, max(shape.dead / 2, lags[0] / 5))
+    else:
+        yield plain._replace(lag=lags[0], dead=shape.dead + sum(lags[1:]))
+    if shape.integrates:
+        yield with_another_lag(plain._replace(integrates=False, lag=50 * (1 + sum(lags))), sum(lags) or 0.1)
+    elif lags:
+        yield _integrating(shape)
+        if shape.lead is None:
+            second = with_another_lag(shape, lags[0] / 2)
+            yield second._replace(dead=shape.dead, lead=0.7)
+            yield second._replace(dead=shape.dead / 4, lead=-0.3)
+        else:
+            yield shape._replace(lead=None)
+
+
+def _integrating(shape: Shape) -> Shape:
+    """The same path, with its longest lag turned into an integrator."""
+    lags, _ = shape.lags
+    return shape._replace(integrates=True, lag=min(lags) if len(lags) == 2 else None, damping=None, lead=None)
+
+
+def _without_spikes(regression: Regression, fit: Fit) -> Regression:
+    errors = regression.target - regression.run(fit)
+    sizes = np.abs(errors - np.median(errors))
+    spikes = sizes > SPIKE_SIGMAS * max(float(np.quantile(sizes, 0.9)) / 1.645, NOISE_FLOOR)
+    if spikes.mean() > MOST_SPIKES:
+        return regression
+    return replace(regression, rows=regression.rows[~spikes], target=regression.target[~spikes])
