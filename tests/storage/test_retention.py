@@ -1,5 +1,4 @@
 import asyncio
-import shutil
 import sqlite3
 import time
 from contextlib import closing
@@ -32,14 +31,9 @@ from support.waiting import eventually
 DAY_S = 86400
 
 
-@pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    return asyncio.run(eventful_run(timed_site(tmp_path_factory.mktemp("site")), World(1.8e9)))
-
-
 @pytest.fixture
-def state(made, tmp_path):
-    return shutil.copytree(made, tmp_path / "state")
+def state(tmp_path):
+    return asyncio.run(eventful_run(timed_site(tmp_path), World(1.8e9)))
 
 
 def grow(state, count):
@@ -117,7 +111,8 @@ async def test_a_wrong_clock_deletes_nothing_and_the_time_that_the_gateway_runs_
     assert (replayed(state).first, journal.removed_early) == (None, {})
 
 
-async def test_the_log_and_a_count_say_when_the_size_cuts_history_short(state, tmp_path, caplog):
+async def test_the_log_and_a_count_say_when_the_size_cuts_history_short(tmp_path, caplog):
+    (state := tmp_path / "state").mkdir()
     grow(state, 3000)
     site = timed_site(tmp_path, lambda site: site["service"].update(journal_max_mb=0.2))
     async with bench_on(site, World(2e9)) as bench, keeping_up(bench.gateway, journal := bench.gateway.journal):
@@ -128,7 +123,7 @@ async def test_the_log_and_a_count_say_when_the_size_cuts_history_short(state, t
 def test_check_says_how_long_the_size_will_really_keep(tmp_path):
     assert "holds all 365 days" in command("check", "--offline", timed_site(tmp_path)).stdout
     site = timed_site(tmp_path / "small", lambda site: site["service"].update(journal_max_mb=2))
-    assert "holds only about 12 hours. For journal_keep_days = 365" in command("check", "--offline", site).stdout
+    assert "holds only about 10 hours. For journal_keep_days = 365" in command("check", "--offline", site).stdout
 
 
 async def test_a_failure_of_retention_changes_nothing_and_trips_no_loop(tmp_path, caplog):

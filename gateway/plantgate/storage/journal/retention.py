@@ -43,7 +43,7 @@ def outlook(site: Site) -> tuple[float, str]:
     """How many days the journal will hold if no loop is off, and that in words. Sizes are those of a loop in auto."""
     service, rate, commits = site.service, 0.0, dict.fromkeys(site.plants, 0.0)
     for loop in site.loops.values():
-        rate += (100 + 12 * len(loop.inputs) + 45 * len(loop.outputs) + 80 * bool(loop.constraints)) / loop.interval_s
+        rate += (140 + 12 * len(loop.inputs) + 45 * len(loop.outputs) + 80 * bool(loop.constraints)) / loop.interval_s
         commits[loop.plant] = max(commits[loop.plant], 1 / loop.interval_s)
     mb_a_day = (rate + 60 * sum(commits.values())) * _DAY_S / 1e6
     days = min(service.journal_keep_days, service.journal_max_mb / mb_a_day if mb_a_day else math.inf)

@@ -123,7 +123,7 @@ def checksum(decision: int, loop: int, at: float, setup: int, record: bytes) -> 
 
 def deflate(record: bytes, sample: bytes) -> bytes:
     """A record is stored as what it adds to a sample: an earlier record of the same shape."""
-    packer = zlib.compressobj(6, zlib.DEFLATED, _WINDOW_BITS, 3, zlib.Z_FIXED, sample)
+    packer = zlib.compressobj(9, zlib.DEFLATED, _WINDOW_BITS, 3, zlib.Z_FIXED, sample)
     return packer.compress(record) + packer.flush()
 
 
