@@ -39,7 +39,7 @@ def check(
     from plantgate.storage.journal.retention import outlook
 
     loaded = load_real_or_rehearsal(site, rehearse, loop)
-    for note in (*notes(loaded.site), outlook(loaded.site)[1]):
+    for note in (*notes(loaded.site), outlook(loaded.site)):
         print(f"Note: {note}.")
     if not offline:
         import asyncio

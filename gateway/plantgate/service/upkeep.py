@@ -27,9 +27,6 @@ _REMEDIES = {"size": "Raise journal_max_mb", "disk": "Free space on the state fo
 @asynccontextmanager
 async def keeping_up(gateway: Gateway, journal: SqliteJournal) -> AsyncIterator[None]:
     """Leave it before the journal is closed."""
-    days, outlook = retention.outlook(gateway.loaded.site)
-    if days < gateway.loaded.site.service.journal_keep_days:
-        log.warning("%s", outlook)
     await asyncio.to_thread(journal.reserve.fill)
     task = asyncio.create_task(keep_up(journal, gateway.loaded.site.service))
     try:

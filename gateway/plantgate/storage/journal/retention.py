@@ -39,8 +39,8 @@ class Pruned(NamedTuple):
     early: int = 0  # decisions that went before their time
 
 
-def outlook(site: Site) -> tuple[float, str]:
-    """How many days the journal will hold if no loop is off, and that in words. Sizes are those of a loop in auto."""
+def outlook(site: Site) -> str:
+    """How much history the journal will hold if no loop is off. Sizes are those of a loop in auto."""
     service, rate, commits = site.service, 0.0, dict.fromkeys(site.plants, 0.0)
     for loop in site.loops.values():
         rate += (140 + 12 * len(loop.inputs) + 45 * len(loop.outputs) + 80 * bool(loop.constraints)) / loop.interval_s
@@ -49,12 +49,12 @@ def outlook(site: Site) -> tuple[float, str]:
     days = min(service.journal_keep_days, service.journal_max_mb / mb_a_day if mb_a_day else math.inf)
     text = f"the journal grows by about {mb_a_day:,.0f} MB a day, so journal_max_mb = {service.journal_max_mb:g} holds "
     if days == service.journal_keep_days:
-        return days, f"{text}all {days:g} days of journal_keep_days"
-    held = f"{days:.0f} days" if days >= 2 else f"{24 * days:.2g} hours"
+        return f"{text}all {days:g} days of journal_keep_days"
+    held = f"{days:.0f} days" if days >= 2 else f"{24 * days:.1f} hours"
     needed = (
         f"For journal_keep_days = {service.journal_keep_days:g}, it needs {mb_a_day * service.journal_keep_days:.0f}"
     )
-    return days, f"{text}only about {held}. {needed}"
+    return f"{text}only about {held}. {needed}"
 
 
 def step(open_link: Transaction, service: ServiceSpec, spare_bytes: float) -> Pruned:
