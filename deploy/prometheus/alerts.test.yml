@@ -259,6 +259,30 @@ tests:
               summary: Nobody answers the recommendations for pump
               runbook: docs/runbook.md#plantgaterecommendationsunanswered
 
+  - name: a loop that cycles, and then stays on its fallback
+    interval: 1m
+    input_series:
+      - { series: 'plantgate_cycling{loop="pump"}', values: 0 1 0 0 }
+      - { series: 'plantgate_steering_info{loop="pump", by="fallback"}', values: _ 1 1 1 }
+      - { series: 'plantgate_steering_info{loop="fan", by="policy"}', values: 1 1 1 1 }
+    alert_rule_test:
+      - { alertname: PlantgateCycling, eval_time: 0m }
+      - alertname: PlantgateCycling
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: warning, loop: pump }
+            exp_annotations:
+              summary: pump keeps cycling
+              runbook: docs/runbook.md#plantgatecycling
+      - { alertname: PlantgatePolicyNotSteering, eval_time: 2m }
+      - alertname: PlantgatePolicyNotSteering
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, loop: pump, by: fallback }
+            exp_annotations:
+              summary: pump is steered by its fallback, and not by its policy
+              runbook: docs/runbook.md#plantgatepolicynotsteering
+
   - name: an early warning
     interval: 1m
     input_series:

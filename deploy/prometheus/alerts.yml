@@ -132,6 +132,21 @@ groups:
           summary: Nobody answers the recommendations for {{ $labels.loop }}
           runbook: docs/runbook.md#plantgaterecommendationsunanswered
 
+      - alert: PlantgatePolicyNotSteering
+        expr: plantgate_steering_info{by!="policy"} == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.loop }} is steered by its {{ $labels.by }}, and not by its policy"
+          runbook: docs/runbook.md#plantgatepolicynotsteering
+
+      - alert: PlantgateCycling
+        expr: plantgate_cycling == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.loop }} keeps cycling"
+          runbook: docs/runbook.md#plantgatecycling
+
       - alert: PlantgateEarlyWarning
         expr: plantgate_early_warning == 1
         labels: { severity: warning }

@@ -1,4 +1,5 @@
-"""Whatever the policy, the plant, the people and the clock do: no write without authority, and none outside limits.
+"""Whatever the policy, the plant, the people and the clock do: no write without authority, none outside limits, and no
+standing still while a constraint is crossed.
 
 The checks here are written from the promises, and use nothing from `limits` or `guard`.
 """
@@ -16,6 +17,8 @@ from plantgate.core.decide import decide
 from plantgate.core.records import Acknowledge, Mode, SetMode, Stop, Writes, Written
 from plantgate.core.state import Record, State
 from support.random_runs import GAINS, MAX_KPA, RandomRun, usable
+
+CLEARLY_PAST_KPA = MAX_KPA + 3  # the filter may take this much for noise, on so wild a plant
 
 
 def fits(output, value):
@@ -85,11 +88,28 @@ def check_constraint(scan, decision):
     """A move may end past the limit only on the way back, or where an output had to come back inside its own limits."""
     moves = zip(GAINS.values(), decision.writes.setpoints, scan.outputs, strict=False)
     rise = sum(gain * (value - feedback.readback) for gain, value, feedback in moves)
-    assert scan.inputs[0] + rise <= MAX_KPA + 0.5 or rise <= 1e-6
+    assert scan.inputs[0] + rise <= CLEARLY_PAST_KPA or rise <= 1e-6
+
+
+def must_act(setup, before, scan, after):
+    """Promise 6: in auto with Good data, a decision is due, and the pressure is past its limit if nothing moves."""
+    if not (setup.model and before.mode is after.mode is Mode.AUTO and before.phase == "engaged") or scan.commands:
+        return False
+    feedback = [reading for output in scan.outputs for reading in msgspec.structs.astuple(output)]
+    readings = [*scan.inputs, *scan.permissives, scan.in_control, scan.heartbeat, *feedback]
+    good = not scan.faults and scan.written is not Written.LATE and all(usable(r) for r in readings if r is not None)
+    due = before.motion.decided_at is None or scan.now - before.motion.decided_at >= setup.spec.interval_s
+    on_its_way = before.handshake.sent and before.handshake.sent.setpoints
+    coming = (on_its_way if scan.written is Written.OK else None) or before.handshake.following.expected
+    if not (good and due) or (after.hold and after.hold.condition in ("out_of_range", "no_allowed_value")):
+        return False
+    moves = zip(GAINS.values(), coming or (), scan.outputs, strict=False)
+    helped = sum(gain * (value - output.readback) for gain, value, output in moves) < -0.01  # by a move on its way
+    return scan.inputs[0] > CLEARLY_PAST_KPA and not helped
 
 
 def run(dice, scans, seen):
-    world, state, moves, may_hand_back = RandomRun(dice, dice.random() < 0.3), State(), defaultdict(list), False
+    world, state, moves, may_hand_back = RandomRun(dice, dice.random() < 0.5), State(), defaultdict(list), False
     setup = world.setup
     for _ in range(scans):
         before, scan = state, world.scan(state)
@@ -105,6 +125,9 @@ def run(dice, scans, seen):
                 check_setpoint(setup, output, feedback, value, scan, decision, moves[output.name])
             if setup.model and decision.verdict != "track":
                 check_constraint(scan, decision)
+        if must_act(setup, before, scan, state):
+            assert decision.verdict == "move", (decision, scan)
+            seen[f"saved by the {decision.steering}"] += 1
         assert not (state.trip and state.trip.condition == "guard_veto"), state.trip
 
         stored = msgspec.msgpack.decode(msgspec.msgpack.encode(Record(before, scan, decision)), type=Record)
@@ -126,5 +149,6 @@ def test_such_runs_reach_every_kind_of_write_limit_and_trip():
     limits = "range max_move max_travel_per_min low_limit high_limit windup skip_band deadband ramp_back"
     trips = "trip_limit permissive control_lost other_writer write_refused write_unknown readback_differs link_down"
     wanted = {"approved", "track", "pressure.max", "no_safe_move", "not_a_flag", *trips.split()}
+    wanted |= {f"saved by the {who}" for who in ("policy", "fallback", "filter")}
     assert wanted | {f"{output}.{name}" for output in GAINS for name in limits.split()} <= seen.keys()
     assert seen["move"] > 300

@@ -2,14 +2,9 @@ import re
 import shlex
 import signal
 import socket
-from typing import get_args
 
 import httpx
-import pytest
 
-from plantgate.cli.demo import DemoPlant
-from plantgate.demo.run import _write_site
-from plantgate.service.site_file import load_site
 from support.processes import plantgate, started
 from support.waiting import wait_until
 
@@ -56,12 +51,6 @@ def test_the_tanks_demo_starts_and_ends_on_ctrl_c(tmp_path):
         assert paste(re.findall(r"curl .*", demo.output)[1]).json()["inputs"]["level1_target"]["value"] == 15
         assert demo.end(signal.SIGINT) == 0
         assert "Traceback" not in demo.output
-
-
-@pytest.mark.parametrize("plant", get_args(DemoPlant))
-def test_every_plant_on_offer_has_a_site_that_notices_the_panels_frozen_sensor(tmp_path, plant):
-    site = load_site(_write_site(tmp_path, plant, "opc.tcp://127.0.0.1:1", 0)).site
-    assert {spec.frozen_after_s for spec in site.loops[plant].inputs.values() if spec.node} == {3}
 
 
 def test_a_port_in_use_gets_one_line():

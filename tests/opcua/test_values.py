@@ -6,7 +6,7 @@ import pytest
 
 from plantgate.config.nodes import parse_node
 from plantgate.opcua import session
-from plantgate.runtime.ports import LinkError, NodeFacts
+from plantgate.runtime.ports import LinkError, NodeFacts, Poll
 from support.peer import NAMESPACE
 
 EXTREMES = {
@@ -66,6 +66,19 @@ def test_a_status_keeps_its_name_whatever_its_limit_bits():
     assert session.status_name(session.ua.StatusCode(0x808C0000 | 0x0600)) == "BadSensorFailure"
 
 
+@pytest.mark.parametrize(
+    ("poll", "readings"),
+    [
+        (Poll.LIVE, ["GoodLocalOverride", "GoodConstant", "GoodNoData", 1.5]),
+        (Poll.ANY_GOOD, [1.5, 1.5, "GoodNoData", 1.5]),
+    ],
+)
+async def test_a_forced_value_is_no_measurement_but_will_do_for_what_a_person_enters(logged_in, poll, readings):
+    plant = logged_in()
+    await plant.connect(odd("GoodLocalOverride", "Constant", "GoodNoData", "GoodClamped"), lambda *_: poll)
+    assert await plant.read() == readings
+
+
 async def test_each_write_of_a_batch_has_its_own_result(logged_in):
     plant = logged_in()
     await plant.connect(odd("Double", "GoodClamped", "Missing", "Text", "Int32"))
@@ -106,7 +119,7 @@ async def test_a_writable_node_under_a_second_spelling_is_refused(logged_in):
 
 async def test_nodes_that_are_not_polled_are_written_but_not_read(logged_in):
     plant = logged_in()
-    await plant.connect(odd("GoodClamped", "Float"), lambda place, _: place == 0)
+    await plant.connect(odd("GoodClamped", "Float"), lambda place, _: Poll.NEVER if place else Poll.ANY_GOOD)
     assert (await plant.write([(1, 2.0)]), await plant.read()) == ([""], [1.5, "BadTypeMismatch"])
 
 

@@ -1,6 +1,6 @@
 // The address space: the simulator's tag names for each pump, and on request the oddities of real servers.
 
-const { DataType, DataValue, StatusCodes, Variant, VariantArrayType, standardUnits } = require("node-opcua");
+const { DataType, DataValue, StatusCode, StatusCodes, Variant, VariantArrayType, standardUnits } = require("node-opcua");
 
 const UNITS = { kPa: standardUnits.kilopascal, Hz: standardUnits.hertz };
 const INTEGERS = ["SByte", "Byte", "Int16", "UInt16", "Int32", "UInt32", "Int64", "UInt64"];
@@ -91,15 +91,17 @@ function addOddities(namespace) {
     addVariable(namespace, odd, name, { dataType, writable: true, value, ...options });
   const scalar = (type, value) => ({ dataType: DataType[type], arrayType: VariantArrayType.Scalar, value });
   const withStatus = (status) => ({
-    timestamped_get: () => new DataValue({ value: scalar("Float", 1.5), statusCode: StatusCodes[status] }),
+    timestamped_get: () => new DataValue({ value: scalar("Float", 1.5), statusCode: StatusCodes[status] ?? status }),
   });
 
   for (const type of [...INTEGERS, "Float", "Double"]) add(type, type, scalar(type, 0));
   add("Boolean", "Boolean", scalar("Boolean", false));
   add("NaN", "Double", scalar("Double", NaN));
-  for (const status of ["GoodLocalOverride", "GoodClamped", "UncertainSensorNotAccurate", "BadSensorFailure"]) {
+  for (const status of ["GoodLocalOverride", "GoodNoData", "GoodClamped", "UncertainSensorNotAccurate", "BadSensorFailure"]) {
     add(status, "Float", withStatus(status), { writable: false });
   }
+  const constant = StatusCode.makeStatusCode(StatusCodes.Good, "InfoTypeDataValue | LimitConstant");
+  add("Constant", "Float", withStatus(constant), { writable: false });
   const word = namespace.createDataType({ browseName: "WORD", isAbstract: false, subtypeOf: "UInt16" });
   add("Word", word, scalar("UInt16", 0));
   add("Number", "Number", scalar("Int32", 0));

@@ -4,7 +4,7 @@ from plantgate.config.site import Site
 from plantgate.core.records import Feedback, Writes
 from plantgate.core.setup import Setup
 from plantgate.runtime import checks
-from plantgate.runtime.ports import NodeFacts
+from plantgate.runtime.ports import NodeFacts, Poll
 from plantgate.runtime.wiring import Wiring
 from support.sites import pump_site
 
@@ -80,8 +80,20 @@ def test_raw_counts_are_scaled_on_the_way_in_and_out(keys, readback):
     assert written == [("P101.RemoteSP", 20736), ("P101.Heartbeat", 7), ("P101.Request", 1)]
 
 
-@pytest.mark.parametrize(("data_type", "polled"), [("Boolean", False), ("Int32", True)])
+@pytest.mark.parametrize(("data_type", "polled"), [("Boolean", Poll.NEVER), ("Int32", Poll.ANY_GOOD)])
 def test_the_request_is_read_only_where_it_could_hold_a_third_value(data_type, polled):
     *_, wiring = wired()
     place = wiring.loops["pump"].places["handshake.request"]
     assert wiring.polled(place, NodeFacts(data_type=data_type)) is polled
+
+
+def test_only_a_measurement_must_be_live():
+    document = pump_site()
+    document["loops"]["pump"]["inputs"] |= {
+        "target": {"node": "s=SP", "unit": "kPa", "valid": [0, 45]},
+        "price": {"node": "s=Price", "unit": "EUR", "valid": [0, 9], "entered": True},
+    }
+    site = Site.model_validate(document)
+    wiring = Wiring(site.plants["rig"], site.loops)
+    live = [node.name for place, node in enumerate(wiring.nodes) if wiring.polled(place, NodeFacts()) is Poll.LIVE]
+    assert live == ["PT101.PV"]

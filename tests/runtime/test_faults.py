@@ -10,7 +10,6 @@ from support.waiting import eventually
 
 def watchful(site):
     site["plants"]["rig"]["stale_after_s"] = 1.5
-    site["loops"]["pump"]["inputs"]["pressure"]["frozen_after_s"] = 2
 
 
 @pytest.mark.parametrize(

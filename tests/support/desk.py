@@ -7,7 +7,7 @@ from plantgate.core.setup import Setup
 from plantgate.core.state import State
 
 
-def pump_setup(*, pressure=None, speed=None, data_type="Double", delta=True, model=None, **loop):
+def pump_setup(*, pressure=None, speed=None, data_type="Double", delta=True, model=None, fallback_delta=None, **loop):
     """The pump: scans of 1 s, decisions every 5 s, 15 to 60 Hz, moves of 10 Hz. Arguments add or replace keys."""
     spec = {
         "plant": "rig",
@@ -24,7 +24,8 @@ def pump_setup(*, pressure=None, speed=None, data_type="Double", delta=True, mod
         "handshake": {"request": "s=Request", "heartbeat": "s=Beat", "in_control": "s=InControl"},
     } | loop
     types, targets = ((data_type, data_type),), (("pressure", "target"),)
-    return Setup("pump", LoopSpec.model_validate(spec), 1, "pump", "digest", (delta,), types, model, targets)
+    spare = () if fallback_delta is None else ("spare", (fallback_delta,))
+    return Setup("pump", LoopSpec.model_validate(spec), 1, "pump", "digest", (delta,), types, model, targets, *spare)
 
 
 class Desk:
@@ -37,16 +38,20 @@ class Desk:
         self.request, self.in_control, self.heartbeat = False, 0.0, 0.0
         self.integer_request = None  # what the request reads as, where it is no Boolean
         self.permit = self.follows = True
+        self.cycling, self.shown = False, float  # `shown` rounds the working setpoint for the read-back
         self.result = Written.OK  # what becomes of each write
         self.setpoints, self.events, self._written = [], [], None
 
-    def scan(self, *commands, move=None, faults=(), after_s=1.0):
+    def scan(self, *commands, move=None, fallback=None, faults=(), after_s=1.0):
         self.now += after_s
-        proposal = move if move is None or isinstance(move, Proposal) else Proposal((), (move,))
+        proposal, spare = (m if m is None or isinstance(m, Proposal) else Proposal((), (m,)) for m in (move, fallback))
         handshake = (self.in_control, self.heartbeat) if self.setup.spec.handshake else (None, None)
-        outputs = (Feedback(self.working, **self.feedback),)
+        outputs = (
+            Feedback(self.shown(self.working) if isinstance(self.working, float) else self.working, **self.feedback),
+        )
         readings = ((self.pressure, self.target), outputs, self.permissives, *handshake, self.integer_request)
-        scan = Scan(self.now, 1000 + int(self.now), *readings, proposal, self._written, "why", faults, commands)
+        rest = (proposal, self._written, "why", faults, commands, spare, self.cycling)
+        scan = Scan(self.now, 1000 + int(self.now), *readings, *rest)
         self.last_scan = scan
         self.state, decision, self.findings = decide(self.setup, self.state, scan)
         self.events += decision.events

@@ -22,14 +22,14 @@ from support import models
 
 WILD = [math.nan, math.inf, -math.inf, 1e308, -1e308, 1e30, 5e-324, -0.0]
 UNUSABLE = ["BadSensorFailure", "UncertainLastUsableValue", math.nan, math.inf]
-FAULTS = ["link_down", "plant_stale", "plant_paused", "journal_failed", "check_failed"]
+FAULTS = ["link_down", "plant_stale", "plant_paused", "journal_failed", "check_failed", "input_still", "frozen"]
 NO_ANSWERS = ["policy_error", "policy_timeout", "outside_trained", "history_short"]
 GAINS = {"speed": 0.4, "valve": 0.1}  # kPa for each unit
 MAX_KPA = 24
 
 
 def usable(reading):
-    return not isinstance(reading, str) and math.isfinite(reading)
+    return not isinstance(reading, str) and abs(reading) < 1e30
 
 
 def random_setup(dice, constrained):
@@ -42,7 +42,6 @@ def random_setup(dice, constrained):
         types.append((dice.choice(["Double", "Float", "Int16"]),) * 2)
         if types[-1][0] == "Int16" and dice.random() < 0.5:
             outputs[name]["scale"] = {"raw": [0, 600], "value": [0, 60]}
-    pressure = {"node": "s=PV", "unit": "kPa", "valid": [-2, 60], "trip_above": 44}
     spec = {
         "plant": "rig",
         "policy": "policies/pump",
@@ -51,7 +50,7 @@ def random_setup(dice, constrained):
         "recommendation_ttl_s": dice.choice([4, 60]),
         "permissives": [{"node": "s=Running", "equals": True}],
         "inputs": {
-            "pressure": pressure | ({"frozen_after_s": 4} if dice.random() < 0.3 else {}),
+            "pressure": {"node": "s=PV", "unit": "kPa", "valid": [-2, 60], "trip_above": 44},
             "target": {"initial": 20, "unit": "kPa", "valid": [3, 40]},
         },
         "outputs": outputs,
@@ -63,7 +62,8 @@ def random_setup(dice, constrained):
         model = models.model({"pressure": models.output({name: GAINS[name] for name in outputs})})
         model = model.model_copy(update={"period_s": spec["interval_s"]})
     deltas = tuple(dice.random() < 0.7 for _ in outputs)
-    return Setup("pump", LoopSpec.model_validate(spec), 1, "pump", "digest", deltas, tuple(types), model)
+    spare = tuple(dice.random() < 0.7 for _ in outputs) if dice.random() < 0.3 else ()
+    return Setup("pump", LoopSpec.model_validate(spec), 1, "pump", "", deltas, tuple(types), model, (), "", spare)
 
 
 class RandomRun:
@@ -101,6 +101,8 @@ class RandomRun:
             write_detail="why",
             faults=(Finding(Condition(dice.choice(FAULTS))),) if rarely(0.02) else (),
             commands=self._commands(state),
+            fallback=None if rarely(0.1) else self._actions(self.setup.fallback_deltas),
+            cycling=rarely(0.01),
         )
 
     def write(self, writes):
@@ -143,7 +145,11 @@ class RandomRun:
             self.silent = None if self.silent else Finding(Condition(dice.choice(NO_ANSWERS)))
         if self.silent or self.rarely(0.03):
             return Proposal((), hold=self.silent) if self.silent else dice.choice([None, Proposal((), ())])
-        usual = [dice.uniform(-15, 15) + (0 if delta else 40) for delta in self.setup.deltas]
+        return self._actions(self.setup.deltas)
+
+    def _actions(self, deltas):
+        dice = self.dice
+        usual = [dice.uniform(-15, 15) + (0 if delta else 40) for delta in deltas]
         return Proposal((), tuple(dice.choice(WILD) if self.rarely(0.05) else action for action in usual))
 
     def _commands(self, state):

@@ -21,7 +21,6 @@ def pump_site(endpoint="opc.tcp://127.0.0.1:4840", *, interval_s=INTERVAL_S, pum
     for number in range(1, pumps + 1):
         loop = tomllib.loads(text.replace("101.", f"{100 + number}."))["loops"]["pump"]
         loop |= {"interval_s": interval_s, "max_hold_s": 20, "readback_wait_s": 2}
-        del loop["inputs"]["pressure"]["frozen_after_s"]  # most tests run with no noise
         loop["inputs"]["target"] = {"initial": 30, "unit": "kPa", "valid": [3, 40]}
         site["loops"]["pump" if number == 1 else f"pump{number}"] = loop
     return site

@@ -21,6 +21,7 @@ class Breach(NamedTuple):
 class Use(Enum):
     """What the gateway does with a node."""
 
+    READ_MEASUREMENT = "a measurement"
     READ_NUMBER = "a number"
     READ_FLAG = "a flag"
     READ_GRANT = "in_control"
@@ -44,7 +45,8 @@ def tags(loop: LoopSpec) -> Iterator[Tag]:
     """Every node that a loop names."""
     for name, spec in loop.inputs.items():
         if spec.node:
-            yield Tag(f"inputs.{name}", spec.node, Use.READ_NUMBER, _server_unit(spec, spec.scale))
+            use = Use.READ_MEASUREMENT if loop.is_measured(name) else Use.READ_NUMBER
+            yield Tag(f"inputs.{name}", spec.node, use, _server_unit(spec, spec.scale))
     for name, out in loop.outputs.items():
         key, unit = f"outputs.{name}", _server_unit(out, out.readback_scale)
         yield Tag(key, out.node, Use.WRITE_NUMBER, _server_unit(out, out.scale))
@@ -111,6 +113,10 @@ def loop_breaches(name: str, loop: LoopSpec, plant: PlantSpec | None) -> Iterato
     if loop.objective:
         names = [*loop.inputs, *loop.outputs]
         yield from _formula_breaches(f"{key}.objective.cost_per_hour", loop.objective.cost_per_hour, names)
+    if loop.fallback == loop.policy:
+        yield Breach(
+            f"{key}.fallback", "is the policy itself", "Name a simpler one, such as `plantgate policy tune` writes."
+        )
     if loop.max_hold_s and loop.max_hold_s < 2 * loop.interval_s:
         yield Breach(f"{key}.max_hold_s", "is less than two intervals", f"Make it {2 * loop.interval_s:g} or more.")
     for limited, bounds in loop.constraints.limits.items() if loop.constraints else ():

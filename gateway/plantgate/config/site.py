@@ -134,6 +134,7 @@ class InputSpec(SiteTable):
     scale: Scale | None = None
     valid: Span
     target: str | None = None  # the input that this one is controlled to
+    entered: bool = False  # by an operator, as a target is: it may stand still, and read as forced
     trip_above: Number | None = None
     trip_below: Number | None = None
     frozen_after_s: Seconds | None = None
@@ -180,6 +181,9 @@ class Bounds(SiteTable):
     min: Number | None = None
     max: Number | None = None
 
+    def admit(self, value: float) -> bool:
+        return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
+
 
 class ConstraintsSpec(SiteTable):
     model: str
@@ -205,6 +209,7 @@ class EvidenceSpec(SiteTable):
 class LoopSpec(SiteTable):
     plant: str
     policy: str
+    fallback: str | None = None
     interval_s: Seconds
     bad_scans: Annotated[Count, Field(ge=1)] = 3
     recommendation_ttl_s: Seconds = 60
@@ -223,6 +228,11 @@ class LoopSpec(SiteTable):
     def targets(self) -> dict[str, str]:
         """Each controlled input, and its target."""
         return {name: spec.target for name, spec in self.inputs.items() if spec.target}
+
+    def is_measured(self, name: str) -> bool:
+        """Whether the input comes from an instrument, and not from a person."""
+        spec = self.inputs[name]
+        return bool(spec.node) and not spec.entered and name not in self.targets.values()
 
 
 class Site(SiteTable):

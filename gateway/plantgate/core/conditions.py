@@ -11,8 +11,10 @@ class Consequence(StrEnum):
 
     TRIP = "trip"
     BAD_SCAN = "hold, then trip after `bad_scans` scans"
-    BAD_DECISION = "hold, then trip after `bad_scans` decisions"
+    BAD_DECISION = "fallback; with none, hold, then trip after `bad_scans` decisions"
+    NO_ANSWER = "fallback; with none, hold"
     HOLD = "hold"
+    WARNING = "warning, and fallback"
 
 
 class Condition(StrEnum):
@@ -23,7 +25,9 @@ class Condition(StrEnum):
     BAD_STATUS = "bad_status"
     NOT_FINITE = "not_finite"
     OUT_OF_RANGE = "out_of_range"
+    INPUT_STILL = "input_still"
     FROZEN = "frozen"
+    UNRESPONSIVE = "unresponsive"
     TRIP_LIMIT = "trip_limit"
     PERMISSIVE = "permissive"
     NO_ALLOWED_VALUE = "no_allowed_value"
@@ -42,7 +46,10 @@ class Condition(StrEnum):
     POLICY_UNTRAINED = "policy_untrained"
     OUTSIDE_TRAINED = "outside_trained"
     HISTORY_SHORT = "history_short"
+    CYCLING = "cycling"
     HELD_TOO_LONG = "held_too_long"
+    RUNNING_AWAY = "running_away"
+    CONSTRAINT_CROSSED = "constraint_crossed"
     NO_SAFE_MOVE = "no_safe_move"
     MODEL_MISMATCH = "model_mismatch"
     GUARD_VETO = "guard_veto"
@@ -57,7 +64,7 @@ class Meaning(NamedTuple):
     remedy: str
 
 
-_TRIP, _BAD_SCAN, _BAD_DECISION, _HOLD = Consequence
+_TRIP, _BAD_SCAN, _BAD_DECISION, _NO_ANSWER, _HOLD, _WARNING = Consequence
 _INSTRUMENT = "Check the instrument and its tag in the DCS."
 _POLICY = "Ask the engineer to check the policy with `plantgate policy inspect`."
 _REPORT = "This is a fault in plantgate. Keep the journal and the log, and report it."
@@ -76,7 +83,13 @@ MEANINGS = {
     Condition.BAD_STATUS: Meaning(_BAD_SCAN, "A value is not Good", _INSTRUMENT),
     Condition.NOT_FINITE: Meaning(_BAD_SCAN, "A value is not a number", _INSTRUMENT),
     Condition.OUT_OF_RANGE: Meaning(_BAD_SCAN, "An input is outside its valid range", _INSTRUMENT),
+    Condition.INPUT_STILL: Meaning(_HOLD, "A noisy input has stopped changing", "Wait for its next reading."),
     Condition.FROZEN: Meaning(_BAD_SCAN, "An input has frozen", _INSTRUMENT),
+    Condition.UNRESPONSIVE: Meaning(
+        _TRIP,
+        "An input does not answer the moves",
+        "Check the instrument, and that the equipment follows its setpoint.",
+    ),
     Condition.TRIP_LIMIT: Meaning(
         _TRIP, "An input has passed its trip limit", "Bring the process back inside the limit from the DCS."
     ),
@@ -123,14 +136,29 @@ MEANINGS = {
     ),
     Condition.POLICY_INVALID: Meaning(_BAD_DECISION, "The policy's answer is not usable", _POLICY),
     Condition.POLICY_UNTRAINED: Meaning(
-        _HOLD, "The policy was never trained for this state", "Move the process from the DCS, or train further."
+        _NO_ANSWER, "The policy was never trained for this state", "Move the process from the DCS, or train further."
     ),
     Condition.OUTSIDE_TRAINED: Meaning(
-        _HOLD, "The process is outside the policy's trained range", "Move the process back into range from the DCS."
+        _NO_ANSWER,
+        "The process is outside the policy's trained range",
+        "Move the process back into range from the DCS.",
     ),
-    Condition.HISTORY_SHORT: Meaning(_HOLD, "There is not enough history yet", "Wait for a few more decisions."),
+    Condition.HISTORY_SHORT: Meaning(_NO_ANSWER, "There is not enough history yet", "Wait for a few more decisions."),
+    Condition.CYCLING: Meaning(
+        _WARNING, "The loop keeps cycling", "Look for a late or sticking instrument, or use a gentler policy."
+    ),
     Condition.HELD_TOO_LONG: Meaning(
         _TRIP, "The loop has held for too long", "Clear the cause of the hold, and watch the loop in shadow first."
+    ),
+    Condition.RUNNING_AWAY: Meaning(
+        _TRIP,
+        "The process keeps moving away from its target while the loop holds",
+        "Bring it back from the DCS. Ask the engineer to give the loop a fallback.",
+    ),
+    Condition.CONSTRAINT_CROSSED: Meaning(
+        _TRIP,
+        "The process has passed a constraint, and nobody has answered the recommendation",
+        "Bring the process back from the DCS.",
     ),
     Condition.NO_SAFE_MOVE: Meaning(
         _TRIP, "No move keeps the process inside its constraints", "Bring the process back from the DCS."

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from plantgate.core import guard
+from plantgate.core import guard, steering
 from plantgate.core.authority import commands, recommendations
 from plantgate.core.authority import handshake as handshakes
-from plantgate.core.authority.trips import Attempt, judge
+from plantgate.core.authority.consequences import Attempt, judge
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.limits import moves, travel
 from plantgate.core.records import WRITING_MODES, Decision, Event, EventKind, Mode, Phase, PolicyChanged, Scan, Verdict
 from plantgate.core.sensing import readback, readings
 from plantgate.core.sensing.readings import Survey
 from plantgate.core.setup import Setup
-from plantgate.core.state import Authority, Handshake, Motion, State
+from plantgate.core.state import Authority, Handshake, Motion, Standby, State
 
 _NOTHING = Decision()
 _WRITTEN = (Verdict.MOVE, Verdict.APPROVED, Verdict.TRACK)
@@ -38,57 +38,55 @@ def is_due(setup: Setup, state: State, now: float) -> bool:
 
 def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
     # 1. Find what is wrong with the plant, and trip if that calls for it.
-    survey, handshake, motion = _sense(setup, state, scan)
+    survey, handshake = _sense(setup, state, scan)
     authority = judge(setup, state.authority, Attempt.SCAN, survey.fault)
     if readback.settles_a_move(state.handshake.sent, scan):
         authority = judge(setup, authority, Attempt.MOVE, readback.lost_move(setup, scan))
 
     # 2. Do what people have asked, and take or keep the loop if the mode allows it.
-    authority = recommendations.review(setup, authority, motion, survey, scan)
+    authority = recommendations.review(setup, authority, state.motion, survey, scan)
     authority, refusals = commands.obey(setup, authority, handshake.phase, survey, scan)
     handshake = handshakes.advance(setup, handshake, authority, survey, scan)
-    motion, outdated = _catch_up(motion, authority.events + handshake.events, scan)
+    motion, outdated = _catch_up(state.motion, authority.events + handshake.events, scan)
 
-    # 3. Choose the setpoints: a copy of the working ones, an approved move, or the proposal inside every limit.
+    # 3. Choose the setpoints: a copy of the working ones, an approved move, or a new decision inside every limit.
     decision, due = _NOTHING, not outdated and is_due(setup, state, scan.now)
     if handshake.phase is Phase.ENGAGING and not survey.hold:
         decision = moves.track(setup, survey)
     elif approved := recommendations.approved(state.authority, authority):
         decision = Decision(Verdict.APPROVED, proposed=approved, values=approved)
-    elif due and scan.proposal and not survey.hold:
-        motion, decision = moves.steer(setup, authority.mode, handshake, motion, survey, scan)
+    elif due and (steered := steering.steer(setup, authority.mode, handshake, motion, survey, scan)):
+        motion, decision = steered
         authority = judge(setup, authority, Attempt.DECISION, decision.hold)
-        if decision.verdict is Verdict.RECOMMEND:
-            authority, decision = recommendations.offer(setup, authority, survey, decision, scan)
+        if authority.mode is Mode.ADVISORY:
+            authority, decision = recommendations.offer(setup, authority, motion, survey, decision, scan)
     hold = survey.fault or (survey.hold if due else None) or motion.decision_hold
 
-    # 4. Trip if nothing has steered for too long, or if the guard says no.
-    setpoints = decision.values if decision.verdict in _WRITTEN else None
+    # 4. Trip if nothing steers, or if the guard says no.
+    if fault := _unsteered(setup, authority, handshake, motion, survey, hold, scan.now):
+        authority = judge(setup, authority, Attempt.DECISION, fault)
+    setpoints = decision.values if decision.verdict in _WRITTEN and not authority.trip else None
     if setpoints and (reason := guard.veto(setup, state, authority, handshake, scan, setpoints)):
         hold, setpoints = Finding(Condition.GUARD_VETO, reason), None
-        authority, decision = judge(setup, authority, Attempt.DECISION, hold), replace(decision, verdict=Verdict.HOLD)
-    elif unsteered := _held_too_long(setup, authority, handshake, motion, hold, scan.now):
-        authority = judge(setup, authority, Attempt.DECISION, unsteered)
+        authority = judge(setup, authority, Attempt.DECISION, hold)
 
     # 5. Say what is to be written. With no authority left, that is at most the hand-back.
     handshake = handshakes.send(setup, handshake, authority.mode, setpoints, scan)
     if setpoints and handshake.phase is Phase.ENGAGED:
         motion = travel.after_move(setup, motion, survey.readbacks, setpoints, scan.now)
-    return _outcome(State(authority, handshake, motion), decision, hold, refusals, survey)
+    return _outcome(state, State(authority, handshake, motion), decision, hold, refusals, survey)
 
 
-def _sense(setup: Setup, state: State, scan: Scan) -> tuple[Survey, Handshake, Motion]:
-    handshake, motion = handshakes.settle(state.handshake, scan), state.motion
+def _sense(setup: Setup, state: State, scan: Scan) -> tuple[Survey, Handshake]:
+    handshake = handshakes.settle(state.handshake, scan)
     findings = [*readback.failed_write(state.handshake.sent, scan), *scan.faults]
     if readings.is_unread(scan):
-        return Survey.of(findings), handshake, motion.but(steady=())
+        return Survey.of(findings), handshake
     inputs = readings.inputs(setup, scan, findings)
-    if setup.freezable:
-        motion = motion.but(steady=readings.steady(setup, motion.steady, scan, findings))
-    positions = readings.positions(setup, motion.travel, scan, findings)
+    positions = readings.positions(setup, state.motion.travel, scan, findings)
     findings += handshakes.examine(setup, handshake, state.authority.mode, scan)
-    handshake = readback.confirm(setup, handshake, positions, scan.now, findings)
-    return Survey.of(findings, inputs, positions), handshake, motion
+    handshake, setpoints = readback.confirm(setup, handshake, positions, scan.now, findings)
+    return Survey.of(findings, inputs, positions, setpoints), handshake
 
 
 def _catch_up(motion: Motion, events: Sequence[Event], scan: Scan) -> tuple[Motion, bool]:
@@ -98,6 +96,8 @@ def _catch_up(motion: Motion, events: Sequence[Event], scan: Scan) -> tuple[Moti
     kinds, new_policy = {event.kind for event in events}, any(isinstance(c, PolicyChanged) for c in scan.commands)
     if kinds & {EventKind.MODE, EventKind.ENGAGE}:
         motion = motion.but(steered_at=scan.now)
+    if new_policy or EventKind.MODE in kinds:
+        motion = motion.but(steering=None, standby=Standby())
     if EventKind.APPROVE in kinds:
         motion = motion.but(decided_at=scan.now)
     if EventKind.ACKNOWLEDGE in kinds:
@@ -107,26 +107,34 @@ def _catch_up(motion: Motion, events: Sequence[Event], scan: Scan) -> tuple[Moti
     return motion, new_policy or not kinds.isdisjoint(_OUTDATING)
 
 
-def _held_too_long(
-    setup: Setup, authority: Authority, handshake: Handshake, motion: Motion, hold: Finding | None, now: float
+def _unsteered(
+    setup: Setup,
+    authority: Authority,
+    handshake: Handshake,
+    motion: Motion,
+    survey: Survey,
+    hold: Finding | None,
+    now: float,
 ) -> Finding | None:
     """A setpoint that nothing steers must not hide behind a live heartbeat."""
-    if (
-        authority.mode is not Mode.AUTO
-        or handshake.phase is Phase.ENGAGING
-        or now - motion.steered_at <= setup.max_hold_s
-    ):
+    if authority.mode is not Mode.AUTO:
+        return recommendations.ignored(setup, authority, survey, now)
+    if handshake.phase is Phase.ENGAGING or now - motion.steered_at <= setup.max_hold_s:
         return None
     cause = f". {hold.message}" if hold else ""
     return Finding(Condition.HELD_TOO_LONG, f"nothing to act on for {setup.max_hold_s:g} s{cause}")
 
 
 def _outcome(
-    state: State, decision: Decision, hold: Finding | None, refusals: tuple[str, ...], survey: Survey
+    before: State, state: State, decision: Decision, hold: Finding | None, refusals: tuple[str, ...], survey: Survey
 ) -> Outcome:
     """Gathers the events. A hold is one when it begins and when it ends, and not on every scan between."""
     authority, handshake, motion = state.authority, state.handshake, state.motion
     events, verdict = authority.events + handshake.events, decision.verdict
+    if verdict in _WRITTEN and not (handshake.sent and handshake.sent.setpoints):
+        verdict = Verdict.HOLD  # a trip came after the choice
+    if (cause := motion.standby.cause) is not before.motion.standby.cause and authority.mode is before.mode:
+        events += (Event(EventKind.FALLBACK, cause.condition, cause.message) if cause else Event(EventKind.FALLBACK),)
     if hold and not (motion.hold and motion.hold.condition is hold.condition):
         events += (Event(EventKind.HOLD, hold.condition, hold.message),)
         verdict = Verdict.HOLD if verdict is Verdict.NONE else verdict

@@ -50,6 +50,14 @@ class Written(StrEnum):
     UNCOMMITTED = "uncommitted"  # sent, but the commit tag was withheld, so the DCS did not take the setpoints
 
 
+class Steering(StrEnum):
+    """Where a loop's moves come from."""
+
+    POLICY = "policy"
+    FALLBACK = "fallback"
+    FILTER = "filter"  # no policy has an answer, and the constraints alone may move the setpoints
+
+
 class Command(Struct, frozen=True, array_like=True):
     who: str
 
@@ -117,8 +125,10 @@ class Scan(Struct, frozen=True, array_like=True):
     proposal: Proposal | None = None
     written: Written | None = None  # of the scan before
     write_detail: str = ""
-    faults: tuple[Finding, ...] = ()  # of the whole plant or gateway
+    faults: tuple[Finding, ...] = ()  # found outside `decide`: in the link, the gateway, or a run of scans
     commands: tuple[AnyCommand, ...] = ()
+    fallback: Proposal | None = None
+    cycling: bool = False
 
 
 class Recommendation(Struct, frozen=True, array_like=True):
@@ -155,6 +165,7 @@ class EventKind(StrEnum):
     INPUT = "input"  # the input's name
     POLICY = "policy"  # the digest
     CHALLENGER = "challenger"  # the digest, or nothing when it is removed
+    FALLBACK = "fallback"  # the condition for which it takes over, or nothing when the policy steers again
     WARNING = "warning"  # "raised" or "cleared"
     START = "start"  # the mode
     STOP = "stop"  # by nobody: the gateway shut down
@@ -189,3 +200,4 @@ class Decision(Struct, frozen=True, array_like=True):
     hold: Finding | None = None
     events: tuple[Event, ...] = ()
     refusals: tuple[str, ...] = ()  # for each command, why not; empty text where it was carried out
+    steering: Steering | None = None

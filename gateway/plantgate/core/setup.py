@@ -9,6 +9,8 @@ from plantgate.core.constraints.lookahead import Lookahead, Reach
 from plantgate.core.constraints.model import Model
 from plantgate.core.limits.encoding import Encoding
 
+_ROUND_STEPS = [digit * 10.0**power for power in range(4, -7, -1) for digit in (5, 2.5, 2, 1)]
+
 
 @dataclass(frozen=True)
 class Output:
@@ -18,12 +20,11 @@ class Output:
     delta: bool  # the policy gives a move, not a setpoint
     tolerance: float  # a read-back this near a write confirms it
     trivial: float  # a smaller move is not worth an operator's time
+    grains: tuple[float, ...]  # the steps to which a DCS may round the read-back, coarsest first
 
 
 @dataclass(frozen=True)
 class Setup:
-    """The journal keeps each one as JSON, so a new field needs a default."""
-
     name: str
     spec: LoopSpec
     scan_s: float
@@ -33,6 +34,8 @@ class Setup:
     data_types: tuple[tuple[str, str], ...]  # of each output's node and read-back
     model: Model | None = None
     targets: tuple[tuple[str, str], ...] = ()  # as the site declares them; if it does not, what the policy compares
+    fallback_digest: str = ""
+    fallback_deltas: tuple[bool, ...] = ()
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -51,13 +54,10 @@ class Setup:
             rounding = max(min(span / 400, spec.max_move / 2), 0.51 * Encoding(types[1], spec.readback_scale).count)
             trivial = spec.min_recommended_move or min(span / 100, spec.max_move / 2)
             encoding = Encoding(types[0], spec.scale)
-            outputs.append(Output(name, spec, encoding, delta, spec.readback_tolerance or rounding, trivial))
+            coarsest = 0 if spec.readback_tolerance else min(span / 40, spec.max_move)
+            grains = tuple(step for step in _ROUND_STEPS if rounding < step <= coarsest)
+            outputs.append(Output(name, spec, encoding, delta, spec.readback_tolerance or rounding, trivial, grains))
         return tuple(outputs)
-
-    @cached_property
-    def freezable(self) -> tuple[tuple[int, float], ...]:
-        """The position and `frozen_after_s` of each input that has one."""
-        return tuple((i, spec.frozen_after_s) for i, (_, spec) in enumerate(self.inputs) if spec.frozen_after_s)
 
     @cached_property
     def lookahead(self) -> Lookahead | None:

@@ -15,6 +15,7 @@ from plantgate.core.records import (
     Reading,
     Recommendation,
     Scan,
+    Steering,
     Values,
     Writes,
 )
@@ -39,6 +40,7 @@ class Authority(_Part, frozen=True):
     revision: int = 0
     trip: Finding | None = None
     recommendation: Recommendation | None = None
+    unanswered_since: float | None = None  # a constraint has needed a move, and nobody has said yes or no
     failures: tuple[int, int, int] = (0, 0, 0)  # in a row, of each kind of `Attempt`
     events: tuple[Event, ...] = ()  # of the scan in progress
 
@@ -71,6 +73,15 @@ class Handshake(_Part, frozen=True):
     events: tuple[Event, ...] = ()  # of the scan in progress
 
 
+class Standby(_Part, frozen=True):
+    """The fallback's turn."""
+
+    cause: Finding | None = None  # why it steers, if it does
+    answers: int = 0  # of the policy, in a row
+    needed: int = 0  # before the policy steers again
+    offsets: Values = ()  # what is left of the step between the two, for one that gives setpoints and not moves
+
+
 class Motion(_Part, frozen=True):
     """When the loop last acted, how far it has moved, and what the process has done."""
 
@@ -78,9 +89,10 @@ class Motion(_Part, frozen=True):
     steered_at: float = 0.0  # when the mode began, or the loop last had a usable proposal
     moved_at: float | None = None
     hold: Finding | None = None  # why the loop makes no move now
-    decision_hold: Finding | None = None  # why its last decision made none
+    decision_hold: Finding | None = None  # why its last decision had no proposal to act on
     travel: tuple[Leg, ...] = ()
-    steady: tuple[tuple[Reading, float], ...] = ()  # of each input watched for freezing: value, since when
+    steering: Steering | None = None  # at that decision
+    standby: Standby = Standby()
     tracking: Tracking | None = None
 
 
@@ -112,6 +124,12 @@ class State(_Part, frozen=True):
     @property
     def hold(self) -> Finding | None:
         return self.motion.hold
+
+    @property
+    def steering(self) -> Steering | None:
+        """None while the gateway does not have the loop, or a hold stops even the constraints."""
+        motion = self.motion
+        return motion.steering if self.phase is Phase.ENGAGED and motion.hold == motion.decision_hold else None
 
 
 class Record(Struct, frozen=True, array_like=True):

@@ -106,9 +106,6 @@ def _write_site(folder: Path, plant: str, endpoint: str, port: int) -> Path:
         inputs["target"] = {"initial": 30, "unit": "kPa", "valid": [3, 40]}
     else:
         inputs["level1_target"]["initial"] = 14  # the tanks start at rest, where there would be nothing to see
-    for spec in inputs.values():
-        if "node" in spec:
-            spec["frozen_after_s"] = 3  # or the panel's frozen sensor would go unnoticed
     path.write_text(tomli_w.dumps(site), encoding="utf-8")
     return path
 

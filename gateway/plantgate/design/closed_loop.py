@@ -7,6 +7,7 @@ from plantgate.config.site import LoopSpec
 from plantgate.core.constraints.model import Model
 from plantgate.core.decide import decide
 from plantgate.core.records import AnyCommand, Decision, Feedback, Mode, Scan, SetMode, Written
+from plantgate.core.sensing.watch import Watch
 from plantgate.core.state import Record, State
 from plantgate.runtime.inference import answer
 from plantgate.runtime.policy_runner import Lineup, Role, make_setup, take_sample
@@ -29,7 +30,7 @@ class Beat(NamedTuple):
 
 
 class ClosedLoop:
-    """Scans once a decision. The DCS is ideal: it needs no handshake, follows every write, and no sensor sticks.
+    """Scans once a decision. The DCS is ideal: it needs no handshake and follows every write.
 
     A loop input is the process's input of that name, or else comes from `held`, which the caller may change between
     decisions, as it may the process's gain. After a trip the setpoints stay where they are.
@@ -44,14 +45,16 @@ class ClosedLoop:
         model: Model | None = None,
         *,
         shadow_decisions: int = 0,
+        fallback: Policy | None = None,
     ) -> None:
         """The loop is in auto at time 0. `shadow_decisions` before that fill the policy's and the model's history."""
         inputs = {name: given.model_copy(update={"frozen_after_s": None}) for name, given in spec.inputs.items()}
         ideal = spec.model_copy(update={"handshake": None, "permissives": (), "inputs": inputs})
-        self.setup = make_setup("simulated", ideal, spec.interval_s, policy, model)
+        self.setup = make_setup("simulated", ideal, spec.interval_s, policy, model, fallback)
         self.process, self.held, self.time_s = process, dict(held), -shadow_decisions * spec.interval_s
         self._read: tuple[tuple[float, ...], tuple[Feedback, ...]] | None = None
-        self._lineup, self.state = Lineup.of(self.setup, {Role.POLICY: policy}), State()
+        self._lineup = Lineup.of(self.setup, {Role.POLICY: policy, Role.FALLBACK: fallback})
+        self.state, self.watch = State(), Watch(self.setup)
         for _ in range(shadow_decisions):
             self.step()
         self.time_s = 0.0
@@ -82,12 +85,23 @@ class ClosedLoop:
         """Read, decide and write, in no time."""
         now, before, true = self.time_s, self.state, self.process.true_values()
         (inputs, outputs), self._read = self._read or self._sense(), None
-        sample = take_sample(self.setup, inputs, outputs)
+        self.watch.see(before, inputs, outputs, now)
+        sample = None if self.watch.findings else take_sample(self.setup, inputs, outputs)
         questions = self._lineup.questions(before, sample, now) if sample else {}
         answers = {role: answer(self._lineup[role].policy, [question])[0] for role, question in questions.items()}
-        proposal = self._lineup.proposals(answers).get(Role.POLICY)
-        written = Written.OK if before.handshake.sent else None
-        scan = Scan(now, 0, inputs, outputs, proposal=proposal, written=written, commands=commands)
+        proposals = self._lineup.proposals(answers)
+        scan = Scan(
+            now,
+            0,
+            inputs,
+            outputs,
+            proposal=proposals.get(Role.POLICY),
+            written=Written.OK if before.handshake.sent else None,
+            faults=self.watch.findings,
+            commands=commands,
+            fallback=proposals.get(Role.FALLBACK),
+            cycling=bool(self.watch.cycling),
+        )
         self.state, decision, _ = outcome = decide(self.setup, before, scan)
         self._lineup.advance(outcome, sample, answers, now)
         if decision.writes and decision.writes.setpoints:

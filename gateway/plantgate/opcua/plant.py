@@ -10,6 +10,7 @@ from pathlib import Path
 
 from asyncua import ua
 from asyncua.ua.attribute_ids import AttributeIds
+from asyncua.ua.status_codes import StatusCodes
 from asyncua.ua.ua_binary import pack_uatype
 
 from plantgate.config.nodes import Node
@@ -21,7 +22,7 @@ from plantgate.opcua.describe import describe, namespace_index, to_node_id
 from plantgate.opcua.namespace_pins import load_ties, save_ties, ties_path
 from plantgate.opcua.session import MAX_BATCH, PlantSession, attribute, status_name
 from plantgate.opcua.trust import command_line
-from plantgate.runtime.ports import LinkError, NodeFacts, Polled
+from plantgate.runtime.ports import LinkError, NodeFacts, Poll, Polled
 from plantgate.text import printable
 from plantgate_common.problems import ProblemError
 
@@ -31,6 +32,8 @@ _NUMERIC = {ua.VariantType(number).name: ua.VariantType(number) for number in ra
 _NUMBERS = frozenset({float, int, bool})
 _REAL = (ua.VariantType.Float, ua.VariantType.Double)
 _NOT_GOOD = 0xC0000000  # the severity bits of a status: Good has neither, whatever its sub-code
+# Part 4, 7.39: the code is the upper half. The limit bits count only where the info type is DataValue.
+_CODE, _INFO_AND_LIMIT, _CONSTANT = 0xFFFF0000, 0x0F00, 0x0700
 _VALUE = ua.UInt32(AttributeIds.Value)
 _UNKNOWN, _NO_NUMBER = "BadNodeIdUnknown", "BadTypeMismatch"
 
@@ -41,7 +44,7 @@ class _Tags:
     def __init__(self, session: PlantSession, nodes: Sequence[Node], polled: Polled | None) -> None:
         self.session, self.nodes, self.polled = session, tuple(nodes), polled
         self.usable: dict[int, tuple[ua.NodeId, ua.VariantType]] = {}
-        self.unread: set[int] = set()
+        self.polls: dict[int, Poll] = {}
         self.blank: list[Reading] = [_UNKNOWN] * len(nodes)  # what the other nodes read as
         self.reads: tuple[list[int], list[ua.ReadValueId]] = ([], [])
         self.spelling: dict[ua.NodeId, Node] = {}
@@ -84,8 +87,8 @@ class OpcUaPlant:
             results = await tags.session.read(requests)
         for place, result in zip(places, results, strict=True):
             status, variant = result.StatusCode, result.Value
-            if status is not None and status.value & _NOT_GOOD:
-                readings[place] = status_name(status)
+            if status is not None and status.value and (doubt := _doubt(status, tags.polls[place])):
+                readings[place] = doubt
             elif variant is not None and type(variant.Value) in _NUMBERS and variant.VariantType.value < 12:
                 readings[place] = float(variant.Value)
             else:
@@ -146,8 +149,8 @@ class OpcUaPlant:
             tags.blank[place] = _UNKNOWN if fact.cause else _NO_NUMBER
             if not fact.cause and fact.scalar and fact.data_type in _NUMERIC:
                 tags.usable[place] = ids[place], _NUMERIC[fact.data_type]
-            (tags.unread.add if tags.polled and not tags.polled(place, fact) else tags.unread.discard)(place)
-        order = sorted(tags.usable.keys() - tags.unread)
+            tags.polls[place] = tags.polled(place, fact) if tags.polled else Poll.ANY_GOOD
+        order = sorted(place for place in tags.usable if tags.polls[place] is not Poll.NEVER)
         tags.reads = order, [attribute(tags.usable[place][0]) for place in order]
         return [facts[place] for place in places]
 
@@ -159,6 +162,14 @@ class OpcUaPlant:
             )
         listed = ", ".join(f"{index} = {printable(uri)}" for index, uri in enumerate(uris[:20]) if index)
         return NodeFacts("is in a namespace that the server does not have", f"Use one of its own: {listed}.")
+
+
+def _doubt(status: ua.StatusCode, poll: Poll) -> str:
+    """The name of a status under which the value cannot be used. Not every Good one means a live reading."""
+    code, live = status.value & _CODE, poll is Poll.LIVE
+    if code & _NOT_GOOD or code == StatusCodes.GoodNoData or (live and code == StatusCodes.GoodLocalOverride):
+        return status_name(status)
+    return "GoodConstant" if live and status.value & _INFO_AND_LIMIT == _CONSTANT else ""
 
 
 def _write_request(node: ua.NodeId, kind: ua.VariantType, value: float) -> ua.WriteValue | None:

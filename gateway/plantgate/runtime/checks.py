@@ -13,6 +13,7 @@ from plantgate_common.units import same_unit
 _FLAGS = NUMBERS | {"Boolean"}
 _ON_OR_OFF = (frozenset({"Boolean", *INTEGERS}), "a Boolean node, or an integer one that holds only 0 and 1")
 _USABLE = {
+    Use.READ_MEASUREMENT: (_FLAGS, "a numeric node"),
     Use.READ_NUMBER: (_FLAGS, "a numeric node"),
     Use.READ_FLAG: (_FLAGS, "a Boolean or numeric node"),
     Use.WRITE_NUMBER: (NUMBERS, "a Float, Double or integer node"),

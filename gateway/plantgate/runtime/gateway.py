@@ -54,6 +54,7 @@ class LoadedSite:
     digest: str
     policies: Mapping[str, Policy]  # by loop
     models: Mapping[str, Model]
+    fallbacks: Mapping[str, Policy]
 
     @property
     def state_dir(self) -> Path:
@@ -242,8 +243,10 @@ class Gateway:
         kept, policy, challenger, events = restore(
             name, spec, last, self.loaded.policies[name], self.policy_folders, at
         )
-        setup = make_setup(name, spec, site.plants[spec.plant].scan_s, policy, self.loaded.models.get(name))
-        loop = Loop(setup, wiring.loops[name], kept, {Role.POLICY: policy, Role.CHALLENGER: challenger}, self._clock)
+        fallback = self.loaded.fallbacks.get(name)
+        setup = make_setup(name, spec, site.plants[spec.plant].scan_s, policy, self.loaded.models.get(name), fallback)
+        policies = {Role.POLICY: policy, Role.FALLBACK: fallback, Role.CHALLENGER: challenger}
+        loop = Loop(setup, wiring.loops[name], kept, policies, self._clock)
         start = Event(EventKind.START, loop.state.mode, f"plantgate {__version__}, site {self.loaded.digest}")
         self._starts.append((loop, Entry(setup, at, None, [start, *events], kept)))
         return loop

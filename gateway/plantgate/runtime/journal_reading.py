@@ -67,6 +67,8 @@ class Facts(Struct, frozen=True, array_like=True):
     faults: tuple[str, ...] = ()  # the conditions of the whole plant or gateway
     permissives: tuple[Reading, ...] = ()
     live_limits: tuple[tuple[Reading | None, ...], ...] = ()  # of each output: low, high, windup low, windup high
+    steering: str | None = None
+    fallback: ProposalFacts | None = None  # only where it steered
 
     @property
     def readings_only(self) -> bool:
@@ -78,6 +80,8 @@ class Facts(Struct, frozen=True, array_like=True):
         """Whether the proposal was taken up. One is set aside on a scan with bad data or a change of mode."""
         if not self.proposal or self.readings_only:
             return False
+        if self.fallback:
+            return True
         if self.proposal.hold:
             return self.hold == self.proposal.hold
         failed = self.hold is not None and self.hold.condition == "policy_invalid"
@@ -122,6 +126,7 @@ class Summary(Struct, frozen=True, eq=False, dict=True):
     derived: dict[str, float] = {}  # what the logic worked out for itself, such as "speed.tolerance"
     logic: str = ""  # which logic decided with these settings; empty in format 1
     settings: Raw = Raw(b"null")  # all of them, in a shape that only that logic can read
+    fallback_digest: str = ""
 
     @cached_property
     def units(self) -> dict[str, str]:

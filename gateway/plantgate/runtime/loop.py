@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from plantgate.config.rules import Breach
 from plantgate.core.authority.commands import lowers
-from plantgate.core.conditions import Condition, Finding
+from plantgate.core.conditions import Condition, Consequence, Finding
 from plantgate.core.decide import Outcome, decide
 from plantgate.core.records import (
     AnyCommand,
@@ -25,6 +25,7 @@ from plantgate.core.records import (
     Verdict,
     Written,
 )
+from plantgate.core.sensing.watch import Watch
 from plantgate.core.setup import Setup
 from plantgate.core.state import Authority, Motion, Record, State
 from plantgate.runtime.early_warning import EarlyWarning
@@ -40,7 +41,7 @@ from plantgate_policies.policy import Answer, Policy
 log = logging.getLogger("plantgate")
 
 Reply = asyncio.Future[str]  # why not; empty text if it was done
-_LOUD = (EventKind.TRIP, EventKind.WARNING)
+_LOUD = (EventKind.TRIP, EventKind.FALLBACK, EventKind.WARNING)
 _PLANT_WIDE = ("", Condition.LINK_DOWN, Condition.PLANT_STALE, Condition.PLANT_PAUSED)
 _NOT_WRITTEN = {
     Written.REFUSED: "The DCS refused the write",
@@ -93,8 +94,10 @@ class Loop:
         self.policy_change = asyncio.Lock()  # loading takes time, and the last command must be the one that counts
         self.breaches: Sequence[Breach] = ()  # against the live server
         self.tally = LoopTally()
+        self.watch = Watch(setup)
         self._warning = EarlyWarning(self.policy, setup)
         self._written: tuple[Written | None, str] = (None, "")
+        self._cycling = False
         self._decided: Moment | None = None
         self._recommended: Moment | None = None
         self._recorded_at = -math.inf
@@ -106,6 +109,10 @@ class Loop:
     @property
     def challenger(self) -> Policy | None:
         return runner.policy if (runner := self.lineup.get(Role.CHALLENGER)) else None
+
+    @property
+    def fallback(self) -> Policy | None:
+        return runner.policy if (runner := self.lineup.get(Role.FALLBACK)) else None
 
     def inhibited(self, mode: Mode) -> bool:
         """A lowering counts from the moment it is queued: the scan may be waiting on the journal."""
@@ -119,8 +126,8 @@ class Loop:
         return owes_hand_back or stopped or self.inhibited(self.state.mode) or not hasattr(self, "view")
 
     def take_commands(self, step: Step) -> None:
-        """An approval waits out an overdue plant heartbeat, which is no fault of the operator's."""
-        paused = any(fault.condition is Condition.PLANT_PAUSED for fault in step.faults)
+        """An approval waits out data that is a scan late, which is no fault of the operator's."""
+        paused = any(fault.consequence is Consequence.HOLD for fault in step.faults)
         step.asked = [item for item in self.inbox if not (paused and isinstance(item[0], Approve))]
         self.inbox = [item for item in self.inbox if paused and isinstance(item[0], Approve)]
 
@@ -130,8 +137,8 @@ class Loop:
         proposals = self.lineup.proposals(step.answers) if step.answers else {}
         if challenger := proposals.get(Role.CHALLENGER):
             step.challenger = self.lineup[Role.CHALLENGER].restated(challenger, self.setup, step.sample or {})
-        proposal = proposals.get(Role.POLICY)
-        step.scan = Scan(now, nonce, *step.sensed, proposal, *self._written, step.faults, commands)
+        proposal, spare = proposals.get(Role.POLICY), (proposals.get(Role.FALLBACK), bool(self.watch.cycling))
+        step.scan = Scan(now, nonce, *step.sensed, proposal, *self._written, step.faults, commands, *spare)
         try:
             step.outcome = decide(self.setup, self.state, step.scan)
         except Exception as error:
@@ -150,14 +157,17 @@ class Loop:
 
     def finish(self, step: Step, at: float) -> Entry | None:
         """Adopt the scan's outcome, publish it, and only then answer those who asked. Returns any news to journal."""
-        news = None
+        news: list[Event] = []
         state, decision, findings = step.outcome
         moment = Moment(at, self.setup, self.policy, step.scan, decision, state, step.challenger)
         if self.lineup.advance(step.outcome, step.sample, step.answers, step.scan.now) and step.sample:
             if event := self._warning.observe(self._decided, moment, step.sample):
-                log_event(self.name, event)
-                news = Entry(self.setup, at, None, [event])
+                news.append(event)
             self._decided = moment
+        if bool(cycling := self.watch.cycling) != self._cycling:
+            self._cycling = bool(cycling)
+            news.append(Event(EventKind.WARNING, "raised" if cycling else "cleared", cycling))
+        self.announce(news)
         if step.entry:
             self._count(step)
             self._recorded_at = step.scan.now
@@ -166,11 +176,19 @@ class Loop:
             self._recommended = moment if state.recommendation else None
         self.state, self._written = state, (step.written, step.write_detail)
         self.view = LoopView(
-            moment, findings, self._decided, self._recommended, self.kept, self.challenger, self._warning.text
+            moment,
+            findings,
+            self._decided,
+            self._recommended,
+            self.kept,
+            self.challenger,
+            self.fallback,
+            self._warning.text,
+            cycling,
         )
         if step.asked:
             _answer(step)
-        return news
+        return Entry(self.setup, at, None, news) if news else None
 
     def adopt(self, change: Change) -> None:
         self.kept = change.keep(self.kept)
@@ -179,7 +197,7 @@ class Loop:
             self.lineup |= Lineup.of(self.setup, {Role.CHALLENGER: change.policy})
         elif policy := change.policy:
             setup = self.setup
-            made = make_setup(self.name, setup.spec, setup.scan_s, policy, setup.model)
+            made = make_setup(self.name, setup.spec, setup.scan_s, policy, setup.model, self.fallback)
             self.setup = replace(made, data_types=setup.data_types)
             promoted = self.challenger and self.challenger.digest == policy.digest  # its history is already full
             self.lineup[Role.POLICY] = (
@@ -187,6 +205,7 @@ class Loop:
             )
             self.lineup[Role.POLICY].history.reset_memory()
             self._warning = EarlyWarning(policy, self.setup)
+            self.watch = self.watch if self.setup.targets == setup.targets else Watch(self.setup)
             self.inbox.insert(0, (PolicyChanged(change.event.who), None))
         log_event(self.name, change.event)
 

@@ -13,7 +13,7 @@ from plantgate.config.site import LoopSpec
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.constraints.model import Model
 from plantgate.core.decide import Outcome, is_due
-from plantgate.core.records import EventKind, Feedback, Phase, Proposal, Reading, Verdict
+from plantgate.core.records import EventKind, Feedback, Phase, Proposal, Reading, Steering, Verdict
 from plantgate.core.setup import Setup
 from plantgate.core.state import State
 from plantgate_common.units import same_unit
@@ -48,20 +48,29 @@ def misfits(name: str, loop: LoopSpec, policy: Policy) -> Iterator[Breach]:
         yield Breach(f"{key}.outputs.{output}", f"has no action in {theirs}", "Remove it, or use another policy.")
 
 
-def make_setup(name: str, loop: LoopSpec, scan_s: float, policy: Policy, model: Model | None = None) -> Setup:
+def make_setup(
+    name: str, loop: LoopSpec, scan_s: float, policy: Policy, model: Model | None = None, fallback: Policy | None = None
+) -> Setup:
     """Its nodes count as Doubles until a server says otherwise."""
-    deltas = {action.output: action.type == "delta" for action in policy.manifest.actions}
-    compared = [(item.source, item.minus) for item in policy.manifest.observations if item.minus]
+
+    def deltas(of: Policy) -> tuple[bool, ...]:
+        types = {action.output: action.type for action in of.manifest.actions}
+        return tuple(types[output] == "delta" for output in loop.outputs)
+
+    compared = [(item.input, item.minus) for item in policy.manifest.observations if item.input and item.minus]
+    held_last = [sorted(pair, key=lambda each: loop.inputs[each].initial is not None) for pair in compared]
     return Setup(
         name,
         loop,
         scan_s,
         policy.folder.name,
         policy.digest,
-        tuple(deltas[output] for output in loop.outputs),
+        deltas(policy),
         (("Double", "Double"),) * len(loop.outputs),
         model,
-        tuple(loop.targets.items() or dict.fromkeys(compared)),
+        tuple(loop.targets.items() or dict.fromkeys((first, second) for first, second in held_last)),
+        fallback.digest if fallback else "",
+        deltas(fallback) if fallback else (),
     )
 
 
@@ -147,4 +156,6 @@ class Lineup(dict[Role, PolicyRunner]):
             self[role].history.advance(sample or {}, answer if isinstance(answer, Answer) else None, now)
         if decision.events and any(event.kind is EventKind.ENGAGE for event in decision.events):
             self[Role.POLICY].history.reset_memory()
+        if decided and Role.FALLBACK in self:
+            self[Role.POLICY if decision.steering is Steering.FALLBACK else Role.FALLBACK].history.reset_memory()
         return decided

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from plantgate.config.nodes import Node
@@ -36,8 +37,14 @@ class NodeFacts(NamedTuple):
     unit: str | None = None
 
 
-Polled = Callable[[int, NodeFacts], bool]
-"""Whether each scan must read the node at this place. With none given, all are read."""
+class Poll(Enum):
+    NEVER = auto()
+    ANY_GOOD = auto()
+    LIVE = auto()  # a measurement: one that is forced or marked constant is not Good
+
+
+Polled = Callable[[int, NodeFacts], Poll]
+"""How each scan must read the node at this place. With none given, all are read, and any Good value will do."""
 
 
 class Plant(Protocol):

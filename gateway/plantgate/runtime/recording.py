@@ -12,7 +12,7 @@ from plantgate.config.site import Bounds, ConstraintsSpec, InputSpec, LoopSpec, 
 from plantgate.core.conditions import MEANINGS, Condition, Finding
 from plantgate.core.constraints.model import Model
 from plantgate.core.decide import decide
-from plantgate.core.records import Decision, Feedback, Proposal, Scan
+from plantgate.core.records import Decision, Feedback, Proposal, Scan, Steering
 from plantgate.core.setup import Setup
 from plantgate.core.state import State
 from plantgate.runtime.journal_reading import (
@@ -81,6 +81,8 @@ def facts_of(state: State, scan: Scan, decision: Decision, challenger: ProposalF
         faults=tuple([fault.condition for fault in scan.faults]) if scan.faults else (),
         permissives=scan.permissives,
         live_limits=tuple(live) if live.count(_NO_LIVE_LIMITS) < len(live) else (),
+        steering=decision.steering,
+        fallback=proposal_facts(scan.fallback) if decision.steering is Steering.FALLBACK else None,
     )
 
 
@@ -121,6 +123,7 @@ def summary_of(setup: Setup) -> Summary:
         horizon=spec.constraints.horizon if spec.constraints else None,
         derived=derived,
         logic=LOGIC,
+        fallback_digest=setup.fallback_digest,
         settings=msgspec.Raw(_SETUP.dump_json(setup)),
     )
 
@@ -198,6 +201,8 @@ class Trial:
                 for readback, (low, high, down, up) in zip(facts.readbacks, live, strict=True)
             ]
             scan = Scan(now=facts.now, nonce=0, inputs=facts.inputs, outputs=tuple(outputs))
-        self._state, decision, _ = decide(setup or setup_of(stored.setup), state, replace(scan, proposal=proposal))
+        self._state, decision, _ = decide(
+            setup or setup_of(stored.setup), state, replace(scan, proposal=proposal, fallback=None)
+        )
         self._summary, self._now = stored.setup, facts.now
         return facts_of(state, scan, decision)

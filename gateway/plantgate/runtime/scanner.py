@@ -179,6 +179,11 @@ class Scanner:
         faults = tuple(filter(None, (plant_fault, self._journal_failure())))
         loops = self.loops if in_turn else [loop for loop in self.loops if loop.urgent]
         steps = [Step(loop, loop.wiring.sense(readings, loop.kept.inputs), faults) for loop in loops]
+        for step in steps if not plant_fault else ():
+            loop = step.loop
+            if in_turn:
+                loop.watch.see(loop.state, step.sensed.inputs, step.sensed.outputs, now)
+            step.faults += loop.watch.findings
         for step in steps if self.link.suspects and not self.link.failure else ():
             if breaches := step.loop.breaches:
                 detail = " ".join(f"{breach.key}: {breach.cause}. {breach.remedy}" for breach in breaches)

@@ -37,7 +37,13 @@ class LoopView(Struct, frozen=True):
     recommended: Moment | None  # the scan that raised the open recommendation
     kept: Kept
     challenger: Policy | None
-    warning: str = ""
+    fallback: Policy | None = None
+    early_warning: str = ""
+    cycling: str = ""
+
+    @property
+    def warning(self) -> str:
+        return self.cycling or self.early_warning
 
     @property
     def in_control(self) -> bool:

@@ -9,7 +9,7 @@ from plantgate.config.site import LoopSpec, PlantSpec, Scale
 from plantgate.core.limits.encoding import unscale
 from plantgate.core.records import Feedback, Reading, Writes
 from plantgate.core.setup import Setup
-from plantgate.runtime.ports import NodeFacts
+from plantgate.runtime.ports import NodeFacts, Poll
 
 
 class Sensed(NamedTuple):
@@ -81,6 +81,7 @@ class Wiring:
         heartbeat = [parse_node(plant.heartbeat, plant.namespace)] if plant.heartbeat else []
         read = [node for _, tag, node in named if not tag.use.writes or tag.key == "handshake.heartbeat"]
         self._read = frozenset(heartbeat + read)
+        self._measured = frozenset(node for _, tag, node in named if tag.use is Use.READ_MEASUREMENT)
         self._requests = frozenset(node for _, tag, node in named if tag.use is Use.WRITE_FLAG)
         self.nodes: list[Node] = list(dict.fromkeys(heartbeat + [node for _, _, node in named]))
         self.heartbeat = 0 if heartbeat else None
@@ -91,10 +92,12 @@ class Wiring:
             places[name][tag.key] = place_of[node]
         self.loops = {name: LoopWiring(loop, places[name]) for name, loop in loops.items()}
 
-    def polled(self, place: int, facts: NodeFacts) -> bool:
+    def polled(self, place: int, facts: NodeFacts) -> Poll:
         """A node that is only written is not read, unless it is a request that could hold somebody else's value."""
         node = self.nodes[place]
-        return node in self._read or (node in self._requests and facts.data_type != "Boolean")
+        if node in self._read or (node in self._requests and facts.data_type != "Boolean"):
+            return Poll.LIVE if node in self._measured else Poll.ANY_GOOD
+        return Poll.NEVER
 
 
 def _scaled(reading: Reading, scale: Scale | None) -> Reading:

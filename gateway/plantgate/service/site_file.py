@@ -91,13 +91,16 @@ def _load(path: Path, reader: "_Reader") -> LoadedSite:
             remedy = f"Use one of: {', '.join(plant_tables)}." if plant_tables else f"Add [plants.{loop.plant}]."
             reader.breaches([(f"loops.{name}.plant", f"there is no plant {loop.plant!r}", remedy)])
         reader.breaches(rules.loop_breaches(name, loop, plants.get(loop.plant)))
-    policies = {name: found for name, table in loop_tables.items() if (found := reader.policy(name, table, loops))}
+    policies, fallbacks = (
+        {name: found for name, table in loop_tables.items() if (found := reader.policy(name, table, key, loops))}
+        for key in ("policy", "fallback")
+    )
     constraints = {name: model for name, loop in loops.items() if (model := reader.model(name, loop))}
 
     if reader.problems or not service:
         raise ProblemError(*dict.fromkeys(reader.problems))
     site = Site.model_construct(service=service, plants=plants, loops=loops)
-    return LoadedSite(path, site, hashlib.sha256(path.read_bytes()).hexdigest(), policies, constraints)
+    return LoadedSite(path, site, hashlib.sha256(path.read_bytes()).hexdigest(), policies, constraints, fallbacks)
 
 
 def load_model(path: Path) -> models.Model:
@@ -174,8 +177,8 @@ class _Reader:
         except ValidationError:
             return None
 
-    def policy(self, name: str, table: Any, loops: dict[str, LoopSpec]) -> Policy | None:
-        folder = table.get("policy") if isinstance(table, dict) else None
+    def policy(self, name: str, table: Any, key: str, loops: dict[str, LoopSpec]) -> Policy | None:
+        folder = table.get(key) if isinstance(table, dict) else None
         policy = self._once(load_policy, folder) if isinstance(folder, str) else None
         if policy and name in loops:
             self.breaches(policy_runner.misfits(name, loops[name], policy))

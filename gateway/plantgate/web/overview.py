@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
-from plantgate.core.records import WRITING_MODES
+from plantgate.core.records import WRITING_MODES, Steering
 from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.loop import Loop
 from plantgate.runtime.views import LoopView
@@ -23,7 +23,13 @@ def _urgency(view: LoopView) -> int:
     state = view.latest.state
     if state.trip or state.recommendation:
         return _TRIP if state.trip else _RECOMMENDATION
-    return _WARNING if view.warning else _TROUBLE if view.findings or state.hold else _CALM
+    return (
+        _WARNING
+        if view.warning or state.steering is Steering.FALLBACK
+        else _TROUBLE
+        if view.findings or state.hold
+        else _CALM
+    )
 
 
 def _value(view: LoopView) -> float:

@@ -63,6 +63,7 @@ def loop_state(view: LoopView) -> schemas.LoopState:
         "hold": trouble(state.hold) if state.hold else None,
         "conditions": [trouble(finding) for finding in view.findings],
         "warning": view.warning or None,
+        "steering": state.steering,
         "inputs": _inputs(latest, inputs),
         "outputs": _outputs(latest, readbacks),
         "decision": _choice(decided.at, decided.setup.spec.outputs, decided.scan.proposal, decided.decision)
@@ -71,6 +72,7 @@ def loop_state(view: LoopView) -> schemas.LoopState:
         "recommendation": _recommendation(view.recommended),
         "policy": _policy(policy_name(view), latest.policy),
         "challenger": _challenger(view),
+        "fallback": _fallback(view),
     }
 
 
@@ -104,6 +106,7 @@ def decision(stored: StoredDecision) -> schemas.Decision:
         "mode": facts.mode,
         "inputs": named(setup.inputs, facts.inputs),
         "readbacks": named(setup.outputs, facts.readbacks),
+        "steering": facts.steering,
         "observations": list(map(number, facts.proposal.observations)) if facts.proposal else None,
         "hold": _past_trouble(facts.hold) if facts.hold else None,
         "written": (stored.written or Written.UNKNOWN) if facts.writes and facts.writes.setpoints else None,
@@ -189,6 +192,13 @@ def _recommendation(raised: Moment | None) -> schemas.Recommendation | None:
 
 def _policy(name: str, policy: Policy) -> schemas.PolicyInUse:
     return {"name": name, "kind": policy.manifest.kind, "digest": policy.digest}
+
+
+def _fallback(view: LoopView) -> schemas.Fallback | None:
+    if not view.fallback:
+        return None
+    cause = view.latest.state.motion.standby.cause
+    return {**_policy(view.fallback.folder.name, view.fallback), "cause": trouble(cause) if cause else None}
 
 
 def _challenger(view: LoopView) -> schemas.Challenger | None:

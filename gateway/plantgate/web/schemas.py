@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from plantgate.core.conditions import Condition
-from plantgate.core.records import EventKind, Mode, Verdict, Written
+from plantgate.core.records import EventKind, Mode, Steering, Verdict, Written
 
 MAX_REASON = 500
 
@@ -119,6 +119,10 @@ class Challenger(PolicyInUse):
     why_not: str | None
 
 
+class Fallback(PolicyInUse):
+    cause: Annotated[Trouble | None, Field(description="Why it has taken over, if it has.")]
+
+
 class Recommendation(TypedDict):
     id: str
     values: Annotated[Numbers, Field(description="Absolute setpoints by output name.")]
@@ -145,13 +149,15 @@ class LoopState(TypedDict):
     trip: Trip | None
     hold: Annotated[Trouble | None, Field(description="Why the loop makes no move now.")]
     conditions: Annotated[list[Trouble], Field(description="All that is wrong on this scan, worst first.")]
-    warning: Annotated[str | None, Field(description="The early warning from the policy's value.")]
+    warning: Annotated[str | None, Field(description="That the loop cycles, or does worse than the policy expects.")]
+    steering: Annotated[Steering | None, Field(description="Where moves come from, while the gateway has the loop.")]
     inputs: dict[str, Input]
     outputs: dict[str, Output]
     decision: Choice | None
     recommendation: Recommendation | None
     policy: PolicyInUse
     challenger: Challenger | None
+    fallback: Fallback | None
 
 
 class Happening(TypedDict):
@@ -171,6 +177,7 @@ class Decision(Choice):
     mode: Annotated[Mode | str, Field(description="As the scan began.")]
     inputs: Numbers
     readbacks: Numbers
+    steering: Steering | str | None
     observations: Annotated[list[float | None] | None, Field(description="In the order of the policy's manifest.")]
     hold: Trouble | None
     written: Annotated[Written | str | None, Field(description="What became of the setpoints, if there were any.")]

@@ -126,7 +126,7 @@ def test_a_process_that_is_outside_is_brought_back_at_once():
 
 def test_when_one_move_is_not_enough_it_steers_back_as_hard_as_it_may():
     assert static(y=55).restrain(41, choices=[(39, 41)]) == Restrained((39,), ("y.max",))
-    assert static(y=55).restrain(39, choices=[(39, 41)]) == Restrained((39,))
+    assert static(y=55).restrain(39, choices=[(39, 41)]) == Restrained((39,), ("y.max",))
 
 
 def test_inside_the_margin_with_no_room_to_move_is_no_reason_to_trip():

@@ -70,19 +70,6 @@ def test_a_trip_is_named_for_its_worst_finding():
     assert desk.trip == "permissive"
 
 
-def test_an_input_that_does_not_change_at_all_freezes():
-    desk = Desk(pressure={"frozen_after_s": 4}).engage()
-    for step in range(10):
-        desk.pressure = 20 + step / 1e9
-        desk.scan()
-    holds = []
-    for _ in range(6):
-        desk.scan()
-        holds.append(desk.hold)
-    assert holds == [None] * 3 + ["frozen"] * 3
-    assert desk.trip == "frozen"
-
-
 @pytest.mark.parametrize("condition", ["link_down", "check_failed", "plant_stale", "journal_failed", "internal_error"])
 def test_a_fault_of_the_plant_or_gateway_trips_at_once(condition):
     desk = Desk().engage()

@@ -7,7 +7,7 @@ one in the same scan takes away the authority that it needs.
 from collections.abc import Iterable
 
 from plantgate.core.authority import modes, recommendations
-from plantgate.core.authority.trips import Attempt, judge
+from plantgate.core.authority.consequences import Attempt, judge
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import (
     WRITING_MODES,

@@ -31,6 +31,9 @@ def change(authority: Authority, cause: Mode | Lowering, reason: str, who: str =
     if not (mode := TRANSITIONS[authority.mode].get(cause)):
         return authority
     entered = authority.after(
-        Event(EventKind.MODE, mode, reason, who), mode=mode, failures=(authority.failures[0], 0, 0)
+        Event(EventKind.MODE, mode, reason, who),
+        mode=mode,
+        unanswered_since=None,
+        failures=(authority.failures[0], 0, 0),
     )
     return withdraw(entered, f"The mode changed to {mode}.")

@@ -25,6 +25,7 @@ NOISE_SIGMAS = 6.0
 # A move that the filter trimmed lies on the edge of the band, so noise alone would refuse every second approval.
 RECHECK_SIGMAS = 3.0
 ROUNDING = 1e-9
+_LEAST_HELP = 1e-6  # of the limited variable's range
 
 
 class Forecast(msgspec.Struct, frozen=True, array_like=True):
@@ -179,8 +180,7 @@ class Lookahead:
             for limit in left:
                 if why_not := self._beyond_saving(limit, outlook, values):
                     return Restrained(None, (limit.label,), why_not)
-            if values.tolist() != start:
-                bit += [limit.label for limit in broken]
+            bit += [limit.label for limit in broken]
         return Restrained(tuple(values.tolist()), tuple(bit))
 
     def forecast(
@@ -301,11 +301,13 @@ class Lookahead:
         gained = -sign * self._effects(outlook, values)[:, column].sum(axis=1)
         past_limit = sign * (outlook.held[:, column] - value) - gained
         shown = self._variables[column].show(value)
+        # Rounding the setpoint to what its node can hold is no move.
+        helps = gained[-1] > _LEAST_HELP * np.ptp(self._variables[column].range)
         if sign * (outlook.now[column] - value) > 0:
-            if past_limit[-1] <= 0 or gained[-1] > 0:
+            if past_limit[-1] <= 0 or helps:
                 return ""
             return f"{name} is past its limit of {shown}, and no allowed move brings it back."
-        if (past_limit[first:] <= 0).all() or (gained[-1] > 0 and past_limit[-1] <= self._still_to_gain(limit, values)):
+        if (past_limit[first:] <= 0).all() or (helps and past_limit[-1] <= self._still_to_gain(limit, values)):
             return ""
         return f"{name} is predicted to pass its limit of {shown} whichever allowed move is made."
 

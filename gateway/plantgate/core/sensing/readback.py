@@ -1,11 +1,12 @@
 """Did the last write land, and do the working setpoints follow it?"""
 
+import math
 from collections.abc import Sequence
 
 from plantgate.core.conditions import Condition, Consequence, Finding
 from plantgate.core.limits.outputs import Position, stay
-from plantgate.core.records import Phase, Scan, Writes, Written
-from plantgate.core.setup import Setup
+from plantgate.core.records import Phase, Scan, Values, Writes, Written
+from plantgate.core.setup import Output, Setup
 from plantgate.core.state import Following, Handshake
 
 _FAILURES = {
@@ -33,22 +34,36 @@ def lost_move(setup: Setup, scan: Scan) -> Finding | None:
 
 def confirm(
     setup: Setup, handshake: Handshake, positions: Sequence[Position], now: float, findings: list[Finding]
-) -> Handshake:
-    following = handshake.following
+) -> tuple[Handshake, Values]:
+    """Also gives the setpoints that the next move starts from: those written, once the read-backs agree with them.
+
+    So small moves add up, whether a coarse read-back hides them or the DCS ignores them.
+    """
+    following, readbacks = handshake.following, tuple([at.readback for at in positions])
     if handshake.phase is not Phase.ENGAGED:
         if all(finding.consequence is Consequence.HOLD for finding in findings):
             findings += _uncopyable(setup, positions)
-        return handshake
+        return handshake, readbacks
     if not following.expected or len(positions) < len(following.expected):
-        return handshake  # an unreadable read-back is a finding already
-    for output, at, value in zip(setup.outputs, positions, following.expected, strict=True):
-        if abs(at.readback - value) > output.tolerance:
+        return handshake, readbacks  # an unreadable read-back is a finding already
+    for output, readback, value in zip(setup.outputs, readbacks, following.expected, strict=True):
+        if (gap := abs(readback - value)) > output.tolerance and gap >= _grain(output, readback):
             since = now - setup.scan_s if following.differs_since is None else following.differs_since
             overdue = now - since >= setup.readback_wait_s - setup.jitter_s
-            detail = f"{output.name} is {at.readback:g} {output.spec.unit}, and {value:g} was written"
+            detail = f"{output.name} is {readback:g} {output.spec.unit}, and {value:g} was written"
             findings.append(Finding(Condition.READBACK_DIFFERS if overdue else Condition.READBACK_PENDING, detail))
-            return handshake.but(following=Following(following.expected, since))
-    return handshake if following.differs_since is None else handshake.but(following=Following(following.expected))
+            return handshake.but(following=Following(following.expected, since)), readbacks
+    if following.differs_since is not None:
+        handshake = handshake.but(following=Following(following.expected))
+    return handshake, following.expected
+
+
+def _grain(output: Output, readback: float) -> float:
+    """The coarsest step to which the DCS may have rounded or cut this read-back: a Float can hold whole numbers."""
+    fits = (
+        step for step in output.grains if abs(math.remainder(readback, step)) <= min(abs(readback) * 1e-6, step / 100)
+    )
+    return next(fits, 0)
 
 
 def _uncopyable(setup: Setup, positions: Sequence[Position]) -> list[Finding]:

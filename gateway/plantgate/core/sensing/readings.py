@@ -1,4 +1,4 @@
-"""Find what is wrong with a scan's readings. What follows from it is for `authority.trips` to say.
+"""Find what is wrong with a scan's readings. What follows from it is for `authority.consequences` to say.
 
 Each function returns the values that it could use, and adds what it could not to the scan's list of findings.
 """
@@ -16,26 +16,30 @@ from plantgate.core.records import Feedback, Reading, Scan, Values
 from plantgate.core.setup import Output, Setup
 from plantgate.core.state import Leg
 
+_NO_NUMBER = 1e30  # some systems mark a missing value so, and its powers would overflow
 _UNREAD = (Condition.LINK_DOWN, Condition.CHECK_FAILED, Condition.INTERNAL_ERROR)
 
 
 class Survey(Struct, frozen=True):
-    """What one scan shows of the plant. `inputs` and `positions` are complete only while there is no fault."""
+    """What one scan shows of the plant. The values are complete only while there is no fault."""
 
     faults: Sequence[Finding]  # worst first
     fault: Finding | None  # the worst
     hold: Finding | None  # why this is no scan to move on: that fault, or else something to wait for
     inputs: Values
     positions: tuple[Position, ...]
+    setpoints: Values  # as well as they are known: a read-back may be rounded
 
     @classmethod
-    def of(cls, findings: list[Finding], inputs: Values = (), positions: tuple[Position, ...] = ()) -> Self:
+    def of(
+        cls, findings: list[Finding], inputs: Values = (), positions: tuple[Position, ...] = (), setpoints: Values = ()
+    ) -> Self:
         if not findings:
-            return cls((), None, None, inputs, positions)
+            return cls((), None, None, inputs, positions, setpoints)
         faults = [finding for finding in findings if finding.consequence is not Consequence.HOLD]
         faults.sort(key=lambda finding: finding.consequence is not Consequence.TRIP)
         fault = faults[0] if faults else None
-        return cls(faults, fault, fault or findings[-1], inputs, positions)
+        return cls(faults, fault, fault or findings[-1], inputs, positions, setpoints)
 
     @property
     def readbacks(self) -> Values:
@@ -50,7 +54,7 @@ def number(name: str, reading: Reading | None, findings: list[Finding]) -> float
     """The reading, if it is Good and finite."""
     if reading is None or isinstance(reading, str):
         findings.append(Finding(Condition.BAD_STATUS, f"{name} reads {reading}"))
-    elif not math.isfinite(reading):
+    elif not abs(reading) < _NO_NUMBER:
         findings.append(Finding(Condition.NOT_FINITE, f"{name} reads {reading}"))
     else:
         return reading
@@ -73,21 +77,6 @@ def inputs(setup: Setup, scan: Scan, findings: list[Finding]) -> Values:
             continue
         findings.append(Finding(condition, f"{name} is {value:g} {spec.unit}, {where}"))
     return values
-
-
-def steady(
-    setup: Setup, before: tuple[tuple[Reading, float], ...], scan: Scan, findings: list[Finding]
-) -> tuple[tuple[Reading, float], ...]:
-    after = []
-    for place, (index, after_s) in enumerate(setup.freezable):
-        reading = scan.inputs[index]
-        since = before[place][1] if before and before[place][0] == reading else scan.now
-        after.append((reading, since))
-        if scan.now - since >= after_s:
-            findings.append(
-                Finding(Condition.FROZEN, f"{setup.inputs[index][0]} has not changed at all for {after_s:g} s")
-            )
-    return tuple(after)
 
 
 def positions(setup: Setup, legs: Sequence[Leg], scan: Scan, findings: list[Finding]) -> tuple[Position, ...]:

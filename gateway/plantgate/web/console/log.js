@@ -25,6 +25,7 @@ const EVENTS = {
   input: (event) => `Set ${event.subject}`,
   policy: () => "Policy activated",
   challenger: (event) => (event.subject ? "Challenger set" : "Challenger removed"),
+  fallback: (event) => (event.subject ? "Fallback took over" : "Policy steers again"),
   warning: (event) => `Warning ${event.subject}`,
   start: () => "Gateway started",
   stop: (event) => (event.who ? "Stop all" : "Gateway stopped"),
@@ -39,6 +40,7 @@ const VERDICTS = {
   approved: "Moved, as approved",
   track: "Tracked the DCS",
 };
+const STEERED = { fallback: "By the fallback", filter: "By the constraints alone" };
 const WRITES = {
   refused: "write refused",
   unknown: "result unknown",
@@ -111,7 +113,7 @@ function decisions(entries, loop) {
       h("td.number", setpoints(made.values, loop)),
       h(
         "td.text",
-        [made.hold?.message, made.limits.join(", "), made.events.find((event) => event.who)?.who]
+        [STEERED[made.steering], made.hold?.message, made.limits.join(", "), made.events.find((event) => event.who)?.who]
           .filter(Boolean)
           .join(" · "),
       ),

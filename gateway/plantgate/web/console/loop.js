@@ -86,6 +86,12 @@ function troubles(loop, now) {
       (same
         ? ["hold", "The cause is still present.", rest]
         : ["hold", `Holding. ${worst.message}`, `${rest} ${worst.remedy}`]),
-    loop.warning && ["warning", "Early warning", loop.warning],
+    loop.steering === "fallback" && [
+      "warning",
+      `The fallback, ${loop.fallback.name}, is steering.`,
+      `${loop.fallback.cause.message} ${loop.fallback.cause.remedy}`,
+    ],
+    loop.steering === "filter" && ["warning", "Only the constraints are steering.", "The target is not being followed."],
+    loop.warning && ["warning", "Warning", loop.warning],
   ].filter(Boolean);
 }

@@ -200,6 +200,7 @@ function standing(loop, now) {
   if (overdue(loop, now)) return ["warning", "No scan", "The gateway’s last scan of this loop is old."];
   if (loop.recommendation)
     return ["recommendation", "Waiting", `Recommends ${setpoints(loop.recommendation.values, loop)}`];
+  if (loop.steering === "fallback") return ["warning", "Fallback", loop.fallback.cause.message];
   if (loop.warning) return ["warning", "Warning", loop.warning];
   return trouble ? ["hold", "Holding", trouble.message] : ["", "Normal", ""];
 }

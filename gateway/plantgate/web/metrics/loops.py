@@ -60,7 +60,13 @@ def _standing(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
     yield from gauge(
         "plantgate_early_warning",
         "1 while the process keeps doing worse than the policy expects.",
-        flags(lambda view: view.warning),
+        flags(lambda view: view.early_warning),
+    )
+    yield from gauge("plantgate_cycling", "1 while the loop keeps cycling.", flags(lambda view: view.cycling))
+    yield from gauge(
+        "plantgate_steering_info",
+        "Where the loop's moves come from, if anywhere.",
+        ((f"{labels},{label('by', by)}", 1) for labels, view, _ in loops if (by := view.latest.state.steering)),
     )
     yield from gauge(
         "plantgate_recommendation_open",

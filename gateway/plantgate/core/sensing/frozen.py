@@ -1,0 +1,75 @@
+"""Catch an input that has stopped changing, from what it has shown of itself.
+
+Only a noisy signal is expected to keep changing. One that is noise-free, coarse or reported by exception may stand
+still for as long as the process does, and is judged by whether it answers moves: see `response`.
+"""
+
+import math
+
+from plantgate.config.site import InputSpec
+from plantgate.core.conditions import Condition, Finding
+
+_MEMORY = 30  # changes, over which noise is averaged
+_EVIDENCE = 10  # changes, before a signal can count as noisy
+_REVERSING = 0.35  # of changes. White noise turns round at two in three, and a process at few
+_FORGETTING = 0.999
+
+
+class Stillness:
+    """One input. Pauses are counted in scans, so that a late scan or a paused plant is not held against it."""
+
+    def __init__(self, name: str, spec: InputSpec) -> None:
+        self._name, self._spec = name, spec
+        self._value, self.since, self._step = math.nan, 0.0, 0.0
+        self._reversing, self._own_turns, self._longest, self._expected = 0.0, 0, 1.0, False
+        self.changes = 0
+        self.pause = 1  # scans since it last changed, that scan included
+        self.shortest = math.inf  # pause: a slow analyser's cycle
+        self.finest = math.inf  # step: its resolution, or its deadband
+        self.noise = 0.0  # about 0.6 standard deviations
+
+    def see(self, value: float, outputs_moved: bool, now: float) -> Finding | None:
+        if value != self._value:
+            if not math.isnan(self._value):
+                self._learn(value - self._value, outputs_moved)
+            self._value, self.since, self.pause = value, now, 1
+            return None
+        self.pause += 1
+        if self.pause == 2:
+            self._expected = self._is_noisy(outputs_moved) and not self.at_an_end
+        if after_s := self._spec.frozen_after_s:
+            frozen, still = now - self.since >= after_s, False
+        else:
+            # Waiting for the next change costs little, so a hold comes long before the evidence for a trip.
+            frozen, still = self._is_frozen(), self._expected and self.pause >= 4 * self._longest - 2
+        if not (frozen or still):
+            return None
+        detail = f"{self._name} has not changed at all for {after_s or now - self.since:.3g} s"
+        return Finding(Condition.FROZEN if frozen else Condition.INPUT_STILL, detail)
+
+    @property
+    def at_an_end(self) -> bool:
+        """A stopped flow, or an instrument at the end of its range, is really constant."""
+        return self._value == 0 or self._value in self._spec.valid
+
+    def _is_frozen(self) -> bool:
+        return self._expected and self.pause >= 6 * self._longest + 4
+
+    def _is_noisy(self, outputs_moved: bool) -> bool:
+        if self.changes < _EVIDENCE or self._reversing < _REVERSING:
+            return False
+        # Flicker between two counts stops by itself, and so does a noise-free echo of the moves when they stop.
+        fine = self.noise >= 3 * self.finest or (self._longest == 1 and self.noise > 1.01 * self.finest)
+        return fine and (outputs_moved or self._own_turns >= _EVIDENCE / 2)
+
+    def _learn(self, step: float, outputs_moved: bool) -> None:
+        turned, self.changes = step * self._step < 0, self.changes + 1
+        weight = 1 / min(self.changes, _MEMORY)
+        self._reversing += weight * (turned - self._reversing)
+        self.noise += weight * (turned * min(abs(step), abs(self._step)) - self.noise)
+        self._own_turns += turned and not outputs_moved
+        self._step, self.finest = step, min(self.finest, abs(step))
+        if self.changes > 1:  # the first pause began before the gateway looked
+            self.shortest = min(self.shortest, self.pause)
+        if not self._is_frozen():
+            self._longest = max(self._longest * _FORGETTING, self.pause)

@@ -1,0 +1,58 @@
+"""What only a run of scans can show: a frozen or unresponsive input, a runaway, and cycling.
+
+It learns from every scan, and most scans are not recorded. So it stands beside `decide`, and its findings go in with
+the scan, like those on the plant heartbeat.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import cast
+
+from plantgate.core.conditions import Finding
+from plantgate.core.records import Feedback, Mode, Phase, Reading, Values
+from plantgate.core.sensing.cycling import Cycling
+from plantgate.core.sensing.frozen import Stillness
+from plantgate.core.sensing.response import Response
+from plantgate.core.setup import Setup
+from plantgate.core.state import State
+
+
+class Watch:
+    """One loop. Show it each scan that is in turn and has fresh data."""
+
+    def __init__(self, setup: Setup) -> None:
+        spec = setup.spec
+        watched = {
+            name: Stillness(name, given)
+            for name, given in setup.inputs
+            if spec.is_measured(name) or given.frozen_after_s
+        }
+        self._signals = [(setup.names.index(name), signal) for name, signal in watched.items()]
+        self._responses = [
+            Response(setup, name, target, watched[name]) for name, target in setup.targets if name in watched
+        ]
+        self._cycles = [Cycling(setup, index) for index in range(len(setup.outputs))]
+        self._readbacks: Values = ()
+        self.findings: tuple[Finding, ...] = ()
+        self.cycling = ""  # the warning
+
+    def see(self, state: State, inputs: Sequence[Reading], outputs: Sequence[Feedback], now: float) -> None:
+        readings = (*inputs, *[output.readback for output in outputs])
+        if str in map(type, readings) or not math.isfinite(sum(cast(Values, readings))):
+            self.findings = ()  # that is a finding already
+            return
+        values, readbacks = cast(Values, readings[: len(inputs)]), cast(Values, readings[len(inputs) :])
+        moved, self._readbacks = readbacks != self._readbacks, readbacks
+        found = [signal.see(values[place], moved, now) for place, signal in self._signals]
+
+        ours = state.handshake.phase is Phase.ENGAGED
+        in_auto = ours and state.authority.mode is Mode.AUTO
+        unsteered = in_auto and state.motion.hold is not None and state.steering is None
+        for response in self._responses:
+            found += response.unanswered(values, readbacks, ours, now), response.running_away(values, unsteered, now)
+        self.findings, self.cycling = tuple(filter(None, found)), ""
+        for cycle in self._cycles:
+            if in_auto and moved:
+                cycle.see(values, readbacks, now)
+            cycle.wait(in_auto, now)
+            self.cycling = self.cycling or cycle.warning

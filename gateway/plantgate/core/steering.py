@@ -1,0 +1,122 @@
+"""One decision: whose proposal counts, and what becomes of it. Standing still is judged like any other proposal."""
+
+import math
+
+from msgspec.structs import replace
+
+from plantgate.core.authority.consequences import fall_back
+from plantgate.core.conditions import Condition, Consequence, Finding
+from plantgate.core.limits import moves
+from plantgate.core.records import WRITING_MODES, Decision, Mode, Phase, Proposal, Scan, Steering, Values, Verdict
+from plantgate.core.sensing.readings import Survey
+from plantgate.core.setup import Setup
+from plantgate.core.state import Handshake, Motion, Standby
+
+_VERDICTS = {Mode.SHADOW: Verdict.SHADOW, Mode.ADVISORY: Verdict.RECOMMEND, Mode.AUTO: Verdict.MOVE}
+_EASING = 0.8  # of the step between two policies' setpoints, what is left at each further decision
+_UNASKED = Finding(Condition.POLICY_TIMEOUT, "it was not asked")
+
+
+def steer(
+    setup: Setup, mode: Mode, handshake: Handshake, motion: Motion, survey: Survey, scan: Scan
+) -> tuple[Motion, Decision] | None:
+    """Once a decision is due. None puts it off to a later scan."""
+    waiting, guarded = survey.hold or not scan.proposal, setup.lookahead and mode in WRITING_MODES
+    if survey.fault or scan.faults or (waiting and not guarded):
+        return None
+    own_moves = handshake.phase is Phase.ENGAGED and handshake.requested_at < _or_never(motion.decided_at)
+    tracking, mismatch = moves.observe(setup, motion.tracking, survey, scan.now, own_moves)
+    standby = motion.standby
+    if mismatch:
+        decision = Decision(Verdict.HOLD, hold=mismatch)
+    elif waiting:
+        # The last write is on its way, or the proposal is a scan late. Only a constraint cannot wait for that.
+        coming = handshake.following.expected or survey.setpoints
+        decision = moves.limited(setup, tracking, survey, coming, Steering.FILTER)
+        crossing = moves.is_pressed(setup, decision) or moves.must_move(setup, tracking, survey)
+        if not (_is_grave(decision) or (crossing and decision.values not in (None, coming))):
+            late = scan.now - _or_never(motion.decided_at) >= 2 * setup.spec.interval_s - setup.jitter_s
+            return (motion.but(decided_at=scan.now, tracking=tracking), Decision(Verdict.HOLD)) if late else None
+    else:
+        standby, steering, wanted = _choose(setup, mode, motion, survey, scan)
+        if not isinstance(wanted, Finding):
+            decision = moves.limited(setup, tracking, survey, wanted, steering)
+        elif guarded:
+            staying = moves.limited(setup, tracking, survey, survey.setpoints, Steering.FILTER)
+            decision = replace(staying, proposed=None, hold=staying.hold if _is_grave(staying) else wanted)
+        else:
+            decision = Decision(Verdict.HOLD, hold=wanted)
+
+    decision = _with_verdict(setup, mode, survey, decision)
+    steered = decision.verdict is not Verdict.HOLD
+    return motion.but(
+        decided_at=scan.now,
+        steered_at=scan.now if steered else motion.steered_at,
+        decision_hold=decision.hold,
+        steering=decision.steering,
+        standby=standby,
+        tracking=tracking,
+    ), decision
+
+
+def _is_grave(decision: Decision) -> bool:
+    return decision.hold is not None and decision.hold.consequence is Consequence.TRIP
+
+
+def _with_verdict(setup: Setup, mode: Mode, survey: Survey, decision: Decision) -> Decision:
+    if not decision.values:
+        return decision
+    if mode is Mode.SHADOW:
+        return replace(decision, verdict=Verdict.SHADOW, steering=None)
+    if (mode is Mode.ADVISORY and not decision.hold) or moves.is_move(setup, survey, decision):
+        return replace(decision, verdict=_VERDICTS[mode])
+    return (
+        replace(decision, verdict=Verdict.HOLD, values=None)
+        if decision.hold
+        else replace(decision, verdict=Verdict.STAY)
+    )
+
+
+def _choose(
+    setup: Setup, mode: Mode, motion: Motion, survey: Survey, scan: Scan
+) -> tuple[Standby, Steering, Values | Finding]:
+    wanted = _as_setpoints(setup, survey, scan.proposal, setup.deltas)
+    if not (setup.fallback_deltas and mode in WRITING_MODES):
+        return motion.standby, Steering.POLICY, wanted
+    standby = fall_back(motion.standby, wanted if isinstance(wanted, Finding) else None, scan.cycling)
+    steering, deltas = Steering.POLICY, setup.deltas
+    if standby.cause and isinstance(spare := _as_setpoints(setup, survey, scan.fallback, setup.fallback_deltas), tuple):
+        steering, deltas, wanted = Steering.FALLBACK, setup.fallback_deltas, spare
+    if isinstance(wanted, Finding) or all(deltas):
+        return standby.but(offsets=()), steering, wanted
+    # A policy that gives setpoints takes over from where the other left them, and eases towards its own.
+    if motion.steering in (steering, None):
+        offsets = tuple(offset * _EASING for offset in standby.offsets)
+    else:
+        offsets = tuple(
+            0 if delta else now - value for delta, now, value in zip(deltas, survey.setpoints, wanted, strict=True)
+        )
+    if all(abs(offset) <= output.tolerance for offset, output in zip(offsets, setup.outputs, strict=False)):
+        return standby.but(offsets=()), steering, wanted
+    eased = tuple(value + offset for value, offset in zip(wanted, offsets, strict=True))
+    return standby.but(offsets=offsets), steering, eased
+
+
+def _as_setpoints(
+    setup: Setup, survey: Survey, proposal: Proposal | None, deltas: tuple[bool, ...]
+) -> Values | Finding:
+    if not proposal or proposal.hold:
+        return (proposal and proposal.hold) or _UNASKED
+    if len(proposal.actions) != len(deltas):
+        return Finding(Condition.POLICY_INVALID, f"it gave {len(proposal.actions)} actions for {len(deltas)} outputs")
+    wanted = []
+    for output, setpoint, action, delta in zip(setup.outputs, survey.setpoints, proposal.actions, deltas, strict=True):
+        wanted.append(setpoint + action if delta else action)
+        # Before any comparison: min and max turn NaN into a full move.
+        if not math.isfinite(wanted[-1]):
+            return Finding(Condition.POLICY_INVALID, f"it gave {action} for {output.name}")
+    return tuple(wanted)
+
+
+def _or_never(at: float | None) -> float:
+    return -math.inf if at is None else at
