@@ -133,7 +133,7 @@ groups:
           runbook: docs/runbook.md#plantgaterecommendationsunanswered
 
       - alert: PlantgatePolicyNotSteering
-        expr: plantgate_steering_info{by!="policy"} == 1
+        expr: plantgate_steering_info{by=~"fallback|filter"} == 1
         for: 2m
         labels: { severity: warning }
         annotations:

@@ -224,7 +224,7 @@ def test_no_wrong_value_anywhere_gives_a_traceback(folder):
 def template(folder, each, name="pump{n}"):
     path = write_starter(folder)
     text = path.read_text().replace("P101.", "P{n}.").replace("[loops.pump", f'[loops."{name}"')
-    path.write_text(text.replace('plant = "rig"', f'plant = "rig"\neach = {each}').replace("= 44,", '= "{limit}",'))
+    path.write_text(text.replace('plant = "rig"', f'plant = "rig"\neach = {each}').replace("= 44 ", '= "{limit}" '))
     return path
 
 

@@ -14,7 +14,7 @@ async def test_trips_lead_then_recommendations_then_warnings_then_the_lowest_val
         rig.sim.set_fault("bad-sensor", "P105")
         await rig.tripped("pump5")
         await eventually(lambda: rig.state("pump4").recommendation and rig.view().decided.scan.inputs[1] == 17.5)
-        rig.gateway.loops["pump3"].view = replace(rig.view("pump3"), warning="The plant surprises the policy.")
+        rig.gateway.loops["pump3"].view = replace(rig.view("pump3"), early_warning="The plant surprises the policy.")
 
         board = Board(rig.gateway, now=lambda: 0)
         assert board.matching("", "all") == ["pump5", "pump4", "pump3", "pump2", "pump"]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from plantgate.config.rules import Breach
 from plantgate.core.authority.commands import lowers
-from plantgate.core.conditions import Condition, Consequence, Finding
+from plantgate.core.conditions import Condition, Finding
 from plantgate.core.decide import Outcome, decide
 from plantgate.core.records import (
     AnyCommand,
@@ -126,8 +126,8 @@ class Loop:
         return owes_hand_back or stopped or self.inhibited(self.state.mode) or not hasattr(self, "view")
 
     def take_commands(self, step: Step) -> None:
-        """An approval waits out data that is a scan late, which is no fault of the operator's."""
-        paused = any(fault.consequence is Consequence.HOLD for fault in step.faults)
+        """An approval waits out an overdue plant heartbeat, which is no fault of the operator's."""
+        paused = any(fault.condition is Condition.PLANT_PAUSED for fault in step.faults)
         step.asked = [item for item in self.inbox if not (paused and isinstance(item[0], Approve))]
         self.inbox = [item for item in self.inbox if paused and isinstance(item[0], Approve)]
 

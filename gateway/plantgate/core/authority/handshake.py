@@ -15,11 +15,11 @@ IDLE, ENGAGING, ENGAGED, RELEASING, RELEASED = Phase
 
 class Trigger(StrEnum):
     REQUEST = "the mode allows writing, and nothing is wrong"
-    TAKE = "the same, for a loop with no handshake"
+    TAKE = "the mode allows writing, and nothing is wrong, in a loop with no handshake"
     UNSENT = "the request was never sent"
     GRANT = "the DCS sets `in_control`"
     HAND_BACK = "the mode no longer allows writing"
-    DROP = "the mode no longer allows writing, for a loop with no handshake"
+    DROP = "the mode no longer allows writing, in a loop with no handshake"
     HEARD = "the DCS accepts the cleared `request`"
     GONE = "the DCS has let go, or the loop may be somebody else's"
 

@@ -65,8 +65,8 @@ def _standing(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
     yield from gauge("plantgate_cycling", "1 while the loop keeps cycling.", flags(lambda view: view.cycling))
     yield from gauge(
         "plantgate_steering_info",
-        "Where the loop's moves come from, if anywhere.",
-        ((f"{labels},{label('by', by)}", 1) for labels, view, _ in loops if (by := view.latest.state.steering)),
+        "Where the loop's moves come from.",
+        ((f"{labels},{label('by', view.latest.state.steering or 'none')}", 1) for labels, view, _ in loops),
     )
     yield from gauge(
         "plantgate_recommendation_open",
