@@ -1,13 +1,16 @@
 """What is wrong with a user's file or request, said so that they can mend it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+
+_Given = TypeVar("_Given")
+_Made = TypeVar("_Made")
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,19 @@ class BadValueError(ValueError):
 
     def at(self, file: object = "", key: str = "") -> Problem:
         return Problem(str(file), key, self.cause, self.remedy)
+
+
+def convert_each(items: Mapping[str, _Given], convert: Callable[[_Given], _Made]) -> dict[str, _Made]:
+    """Goes on after a problem, so that those of all the items are raised at once."""
+    made, problems = {}, list[Problem]()
+    for name, item in items.items():
+        try:
+            made[name] = convert(item)
+        except ProblemError as error:
+            problems += error.problems
+    if problems:
+        raise ProblemError(*dict.fromkeys(problems))
+    return made
 
 
 @contextmanager

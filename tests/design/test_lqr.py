@@ -1,3 +1,4 @@
+import re
 from functools import cache
 
 import numpy as np
@@ -98,11 +99,56 @@ def test_targets_that_cannot_be_held_are_refused(outputs, targets, message):
         {"gain": 2},
     ],
 )
-def test_a_model_of_paths_is_held_on_target_against_a_load(path):
+def test_a_model_of_paths_is_held_on_target_against_a_load_that_its_sensor_misses(path):
     fitted = of_paths({"u": path, "d": path | {"gain": 0.01}}, loads=["d"])
     policy, plant = build_policy(lqr_policy(fitted, {})), Simulation(Dynamics(fitted))
-    samples = [{"y": 50, "u": 50, "y_target": 55}] * policy.history
+    samples = [{"y": 50, "u": 50, "d": 50, "y_target": 55}] * policy.history
     for _ in range(300):
         u = samples[-1]["u"] + policy.ask([Question(samples)])[0].actions[0]
-        samples.append({"y": plant.step([u], [60])[0, 0], "u": u, "y_target": 55})
+        samples.append({"y": plant.step([u], [60])[0, 0], "u": u, "d": 50, "y_target": 55})
     assert samples[-1]["y"] == pytest.approx(55, abs=1e-3)
+
+
+def run(document, plant, decisions, load=50):
+    """The errors after a step of 10 in the target, or else one in the load."""
+    policy, start = build_policy(document), plant.outputs[0, 0]
+    target, errors = start + 10 * (load == 50), []
+    samples = [{"y": start, "u": 50, "d": 50, "y_target": target}] * policy.history
+    for _ in range(decisions):
+        samples[-1] = samples[-1] | {"d": load}
+        u = samples[-1]["u"] + policy.ask([Question(samples)])[0].actions[0]
+        samples.append(samples[-1] | {"y": plant.step([u], None if load == 50 else [load])[0, 0], "u": u})
+        errors.append(samples[-1]["y"] - target)
+    return np.array(errors)
+
+
+@pytest.mark.parametrize(("gain", "dead_time_s"), [(1, 30), (1.25, 30), (1.25, 50)])
+@pytest.mark.parametrize(
+    "fitted",
+    [
+        of_paths({"u": {"gain": 0.8, "lags_s": [5], "dead_time_s": 40}}, period_s=5),
+        model({"y": output({"u": {"delay": 8, "coefficients": [[0.5]]}}, {"y": [0.37]})}),
+    ],
+)
+def test_it_settles_when_a_dead_time_of_8_periods_is_really_6_or_10(fitted, gain, dead_time_s):
+    document = lqr_policy(fitted, {})
+    plant = Simulation(Dynamics(fitted), gain_factor=gain, dead_time_s=dead_time_s)
+    assert np.abs(run(document, plant, 300)[-50:]).max() < 0.01
+    assert "raised from 1 for the model's uncertainty" in document["origin"]
+
+
+def test_the_stated_gain_margin_is_where_the_loop_turns_unstable():
+    fitted = of_paths({"u": {"gain": 1, "lags_s": [10, 3], "dead_time_s": 4}})
+    document = lqr_policy(fitted, {})
+    margin = float(re.search(r"up to ([\d.]+) times", document["origin"])[1])
+    below, above = (run(document, Simulation(Dynamics(fitted), gain_factor=k * margin), 400) for k in (0.9, 1.15))
+    assert np.abs(below[-50:]).max() < 1 < np.abs(above[-50:]).max()
+
+
+def test_a_measured_load_is_met_before_it_shows_and_is_never_moved():
+    fitted = of_paths({"u": {"gain": 1, "lags_s": [8]}, "d": {"gain": 1, "lags_s": [8], "dead_time_s": 5}}, loads=["d"])
+    document = lqr_policy(fitted, {})
+    blind = lqr_policy(of_paths({"u": {"gain": 1, "lags_s": [8]}}), {})
+    fed, unfed = (np.abs(run(each, Simulation(Dynamics(fitted)), 80, load=60)).sum() for each in (document, blind))
+    assert [action["output"] for action in document["actions"]] == ["u"]
+    assert fed < 0.5 * unfed

@@ -112,17 +112,25 @@ def lqr(
         typer.Option(help="The outputs to hold on target: NAME, or NAME=INPUT unless its target is NAME_target."),
     ] = None,
     move_weight: Annotated[
-        float, typer.Option(callback=_positive, help="The cost of moves against errors. Higher is gentler.")
+        float,
+        typer.Option(
+            callback=_positive,
+            help="The cost of moves against errors. It is raised if the model's uncertainty needs it.",
+        ),
     ] = 1.0,
+    interval_s: Annotated[
+        float | None, typer.Option(callback=_positive, help="The loop's interval. Left out: the model's period.")
+    ] = None,
 ) -> None:
     """Compute an LQR policy from an identified model."""
     from plantgate.design.lqr import lqr_policy
     from plantgate.service.site_file import load_model
     from plantgate_policies.saving import save_policy
 
-    document = lqr_policy(load_model(model), _pairs("--track", track, "{}_target"), move_weight, str(model))
+    document = lqr_policy(load_model(model), _pairs("--track", track, "{}_target"), move_weight, str(model), interval_s)
     manifest = save_policy(out, document).manifest
     targets = ", ".join(item.minus for item in manifest.observations if item.minus)
+    print(manifest.origin)
     print(f"Wrote {out}. It takes its targets from these inputs of the loop: {targets}.")
     if not all(item.unit for item in manifest.observations) or not all(item.unit for item in manifest.actions):
         print(f"The model lacks some units. Fill in each empty unit in {out / 'policy.toml'}, as the site file has it.")

@@ -27,15 +27,20 @@ def print_problems(site: Path, problems: Sequence[Problem]) -> None:
     console.print(table)
 
 
-def print_scores(scores: "html_report.Table") -> None:
+def print_scores(scores: "html_report.Table", digits: int | None = None) -> None:
+    """Floats have two decimals, or `digits` significant ones where their units may be anything."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for heading in scores.header:
         table.add_column(
             heading.replace(" (", "\n("), justify="left" if heading == "Policy" else "right", overflow="fold"
         )
     for row in scores.rows:
-        table.add_row(*(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row))
+        table.add_row(*(_number(cell, digits) if isinstance(cell, float) else str(cell) for cell in row))
     _console().print(table)
+
+
+def _number(value: float, digits: int | None) -> str:
+    return f"{value:.2f}" if digits is None else f"{value:,.0f}" if abs(value) >= 10**digits else f"{value:.{digits}g}"
 
 
 def _console() -> Console:

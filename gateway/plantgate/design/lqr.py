@@ -1,133 +1,219 @@
-"""A linear-quadratic regulator for an identified model, as a `linear` policy.
+"""A linear-quadratic regulator for an identified model, as a `linear` policy that is safe across the model's bounds.
 
-The design is in velocity form. Its state is the recent *changes* of the measurements and setpoints, and each tracked
-error; its action is a move. So it leaves no offset when the model is wrong, and has no integral to wind up against a
-limit. It minimises Σ (error / its range)² + move_weight · Σ (move / its range)².
+The design is in velocity form. It sees each tracked error and the recent *changes* of the measurements, setpoints and
+loads, and gives a move. So it leaves no offset when the model is wrong, and has no integral to wind up against a limit.
+It minimises Σ (error / its range)² + move_weight · Σ (move / its range)².
+
+As in Coarse-ID control, the model comes with bounds, and the controller must hold every plant inside them. Here the
+move weight is raised until it does.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_discrete_are
-from scipy.signal import lfilter
 
 from plantgate.core.constraints.dynamics import Array, Dynamics
 from plantgate.core.constraints.model import Model
-from plantgate.core.constraints.responses import responses
+from plantgate.design.margins import Controller, Spectrum, worst_peak
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.manifest import FORMAT
 
-_NEGLIGIBLE = 1e-9
-_MATCHED_PERIODS = 6
-_WHOLE_RESPONSE = 3000  # periods
+MAX_STATES = 300
+WORST_PEAK = 4.0  # of the sensitivity, on any plant inside the bounds
+
+_LEAST_DOUBT = 0.25  # of each gain and dead time: a plant changes after its test
+_DOUBLINGS = 30
+_NEGLIGIBLE = 1e-6  # of the largest gain
+_DEPTH = 6  # changes of each measurement that the policy sees, where the model's state is not the measurements
+# How the loop is taken to be stirred, in shares of a range, when weighing a noisy measurement against the model.
+_MOVES, _UPSETS, _PAST = 0.1, 0.02, 1000
 
 
-def lqr_policy(model: Model, targets: Mapping[str, str], move_weight: float = 1.0, file: str = "") -> dict[str, Any]:
-    """The policy's manifest. `targets` maps each tracked output to the loop input that holds its target."""
+class _Change(NamedTuple):
+    source: str  # the manifest's key
+    name: str
+    lag: int
+
+
+def lqr_policy(
+    model: Model, targets: Mapping[str, str], move_weight: float = 1.0, file: str = "", interval_s: float | None = None
+) -> dict[str, Any]:
+    """The policy's manifest, whose origin states the margins. `targets` maps an output to its target's name."""
     targets = targets or {name: f"{name}_target" for name in model.outputs}
-    _require_trackable(model, targets, file)
-    tracked = [list(model.outputs).index(name) for name in targets]
-    a, b = _velocity_form(model, tracked)
-    output_spans = np.array([np.ptp(output.range) for output in model.outputs.values()])
-    input_spans = np.array([np.ptp(covered.range) for covered in model.inputs.values()])
-    depth = (len(a) - len(tracked)) // (len(output_spans) + len(input_spans))
-    # In shares of each range, the weights are ones and the equation is well conditioned whatever the units.
-    spans = np.concatenate([np.tile(output_spans, depth), np.tile(input_spans, depth), output_spans[tracked]])
-    a, b = a * spans / spans[:, None], b * input_spans / spans[:, None]
-    q, r = np.diag([0.0] * (len(a) - len(tracked)) + [1.0] * len(tracked)), move_weight * np.eye(len(input_spans))
-    try:
-        cost = solve_discrete_are(a, b, q, r)
-        gain = np.linalg.solve(r + b.T @ cost @ b, b.T @ cost @ a)
-        settles = np.abs(np.linalg.eigvals(a - b @ gain)).max() < 1 - 1e-6
-    except (np.linalg.LinAlgError, ValueError):
-        settles = False
-    if not settles:
+    dynamics = Dynamics(model, period_s=interval_s)
+    if problems := [Problem(file, *found) for found in _obstacles(dynamics, targets, interval_s)]:
+        raise ProblemError(*problems)
+    design, plants = _Design(dynamics, list(targets)), list(_variants(dynamics))
+    if design.gain(move_weight) is None:
         cause = f"no gain can hold {', '.join(targets)} on target: the inputs cannot move them independently"
         raise ProblemError(Problem(file, "", cause, "Track other outputs, or fewer."))
+    for weight in move_weight * 2.0 ** np.arange(_DOUBLINGS):
+        gain = design.gain(weight)
+        if gain is not None and (peak := worst_peak(plants, design.controller(gain))) <= WORST_PEAK:
+            break
+    else:
+        cause = "no LQR holds every plant inside the model's bounds on gain and dead time"
+        raise ProblemError(Problem(file, "", cause, "Identify the model from a longer test, or track fewer outputs."))
 
-    used = np.abs(gain).max(axis=0) > _NEGLIGIBLE
-    gain = gain * input_spans[:, None] / spans
-    return {
-        "format": FORMAT,
-        "kind": "linear",
-        "origin": f"LQR in velocity form on an identified model, with a move weight of {move_weight:g}",
-        "interval_s": model.period_s,
-        "gain": [[float(f"{value:.6g}") for value in row] for row in gain[:, used]],
-        "observations": [item for item, keep in zip(_observations(model, depth, targets), used, strict=True) if keep],
-        "actions": [{"output": name, "unit": item.unit, "type": "delta"} for name, item in model.inputs.items()],
-    }
-
-
-def _require_trackable(model: Model, targets: Mapping[str, str], file: str) -> None:
-    problems = [
-        Problem(file, name, "is not an output of the model", f"Track some of {', '.join(model.outputs)}.")
-        for name in targets
-        if name not in model.outputs
-    ]
-    if len(targets) > len(model.inputs):
-        cause = f"{len(model.inputs)} input(s) cannot hold {len(targets)} outputs on target"
-        problems.append(Problem(file, "", cause, f"Choose among {', '.join(model.outputs)} with --track."))
-    if problems:
-        raise ProblemError(*problems)
-
-
-def _velocity_form(model: Model, tracked: list[int]) -> tuple[Array, Array]:
-    """x' = a x + b · move. A polynomial is replaced by its slope in the middle of the input's range."""
-    past, drive = _equations(Dynamics(model))
-    width, depth, count = len(past), past.shape[1], len(model.inputs)
-
-    measurements, history = depth * width, depth * (width + count)
-    a, b = np.zeros((history + len(tracked), history + len(tracked))), np.zeros((history + len(tracked), count))
-    a[:measurements, :measurements] = np.eye(measurements, k=-width)
-    a[measurements:history, measurements:history] = np.eye(depth * count, k=-count)
-    a[:width, :history] = np.hstack([past.reshape(width, -1), drive[:, 1:].reshape(width, -1)])
-    b[:width], b[measurements : measurements + count] = drive[:, 0], np.eye(count)
-    a[history:], b[history:] = a[tracked], b[tracked]
-    a[history:, history:] = np.eye(len(tracked))
-    return a, b
-
-
-def _equations(dynamics: Dynamics) -> tuple[Array, Array]:
-    """Each output from past outputs and inputs alone: (output, periods back, output) and (output, periods back, input).
-
-    A policy cannot see a path by itself. So in format 2 an output takes the lags of its slowest path, and the others
-    are matched to those over their first periods, and in their gain.
-    """
-    width, count = dynamics.width, len(dynamics.inputs)
-    slopes = dynamics.slopes(dynamics.sources_at_rest)
-    past, drive = dynamics.past, (dynamics.drive * slopes).sum(axis=3)[..., :count]
-    if dynamics.model.format > 1:
-        answers = (responses(dynamics, drive.shape[1] + _WHOLE_RESPONSE).to_held * slopes).sum(axis=3)
-        own = dynamics.readout * drive.any(axis=(1, 2))
-        past, drive = np.zeros((width, 3, width)), np.zeros((width, drive.shape[1] + _MATCHED_PERIODS, count))
-        for row in range(width):
-            lags = [dynamics.past[part, :, part] for part in np.flatnonzero(own[row]) if part >= width]
-            slowest = max(lags, key=lambda weights: max(abs(np.roots([1, *-weights]))), default=np.zeros(1))
-            poles = np.convolve([1, *-slowest], [1, -1.0 * dynamics.integrating[row]])
-            past[row, : len(poles) - 1, row] = -poles[1:]
-            pulses = np.diff(answers[:, row, :count], axis=0, prepend=0)
-            taps = lfilter(poles, 1, pulses, axis=0)
-            drive[row] = taps[: drive.shape[1]]
-            drive[row, -1] += taps[drive.shape[1] :].sum(axis=0)
-        drive[np.abs(drive) < _NEGLIGIBLE * np.abs(drive).max(axis=1, keepdims=True)] = 0
-    used = [np.flatnonzero(weights.any(axis=(0, 2))).max(initial=0) for weights in (past, drive)]
-    depth = max(used[0] + 1, used[1])
-    past, drive = (np.pad(weights, ((0, 0), (0, depth), (0, 0))) for weights in (past, drive))
-    return past[:, :depth], drive[:, : depth + 1]
-
-
-def _observations(model: Model, depth: int, targets: Mapping[str, str]) -> list[dict[str, Any]]:
-    """The state of `_velocity_form`, in its order."""
-    changes = [
-        {"name": f"{name}_change" + (f"_{lag}" if lag else ""), source: name, "unit": item.unit, "change": 1}
-        | ({"lag": lag} if lag else {})
-        for source, items in (("input", model.outputs), ("readback", model.inputs))
-        for lag in range(depth)
-        for name, item in items.items()
-    ]
     errors = [
         {"name": f"{name}_error", "input": name, "minus": target, "unit": model.outputs[name].unit}
         for name, target in targets.items()
     ]
-    return [*changes, *errors]
+    changes = [
+        {"name": f"{name}_change" + (f"_{lag}" if lag else ""), source: name, "unit": item.unit, "change": 1}
+        | ({"lag": lag} if lag else {})
+        for source, name, lag in design.changes
+        for item in [model.outputs.get(name) or model.sources[name]]
+    ]
+    used = np.abs(gain).max(axis=0) > 0
+    raised = f", raised from {move_weight:g} for the model's uncertainty" * bool(weight > move_weight)
+    return {
+        "format": FORMAT,
+        "kind": "linear",
+        "origin": f"LQR with a move weight of {weight:g}{raised}. {_margins(dynamics, design.controller(gain))} "
+        f"Inside the model's bounds, its sensitivity peaks at {peak:.2g}.",
+        "interval_s": dynamics.period_s,
+        "gain": [[float(f"{value:.6g}") for value in row] for row in gain[:, used]],
+        "observations": [item for item, keep in zip([*changes, *errors], used, strict=True) if keep],
+        "actions": [{"output": name, "unit": item.unit, "type": "delta"} for name, item in model.inputs.items()],
+    }
+
+
+def _obstacles(
+    dynamics: Dynamics, targets: Mapping[str, str], interval_s: float | None
+) -> Iterator[tuple[str, str, str]]:
+    outputs = ", ".join(dynamics.outputs)
+    for name in targets:
+        if name not in dynamics.outputs:
+            yield name, "is not an output of the model", f"Track some of {outputs}."
+    if len(targets) > len(dynamics.inputs):
+        cause = f"{len(dynamics.inputs)} input(s) cannot hold {len(targets)} outputs on target"
+        yield "", cause, f"Choose among {outputs} with --track."
+    if interval_s and interval_s != dynamics.period_s:
+        yield "", "a model of format 1 has one period", "Leave out --interval-s, or identify the model again."
+    if (waiting := dynamics.dead_time_s.max(axis=0).sum() / dynamics.period_s) > MAX_STATES:
+        cause = f"its dead times come to {waiting:.0f} decisions, and an LQR can remember {MAX_STATES}"
+        yield "", cause, "Give a longer --interval-s."
+
+
+class _Design:
+    """In shares of each range, the weights are ones and the equations are well conditioned whatever the units."""
+
+    def __init__(self, dynamics: Dynamics, tracked: list[str]) -> None:
+        self._dynamics, self._count = dynamics, len(dynamics.inputs)
+        self._tracked = [dynamics.outputs.index(name) for name in tracked]
+        spans = np.array([np.ptp(output.range) for output in dynamics.model.outputs.values()])
+        a, b, e, c = dynamics.linear()
+        b = np.hstack([b, e]) * dynamics.spans
+        parts = np.tile(spans @ dynamics.readout, dynamics.order)
+        sizes = np.concatenate([parts, np.ones(len(a) - len(parts))])
+        for row in range(len(parts), len(a)):  # a source on its way has the size of the place that it comes from
+            sizes[row] = np.abs(b[row]).sum() + np.abs(a[row]) @ sizes
+        a, b, c = a * sizes / sizes[:, None], b / sizes[:, None], c * sizes / spans[:, None]
+        self.changes, estimator = self._estimator(a, b, c, spans)
+
+        # The state is the model's changes, then the loads' newest changes, then the errors.
+        loads, errors, seen = len(dynamics.loads), len(tracked), c[self._tracked]
+        ahead = np.hstack([a, b[:, self._count :], np.zeros((len(a), errors))])
+        self._a = np.vstack([ahead, np.zeros((loads, ahead.shape[1])), seen @ ahead])
+        self._a[-errors:, -errors:] = np.eye(errors)
+        self._b = np.vstack([b[:, : self._count], np.zeros((loads, self._count)), seen @ b[:, : self._count]])
+        self._state = np.zeros((len(self._a), len(self.changes) + errors))
+        self._state[: len(a), :-errors], self._state[-errors:, -errors:] = estimator, np.eye(errors)
+        for row, name in enumerate(dynamics.loads, len(a)):
+            self._state[row, self.changes.index(_Change("input", name, 0))] = 1
+        by_name = dict(zip((*dynamics.outputs, *dynamics.sources), (*spans, *dynamics.spans), strict=True))
+        self._spans = np.array([by_name[name] for name in (*(change.name for change in self.changes), *tracked)])
+
+    def gain(self, weight: float) -> Array | None:
+        """In plant units, on the changes and then the errors."""
+        a, b, r = self._a, self._b, weight * np.eye(self._count)
+        q = np.diag(np.arange(len(a)) >= len(a) - len(self._tracked)).astype(float)
+        try:
+            cost = solve_discrete_are(a, b, q, r)
+            gain = np.linalg.solve(r + b.T @ cost @ b, b.T @ cost @ a)
+        except (np.linalg.LinAlgError, ValueError):
+            return None
+        if np.abs(np.linalg.eigvals(a - b @ gain)).max() > 1 - 1e-6:
+            return None
+        gain = gain @ self._state
+        gain[np.abs(gain) < _NEGLIGIBLE * np.abs(gain).max()] = 0
+        return np.asarray(gain * self._dynamics.spans[: self._count, None] / self._spans)
+
+    def controller(self, gain: Array) -> Controller:
+        dynamics, depth = self._dynamics, max(change.lag for change in self.changes) + 3
+        moves, reads = np.zeros((depth, self._count, self._count)), np.zeros((depth, self._count, dynamics.width))
+        moves[0] = np.eye(self._count)
+        for (source, name, lag), column in zip(self.changes, gain.T, strict=False):
+            if source == "readback":
+                moves[lag + 1, :, dynamics.inputs.index(name)] = column
+            elif name in dynamics.outputs:
+                reads[lag, :, dynamics.outputs.index(name)] = column
+        moves, reads = (np.diff(part, axis=0, prepend=0) for part in (moves, reads))
+        reads[0][:, self._tracked] += gain[:, len(self.changes) :]
+        return Controller(moves, reads)
+
+    def _estimator(self, a: Array, b: Array, c: Array, spans: Array) -> tuple[list[_Change], Array]:
+        """The changes that the policy sees, and the least-squares estimate of the state's change from them.
+
+        Each is written as a sum of independent causes: past moves and changes of load, upsets, and noise.
+        """
+        dynamics, sources = self._dynamics, b.shape[1]
+        measured = dynamics.model.format == 1  # its equations are of the measurements, noise and all
+        depth = dynamics.order if measured else _DEPTH
+        waits = [int(np.flatnonzero(used).max(initial=0)) + depth for used in np.abs(dynamics.drive).sum(axis=(0, 3)).T]
+        stirring = [np.hstack([_MOVES * b, _UPSETS * (np.eye(*c.T.shape) if measured else b[:, : self._count])])]
+        for _ in range(max(waits) + (depth if measured else _PAST)):
+            stirring.append(a @ stirring[-1])
+        state, width = np.hstack(stirring), stirring[0].shape[1]
+        seen, causes = c @ state, state.shape[1]
+        noise = np.array([output.noise_at(output.at_rest) for output in dynamics.model.outputs.values()]) / spans
+        changes, rows = [], []
+        for lag, (row, name) in product(range(depth), enumerate(dynamics.outputs)):
+            noises = np.zeros((depth + 1, len(c)))
+            noises[lag : lag + 2, row] = (0, 0) if measured else (noise[row], -noise[row])
+            changes.append(_Change("input", name, lag))
+            rows.append(np.concatenate([np.zeros(lag * width), seen[row, : causes - lag * width], noises.ravel()]))
+        for column in range(sources):
+            # A read-back shows the move before this decision, and a load its change at this one.
+            written = column < self._count
+            for back in range(0 if written else -1, waits[column]):
+                changes.append(
+                    _Change("readback" if written else "input", dynamics.sources[column], back + 1 - written)
+                )
+                rows.append(np.zeros(len(rows[0])))
+                rows[-1][max(0, back) * width + column] = _MOVES * (back >= 0)
+        padded = np.pad(state, ((0, 0), (0, len(rows[0]) - causes)))
+        return changes, np.linalg.lstsq(np.transpose(rows), padded.T, rcond=1e-9)[0].T
+
+
+def _variants(dynamics: Dynamics) -> Iterator[Spectrum]:
+    """The extremes of all paths together, some of each path by itself, and both ends of a bent gain."""
+    nominal, chance = dynamics.dead_time_s, np.random.default_rng(0)
+    least, most = dynamics.gain_factor_bounds
+    gains = np.minimum(least, 1 - _LEAST_DOUBT), np.maximum(most, 1 + _LEAST_DOUBT)
+    doubt_s = np.maximum(_LEAST_DOUBT * nominal, dynamics.period_s / 2)
+    shortest, longest = dynamics.dead_time_bounds_s
+    dead_times = np.minimum(shortest, nominal - doubt_s).clip(0), np.maximum(longest, nominal + doubt_s)
+    bent = [dynamics.ranges[:, 0] + share * dynamics.spans for share in (0.2, 0.8)] * (dynamics.degree > 1)
+    for at, gain, share in product([None, *bent], gains, (0, 0.25, 0.5, 0.75, 1)):
+        yield Spectrum(dynamics, gain, dead_times[0] + share * (dead_times[1] - dead_times[0]), at)
+    for _ in range(16 * (dynamics.width * len(dynamics.inputs) > 1)):
+        yield Spectrum(dynamics, *(np.where(chance.random(nominal.shape) < 0.5, *ends) for ends in (gains, dead_times)))
+
+
+def _margins(dynamics: Dynamics, controller: Controller) -> str:
+    def last_stable(values: Array, plants: Iterator[Spectrum]) -> float:
+        unstable = (place for place, plant in enumerate(plants) if np.isinf(plant.peak(controller)))
+        return float(values[next(unstable, len(values)) - 1])
+
+    dead_s, gains = dynamics.dead_time_s, np.geomspace(1, 10, 49)
+    shifts_s = np.linspace(0, 1, 21) * (dead_s.max() + dynamics.period_s)
+    gain = last_stable(gains, (Spectrum(dynamics, each) for each in gains))
+    longer = last_stable(3 * shifts_s, (Spectrum(dynamics, 1, dead_s + 3 * each) for each in shifts_s))
+    shorter = last_stable(shifts_s, (Spectrum(dynamics, 1, (dead_s - each).clip(0)) for each in shifts_s))
+    less = f", or {min(shorter, dead_s.max()):.3g} s less" * bool(dead_s.max())
+    return f"It is stable up to {gain:.2g} times the gain, or with {longer:.3g} s more dead time{less}."

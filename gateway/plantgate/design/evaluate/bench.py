@@ -1,16 +1,19 @@
 """Puts a policy on a simulated plant: which plant, which inputs are targets, and within which limits."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from plantgate.config.site import InputSpec, LoopSpec, OutputSpec
 from plantgate.core.constraints.model import Model
-from plantgate.design.twins.binding import SiteLoop
+from plantgate.design.twins.binding import Binding, SiteLoop
 from plantgate.runtime.policy_runner import misfits
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.policy import Policy
 from plantgate_sim.plants import TWINS
 from plantgate_sim.twin import Twin
+
+SAMPLE_S = 1.0
 
 _PLANTS = {name: TWINS[name] for name in ("pump", "tanks", "pump-pi")}
 
@@ -18,14 +21,23 @@ _PLANTS = {name: TWINS[name] for name in ("pump", "tanks", "pump-pi")}
 @dataclass(frozen=True)
 class Bench:
     plant: str
+    twin: Twin  # each trial resets it
     policy: Policy
     spec: LoopSpec
     model: Model | None
     targets: Mapping[str, str]  # by the loop input that holds one: the measurement that it is the target of
+    sample_s: float = math.inf  # the true values are followed at each decision, and at least this often
 
-    @property
-    def process(self) -> type[Twin]:
-        return TWINS[self.plant]
+
+def bench_on_twin(policy: Policy, binding: Binding) -> Bench:
+    loop = binding.loop
+    if problems := [Problem(loop.file, *breach) for breach in misfits(loop.name, loop.spec, policy)]:
+        raise ProblemError(*problems)
+    if loop.spec.constraints and not loop.model:
+        cause = f"{loop.spec.constraints.model} does not exist yet, so the constraints cannot be applied"
+        raise ProblemError(Problem(loop.file, f"loops.{loop.name}.constraints.model", cause, "Identify it first."))
+    targets = {target: name for name, target in loop.spec.targets.items()}
+    return Bench(loop.name, binding.twin, policy, loop.spec, loop.model, targets)
 
 
 def plant_of(policy: Policy) -> str:
@@ -36,11 +48,12 @@ def plant_of(policy: Policy) -> str:
             return name
     known = "; ".join(f"{name}: {', '.join(o.name for o in process.outputs)}" for name, process in _PLANTS.items())
     cause = f"no simulated plant has the outputs {', '.join(sorted(outputs))}"
-    raise ProblemError(Problem(str(policy.folder), "actions", cause, f"Use the names of one ({known})."))
+    remedy = f"Give --site and --plant, or use the names of one ({known})."
+    raise ProblemError(Problem(str(policy.folder), "actions", cause, remedy))
 
 
 def make_bench(policy: Policy, site: SiteLoop | None = None) -> Bench:
-    """With no site, the only limits are the ends of the equipment's range."""
+    """On the bundled plant that has the policy's outputs. With no site, the equipment's range is the only limit."""
     plant = plant_of(policy)
     process = TWINS[plant]
     targets = _targets(policy, plant)
@@ -59,7 +72,7 @@ def make_bench(policy: Policy, site: SiteLoop | None = None) -> Bench:
             problems.append(Problem(site.file, f"loops.{site.name}.constraints", cause, "Leave out --site."))
     if problems:
         raise ProblemError(*problems)
-    return Bench(plant, policy, spec, site.model if site else None, targets)
+    return Bench(plant, process(), policy, spec, site.model if site else None, targets, SAMPLE_S)
 
 
 def _targets(policy: Policy, plant: str) -> dict[str, str]:

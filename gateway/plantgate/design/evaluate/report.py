@@ -1,23 +1,26 @@
 """An evaluation in words, as a table, and as an HTML report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from plantgate.charts.figure import Axis, Chart, Curve, Figure, Style
-from plantgate.design.evaluate.scores import Evaluation
-from plantgate.design.evaluate.trials import Case
+from plantgate.design.evaluate.bench import Bench
+from plantgate.design.evaluate.scores import Case, Evaluation
 from plantgate.html_report import Notice, Section, Table
 
 _RESPONSES_SHOWN = 3  # targets, at each gain
-_MEANINGS = [
+SHARED_MEANINGS = [
     ("IAE", "The integral of the absolute true error over one trial; the mean of all trials. Lower is better."),
-    ("Offset", "The mean error over the second half of a trial, at the worst target."),
-    ("Overshoot", "The furthest that the true value passes the target, at the worst target. Noise adds to it."),
     ("Travel", "All the moves of an output in one trial, added up; the mean of all trials."),
     ("Limited", "The share of decisions that a limit changed."),
     ("Held", "The share of decisions with no usable proposal."),
     ("Trips", "Trials that ended in a trip. The setpoints then stay where they are, and the error goes on counting."),
+]
+_MEANINGS = [
+    *SHARED_MEANINGS,
+    ("Offset", "The mean error over the second half of a trial, at the worst target."),
+    ("Overshoot", "The furthest that the true value passes the target, at the worst target. Noise adds to it."),
 ]
 
 
@@ -42,8 +45,8 @@ def remarks(evaluation: Evaluation) -> Iterator[str]:
 
 
 def score_table(evaluation: Evaluation) -> Table:
-    unit, outputs = _unit(evaluation), next(iter(evaluation.benches.values())).process.outputs
-    travel = [f"Travel{f' of {output.name}' if outputs[1:] else ''} ({output.unit})" for output in outputs]
+    unit, outputs = _unit(evaluation), next(iter(evaluation.benches.values())).spec.outputs
+    travel = [f"Travel{f' of {name}' * (len(outputs) > 1)} ({output.unit})" for name, output in outputs.items()]
     header = ["Gain", "Policy", f"IAE ({unit}·s)", f"Offset ({unit})", f"Overshoot ({unit})", *travel]
     rows: list[list[object]] = []
     for gain in _gains(evaluation):
@@ -55,17 +58,21 @@ def score_table(evaluation: Evaluation) -> Table:
     return Table([*header, "Limited (%)", "Held (%)", "Trips"], rows)
 
 
-def report_sections(evaluation: Evaluation, limits: str) -> list[Section]:
-    policies = [
+def policy_table(benches: Mapping[str, Bench]) -> Table:
+    rows = [
         [name, bench.policy.manifest.kind, bench.policy.digest[:12], bench.policy.manifest.origin or None]
-        for name, bench in evaluation.benches.items()
+        for name, bench in benches.items()
     ]
+    return Table(["Policy", "Kind", "Digest", "Origin"], rows)
+
+
+def report_sections(evaluation: Evaluation, limits: str) -> list[Section]:
     result: list[str | Notice] = [method(evaluation, limits), *map(Notice, remarks(evaluation))]
     return [
         Section("Result", [*result, score_table(evaluation)]),
         Section("Error by target", [_iae_figure(evaluation)]),
         *(Section(f"Responses at gain {gain:g}", [_responses(evaluation, gain)]) for gain in _gains(evaluation)),
-        Section("Policies", [Table(["Policy", "Kind", "Digest", "Origin"], policies)]),
+        Section("Policies", [policy_table(evaluation.benches)]),
         Section(
             "How to read this",
             [
@@ -78,7 +85,7 @@ def report_sections(evaluation: Evaluation, limits: str) -> list[Section]:
 
 
 def _unit(evaluation: Evaluation) -> str:
-    return next(iter(evaluation.benches.values())).process.inputs[0].unit or ""
+    return next(iter(evaluation.benches.values())).twin.inputs[0].unit or ""
 
 
 def _gains(evaluation: Evaluation) -> list[float]:
@@ -111,9 +118,9 @@ def _responses(evaluation: Evaluation, gain: float) -> Figure:
 
 def _response(evaluation: Evaluation, case: Case) -> Iterator[Chart]:
     """A chart for each controlled input and each output."""
-    unit, process = _unit(evaluation), next(iter(evaluation.benches.values())).process
-    rows: list[tuple[str, Style]] = [(f"{name} ({unit})", "line") for name in process.nominal_targets]
-    rows += [(f"{output.name} ({output.unit})", "step") for output in process.outputs]
+    unit, bench = _unit(evaluation), next(iter(evaluation.benches.values()))
+    rows: list[tuple[str, Style]] = [(f"{name} ({unit})", "line") for name in bench.twin.nominal_targets]
+    rows += [(f"{name} ({output.unit})", "step") for name, output in bench.spec.outputs.items()]
     firsts = {name: traces[case][0] for name, traces in evaluation.traces.items()}
     for row, (label, style) in enumerate(rows):
         curves = [

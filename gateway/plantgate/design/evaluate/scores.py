@@ -1,4 +1,4 @@
-"""Runs every policy through the same trials, and boils them down to figures."""
+"""Boils trials down to figures, and runs the paper's: on a bundled plant, one step to each of a list of targets."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -7,14 +7,28 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import least_squares
 
-from plantgate.design.evaluate.bench import Bench
-from plantgate.design.evaluate.trials import SAMPLE_S, Case, Trace, rest_near, run_trial
-from plantgate_common.problems import Problem, ProblemError
+from plantgate.design.evaluate.bench import SAMPLE_S, Bench
+from plantgate.design.evaluate.trials import Trace, run_trial
+from plantgate.design.scenarios.scenario import Scenario, Stage
+from plantgate_common.problems import BadValueError, Problem, ProblemError
 from plantgate_policies.observations import Floats
 
 MAX_SAMPLES = 20_000_000
 _REACHED = 0.01
+
+
+class Case(NamedTuple):
+    """Every controlled input of the plant gets the same target."""
+
+    target: float
+    gain: float
+
+
+class Rest(NamedTuple):
+    setpoints: dict[str, float]
+    values: dict[str, float]  # of the controlled inputs
 
 
 @dataclass(frozen=True)
@@ -54,19 +68,22 @@ class Evaluation:
     out_of_reach: Sequence[Case]
 
     def score(self, policy: str, gain: float | None = None) -> Score:
-        cases = [traces for case, traces in self.traces[policy].items() if gain in (None, case.gain)]
-        trials = [trace for traces in cases for trace in traces]
-        decisions = sum(trace.decisions for trace in trials)
-        travel = np.mean([np.abs(np.diff(trace.setpoints, axis=0)).sum(axis=0) for trace in trials], axis=0)
-        return Score(
-            iae=float(np.mean([trace.iae for trace in trials])),
-            offset=max(float(np.abs(np.mean(list(map(_offsets, traces)), axis=0)).max()) for traces in cases),
-            overshoot=max(float(np.mean(list(map(_overshoot, traces)))) for traces in cases),
-            travel=tuple(travel.tolist()),
-            limited_share=sum(trace.limited for trace in trials) / decisions,
-            held_share=sum(trace.held for trace in trials) / decisions,
-            trips=Counter(trace.trip for trace in trials if trace.trip),
-        )
+        return score_of([traces for case, traces in self.traces[policy].items() if gain in (None, case.gain)])
+
+
+def score_of(cases: Sequence[Sequence[Trace]]) -> Score:
+    trials = [trace for traces in cases for trace in traces]
+    decisions = sum(trace.decisions for trace in trials)
+    travel = np.mean([np.abs(np.diff(trace.setpoints, axis=0)).sum(axis=0) for trace in trials], axis=0)
+    return Score(
+        iae=float(np.mean([trace.iae for trace in trials])),
+        offset=max(float(np.abs(np.mean(list(map(_offsets, traces)), axis=0)).max(initial=0)) for traces in cases),
+        overshoot=max(float(np.mean(list(map(_overshoot, traces)))) for traces in cases),
+        travel=tuple(travel.tolist()),
+        limited_share=sum(trace.limited for trace in trials) / decisions,
+        held_share=sum(trace.held for trace in trials) / decisions,
+        trips=Counter(trace.trip for trace in trials if trace.trip),
+    )
 
 
 def evaluate(
@@ -91,12 +108,40 @@ def evaluate(
     for done, case in enumerate(cases, 1):
         start = rest_near(first, case.target + plan.start_error, case.gain)
         for name, bench in benches.items():
-            traces[name][case] = [
-                run_trial(bench, case, start, plan.duration_s, _noise_seed(case, seed), noise=plan.noise)
-                for seed in plan.seeds
-            ]
+            try:
+                traces[name][case] = [run_trial(bench, _step(bench, plan, case, start, seed)) for seed in plan.seeds]
+            except BadValueError as refusal:
+                cause = f"the loop cannot engage for a target of {case.target:g}: {refusal.cause}"
+                raise ProblemError(Problem("", "", cause, "Change --targets or --start-error.")) from None
         progress(done, len(cases))
     return Evaluation(plan, benches, traces, cases, [case for case in asked if case not in cases])
+
+
+def rest_near(bench: Bench, value: float, gain: float) -> Rest:
+    """The steady state nearest to `value` that the loop's ranges allow."""
+    process, outputs = bench.twin, bench.spec.outputs
+    process.reset(gain=gain)
+    process.targets = dict.fromkeys(process.targets, value)
+
+    def errors(setpoints: Floats) -> list[float]:
+        process.set_setpoints(dict(zip(outputs, setpoints.tolist(), strict=True)))
+        process.settle()
+        return [process.true_values()[name] - value for name in process.targets]
+
+    low, high = np.array([output.range for output in outputs.values()]).T
+    nominal = np.array([process.setpoints[name] for name in outputs]).clip(low, high)
+    errors(least_squares(errors, nominal, bounds=(low, high), method="dogbox").x)
+    return Rest(process.setpoints, {name: process.true_values()[name] for name in process.targets})
+
+
+def _step(bench: Bench, plan: Plan, case: Case, start: Rest, seed: int) -> Scenario:
+    valid = {name: bench.spec.inputs[name].valid for name in bench.targets}
+    held = {name: float(np.clip(start.values[measured], *valid[name])) for name, measured in bench.targets.items()}
+    rest = Stage("start", held, start.values)
+    step = Stage("target", dict.fromkeys(held, case.target), dict.fromkeys(start.values, case.target))
+    return Scenario(
+        start.setpoints, rest, (step,), plan.duration_s, case.gain, seed=_noise_seed(case, seed), noise=plan.noise
+    )
 
 
 def _noise_seed(case: Case, seed: int) -> int:
@@ -117,4 +162,4 @@ def _offsets(trace: Trace) -> Floats:
 
 
 def _overshoot(trace: Trace) -> float:
-    return max(0.0, float((-np.sign(trace.errors[0]) * trace.errors).max()))
+    return float((-np.sign(trace.errors[0]) * trace.errors).max(initial=0))

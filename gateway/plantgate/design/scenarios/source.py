@@ -106,15 +106,24 @@ class ScenarioSource:
         return [(1.0, 1.0), *((gain, dead_time) for gain in self.gains for dead_time in late)]
 
     def draw(
-        self, count: int, seed: int, *, gain: ArrayLike | None = None, dead_time: ArrayLike | None = None
+        self,
+        count: int,
+        seed: int,
+        *,
+        gain: ArrayLike | None = None,
+        dead_time: ArrayLike | None = None,
+        anywhere: bool = True,
     ) -> Scenario:
-        """A batch. `gain` and `dead_time` may be given for all or for each, in place of random ones."""
+        """A batch. `gain` and `dead_time` may be given for all or for each, in place of random ones.
+
+        With `anywhere` false, each starts where the loop does.
+        """
         chance, binding = np.random.default_rng(seed), self.binding
         gains = np.full(count, chance.uniform(*self.gains, count) if gain is None else gain, float)
         dead_times = np.full(count, chance.uniform(*self.dead_times, count) if dead_time is None else dead_time, float)
         walk = _Walk(self, gains, chance)
         kinds = ["target"] * bool(self._tracked) + ["load"] * bool(self.model.loads or walk.prices)
-        rest = walk.step("start")
+        rest = walk.step("start") if anywhere and not self._ramps.any() else walk.stage("start")
         stages = tuple(walk.step(kind) for kind in (*kinds, *kinds[:1], "upset"))
         setpoints = dict(zip(binding.loop.spec.outputs, walk.start.T, strict=False))
         stage_s = self.stage_decisions * self.model.period_s
@@ -227,7 +236,7 @@ class _Walk:
 
     def step(self, kind: str) -> Stage:
         source, count = self._source, self._source._count
-        pending = np.arange(0 if kind == "start" and source._ramps.any() else len(self._gains))
+        pending = np.arange(len(self._gains))
         for attempt in range(_TRIES):
             if not len(pending):
                 break
@@ -247,7 +256,7 @@ class _Walk:
             self._upsets[pending[kept]], pending = upsets[kept], pending[~kept]
         if kind == "start":
             self.start = self._sources.copy()
-        return self._stage(kind)
+        return self.stage(kind)
 
     def _propose(self, kind: str, rows: Rows, scale: float) -> tuple[Array, Array, Array]:
         """Random steps, drawn again and smaller until the linear model says that they fit."""
@@ -338,7 +347,7 @@ class _Walk:
             twin.advance(round(source.stage_decisions / 2) * source.model.period_s)
         return np.where(source._ramps, read() - values, values)
 
-    def _stage(self, kind: str) -> Stage:
+    def stage(self, kind: str) -> Stage:
         source, spec = self._source, self._source.binding.loop.spec
         targets = {
             name: self._values[:, row].clip(*spec.inputs[spec.targets[name]].valid)

@@ -1,0 +1,118 @@
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from plantgate.cli.main import app
+from plantgate.design.evaluate import verdict
+from plantgate.design.evaluate.bench import bench_on_twin
+from plantgate.design.evaluate.comparison import MPC, PI, run_all, trial_scenarios
+from plantgate.design.evaluate.cycling import find_onset, small_step
+from plantgate.design.evaluate.trials import run_trial
+from plantgate.design.mpc.controller import mpc_policy
+from plantgate.design.scenarios.source import ScenarioSource
+from plantgate.design.twins.binding import SiteLoop, bind
+from plantgate.design.twins.identified import IdentifiedTwin
+from plantgate_common.problems import ProblemError
+from plantgate_policies.saving import build_policy
+from support.heated_tank import SITE, build_fmu, write_site
+from support.other_plants import lag, plant, source_of
+
+
+def source_for(model, spec):
+    return ScenarioSource(bind(IdentifiedTwin(model), SiteLoop("site.toml", "loop", spec, None)))
+
+
+def pi(ki, kp=0, **error):
+    observation = {"name": "e", "input": "y", "minus": "y_target", "unit": "K", **error}
+    action = {"output": "u", "unit": "%", "type": "delta"}
+    gains = {"kp": -kp, "ki": -ki}
+    return build_policy(
+        {"format": 1, "kind": "pid", "interval_s": 5, **gains, "observations": [observation], "actions": [action]}
+    )
+
+
+@cache
+def static():
+    return source_for(*plant({"y": {"u": lag(1)}}, interval_s=5))
+
+
+def mpc_trial(source, **variant):
+    scenario = replace(source.draw(1, seed=2, **variant).pick(0), noise=False)
+    scenario = replace(scenario, stages=(*scenario.stages, scenario.stages[-1]))
+    return run_trial(bench_on_twin(mpc_policy(source), source.binding), scenario)
+
+
+def test_cycling_starts_where_theory_says():
+    """An integral controller on a static plant turns unstable at a loop gain of 2, and at 0.445 with 3 periods more."""
+    source = static()
+    onset = find_onset(source, bench_on_twin(pi(0.45), source.binding), small_step(source))
+    assert (onset.gain, onset.delay_s) == pytest.approx((2 / 0.45, 15), rel=0.1)
+    assert find_onset(source, bench_on_twin(pi(2.1), source.binding), small_step(source)).already
+
+
+def test_a_policy_is_better_or_worse_only_when_the_trials_show_it():
+    policies = {"slow": pi(0.1), "twin": pi(0.8), "shy": pi(0.8, trained=[-1, 1]), PI: pi(0.8)}
+    comparison = run_all(static(), policies, trial_scenarios(static(), seeds=2))
+    slow, twin, shy = (comparison.standing(name, PI) for name in ("slow", "twin", "shy"))
+    assert (slow.worse, slow.better, twin.worse, twin.better, twin.change) == (True, False, False, False, 0)
+    assert comparison.standing(PI, "slow").better
+    assert slow.worst_change >= slow.change > 1
+    assert (shy.extra_trips, shy.worse) == (6, True)
+    assert [row[1] for row in verdict.score_table(comparison).rows][1::2] == [100, 100]
+
+
+@pytest.mark.parametrize("integrates", [False, True])
+def test_the_mpc_leaves_no_offset_on_a_wrong_model_and_keeps_its_limits(integrates):
+    paths = {"u": lag(-0.02 if integrates else -1, 6, late_s=10, integrates=integrates)}
+    source = source_for(*plant({"y": paths}, interval_s=5))
+    trace = mpc_trial(source, gain=1.25, dead_time=0.8)
+    assert abs(trace.errors[-1, 0]) < 0.002 * source.objective.steps["y"]
+    assert np.abs(np.diff(trace.values["u"])).max() <= 10
+
+
+def test_the_mpc_meets_a_measured_load_before_it_shows():
+    source = source_for(*plant({"y": {"u": lag(1, 10, late_s=5), "d": lag(1, 10, late_s=20)}}, interval_s=5))
+    trace, stage = mpc_trial(source, gain=1, dead_time=1), source.stage_decisions
+    assert np.abs(trace.errors[stage + 1 : 2 * stage]).max() < 0.15 * np.ptp(trace.values["d"])
+
+
+def test_the_mpc_uses_the_cheaper_output_and_keeps_its_limit_and_its_target():
+    source = source_of("thrifty")
+    trace = mpc_trial(source, gain=1, dead_time=1)
+    assert abs(trace.errors[-1, 0]) < 0.01 * source.objective.steps["y"]
+    assert trace.values["z"].max() < 130
+    assert trace.values["u"][-1] < 0.1 * trace.values["u"][0]
+
+
+def command(tmp_path, *options, site=SITE):
+    words = [
+        tmp_path / "pi",
+        f"--site={write_site(tmp_path, site).parent}",
+        f"--out={tmp_path / 'report.html'}",
+        *options,
+    ]
+    return CliRunner().invoke(app, ["policy", "evaluate", *map(str, words)], catch_exceptions=False).stdout
+
+
+def test_the_command_gives_a_verdict_on_an_fmu(tmp_path):
+    said = command(tmp_path, f"--plant={build_fmu(tmp_path, 2)}", "--seeds=1")
+    assert f"Verdict: pi is worse than the {PI} (loss +" in said
+    assert f"worse than the {MPC}" in said
+    assert "Its worst case, at gain" in said
+    assert "Where each starts to cycle" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("option", "site", "cause"),
+    [
+        ("--targets=5", SITE, "draws its own targets"),
+        ("--duration-s=9000000", SITE, "more than 5,000,000 decisions"),
+        ("--seeds=1", SITE.replace("interval_s = 5", "interval_s = 10"), "was made for 5 s"),
+    ],
+)
+def test_a_bad_request_names_its_cause(tmp_path, option, site, cause):
+    with pytest.raises(ProblemError, match=cause):
+        command(tmp_path, "--plant=support.heated_tank:Named", option, site=site)
