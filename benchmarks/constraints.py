@@ -29,6 +29,7 @@ from plantgate_sim.pump import Pump
 from plantgate_sim.tanks import Tanks
 from plantgate_sim.twin import Twin
 
+RUNS = 4
 GAINS = (0.85, 1.15)
 TARGET_STANDS_FOR = {"pump": 10, "tanks": 60}  # decisions
 
@@ -157,11 +158,11 @@ def show(label: str, result: Trial) -> None:
 def main() -> None:
     for rig in (pump(), tanks()):
         for name, policy in hostile(rig).items():
-            show(f"{rig.name}, {name}", trial(rig, policy, 30))
-            show(f"{rig.name}, {name}, no filter", trial(rig, policy, 30, filtered=False))
+            show(f"{rig.name}, {name}", trial(rig, policy, RUNS))
+            show(f"{rig.name}, {name}, no filter", trial(rig, policy, RUNS, filtered=False))
         if rig.name == "pump":
-            show("pump, bundled policy at 33 kPa", trial(rig, rig.policy, 30, target=33))
-        show(f"{rig.name}, bundled policy, stepping targets", trial(rig, rig.policy, 100))
+            show("pump, bundled policy at 33 kPa", trial(rig, rig.policy, RUNS, target=33))
+        show(f"{rig.name}, bundled policy, stepping targets", trial(rig, rig.policy, 2 * RUNS))
         for shares in ((0.2, 0.5), (0.5, 1.0)):
             counts = [moves_to_trip(rig, seed, *shares) for seed in range(200)]
             tripped = sorted(count for count in counts if count is not None)

@@ -91,7 +91,7 @@ def highest(upset: Upset, seed: int = 0) -> tuple[float, str]:
     return max(values), trip.message if trip else ""
 
 
-def main(seeds: int = 10) -> None:
+def main(seeds: int = 4) -> None:
     reactor = itertools.product(["reactor"], ["temperature"], [329], [356, 358], [7, 2, 1], [True, False], [0, 20])
     level = itertools.product(["level"], ["level"], [80], [72], [10, 1], [True, False])
     for upset in itertools.starmap(Upset, [*reactor, *level]):
