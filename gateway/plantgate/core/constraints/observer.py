@@ -74,10 +74,12 @@ class Observer:
         if dynamics.model.format == 1:
             # Its equations were fitted to run on the measurements themselves.
             self.trust, self.learning_rate = np.ones(width), self._upset_rate
+            self._lasting_rate = 0.0
         else:
             # Both poles of the estimate's error are put at `left`: twice as fast as the process.
             left = np.minimum(kept**2, SLOWEST_FOLLOWING)
             self.trust, self.learning_rate = 1 - left**2 / np.maximum(kept, 1e-9), (1 - left) ** 2
+            self._lasting_rate = LASTING_UPSET_LEARNING
 
     def history(self, tracking: Tracking) -> History:
         count, order, rows = len(self._dynamics.constant), self._dynamics.order, tracking.history
@@ -104,7 +106,7 @@ class Observer:
         trust = self.trust + upset * (1 - self.trust)
         # One such error may be a spike. A second on the same side shows that the upset is still arriving.
         goes_on = np.sign(errors) * (tracking.errors or 0.0) > NOISE_ENDS_AT_SIGMAS * noise
-        upset_rate = np.maximum(self._upset_rate, LASTING_UPSET_LEARNING * goes_on)
+        upset_rate = np.maximum(self._upset_rate, self._lasting_rate * goes_on)
         rate = self.learning_rate + upset * (upset_rate - self.learning_rate)
         parts[:width] += trust * errors
         after = Tracking(
