@@ -4,17 +4,20 @@ import math
 from collections import deque
 from collections.abc import Mapping
 
+from plantgate_policies.observations import Sums
 from plantgate_policies.policy import Answer, Policy, Question
 
 Sample = Mapping[str, float]
 
 
 class PolicyHistory:
-    """The samples of recent decisions, and a recurrent policy's memory. A gap in the decisions clears both."""
+    """The samples of recent decisions, and the memory: a recurrent policy's, and any sums. A gap clears them all."""
 
     def __init__(self, policy: Policy, scan_s: float) -> None:
         self._past: deque[Sample] = deque(maxlen=policy.history - 1)
         self._memory: object = None
+        self._summed = [place for place, item in enumerate(policy.manifest.observations) if item.sum]
+        self._sums: Sums = {}
         self._sampled_at = -math.inf
         self._period_s = policy.manifest.interval_s - scan_s / 10
         # An approval can put a decision off by up to one interval. A longer gap is a break.
@@ -22,12 +25,18 @@ class PolicyHistory:
 
     def question(self, sample: Sample, now: float) -> Question:
         self._mind_gap(now)
-        return Question((*self._past, sample), self._memory)
+        return Question((*self._past, sample), self._memory, self._sums)
 
     def advance(self, sample: Sample, answer: Answer | None, now: float) -> None:
         """Call once a decision has been made on the sample. A question that was set aside leaves no trace."""
         self._past.append(sample)
-        self._memory, self._sampled_at = answer.memory if answer else None, now
+        self._sampled_at = now
+        if not answer:
+            self.reset_memory()
+            return
+        self._memory = answer.memory
+        if self._summed and (seen := answer.observations):
+            self._sums = {**self._sums, **{place: seen[place] for place in self._summed if math.isfinite(seen[place])}}
 
     def is_spaced(self, now: float) -> bool:
         """Whether a sample taken now would stand one interval after the last."""
@@ -42,9 +51,9 @@ class PolicyHistory:
 
     def reset_memory(self) -> None:
         """On starting to steer: what a policy remembers of moves that were never made would mislead it."""
-        self._memory = None
+        self._memory, self._sums = None, {}
 
     def _mind_gap(self, now: float) -> None:
         if not 0 <= now - self._sampled_at <= self._max_gap_s:
             self._past.clear()
-            self._memory = None
+            self.reset_memory()

@@ -134,6 +134,8 @@ def _settings(texts: Sequence[str]) -> dict[str, Any]:
 
 def _observation(text: str) -> dict[str, Any]:
     name, keys = _parse("--observation", text)
+    if "sum" in keys:
+        keys["sum"] = {"clip": keys["sum"]}
     return {"name": name, **({} if "readback" in keys else {"input": name}), **keys}
 
 

@@ -55,6 +55,10 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
+class RunningSum(_Section):
+    clip: Span
+
+
 class Observation(_Section):
     name: Name
     unit: str
@@ -63,6 +67,8 @@ class Observation(_Section):
     minus: Name | None = None
     lag: Annotated[int, Field(strict=True, ge=0, le=MAX_LAG)] = 0
     change: Annotated[int, Field(strict=True, ge=0, le=2)] = 0
+    average: Annotated[int, Field(strict=True, ge=1, le=MAX_LAG)] = 1
+    sum: RunningSum | None = None
     trained: Span | None = None
     grid: Annotated[Points, Field(min_length=2), AfterValidator(_rising)] | None = None
     edges: Annotated[Points, Field(min_length=1), AfterValidator(_rising)] | None = None
@@ -79,6 +85,8 @@ class Observation(_Section):
             )
         if self.minus == self.source:
             raise BadValueError(f"{self.source} minus itself is always 0", "Name another input in minus.")
+        if self.sum and self.average > 1:
+            raise BadValueError("has both sum and average", "Make two observations of it.")
         return self
 
     @property
@@ -87,7 +95,11 @@ class Observation(_Section):
 
     @property
     def history(self) -> int:
-        return 1 + self.lag + self.change
+        return self.average + self.lag + self.change
+
+    @property
+    def is_present_value(self) -> bool:
+        return self.history == 1 and not self.sum
 
 
 class ActionScale(_Section):
@@ -136,7 +148,9 @@ class Manifest(_Section):
     kd: Number = 0.0
 
 
-_KNOWN_KEYS = {key for section in (Manifest, Observation, ActionSpec, Reward) for key in section.model_fields}
+_KNOWN_KEYS = {
+    key for section in (Manifest, Observation, RunningSum, ActionSpec, Reward) for key in section.model_fields
+}
 
 # The keys that only some kinds have. Of each tuple, a section needs exactly one. A plain key is optional.
 _KEYS_BY_KIND: dict[str, dict[str, list[str | tuple[str, ...]]]] = {

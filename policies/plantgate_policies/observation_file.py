@@ -8,8 +8,8 @@ import numpy as np
 from plantgate_common.problems import ProblemError
 from plantgate_common.tables import TableRow, TextTable, number, places, split_heading
 from plantgate_common.units import same_unit
-from plantgate_policies.manifest import Manifest, Observation
-from plantgate_policies.observations import Floats, look_back
+from plantgate_policies.manifest import Manifest, Observation, RunningSum
+from plantgate_policies.observations import Floats, add_up, look_back
 
 
 class ObservationFile:
@@ -37,13 +37,14 @@ class ObservationFile:
 
     def observations(self) -> tuple[Floats, int]:
         """One row per decision, and how many rows at the top only fill the history."""
-        columns, warm_up = [], 0
-        for observation in self._manifest.observations:
+        columns, observations = [], self._manifest.observations
+        warm_up = max((item.history - 1 for item in observations if self._column(item.name) is None), default=0)
+        for observation in observations:
             if (column := self._column(observation.name)) is None:
                 with np.errstate(all="ignore"):
                     column = look_back(observation, partial(_delayed, self._signal(observation)))
-                warm_up = max(warm_up, observation.history - 1)
-            elif observation.minus and observation.history == 1:
+                    column = _summed(observation.sum, column, warm_up) if observation.sum else column
+            elif observation.minus and observation.is_present_value:
                 self._check_sign(observation, observation.minus, column)
             columns.append(column)
         return np.stack(columns, axis=1), warm_up
@@ -66,9 +67,9 @@ class ObservationFile:
         return self._columns[found[0]] if found else None
 
     def _signal(self, observation: Observation) -> Floats:
-        """The observation's present value, before `lag` and `change`."""
+        """The observation's present value, before `lag`, `change`, `average` and `sum`."""
         for other in self._manifest.observations:
-            same = (other.source, other.minus, other.history) == (observation.source, observation.minus, 1)
+            same = other.is_present_value and (other.source, other.minus) == (observation.source, observation.minus)
             if same and (column := self._column(other.name)) is not None:
                 return column
         source = self._column(observation.source)
@@ -109,6 +110,15 @@ class ObservationFile:
         if len(first) == len(names) and None not in map(number, first):
             return TableRow(0, names)
         raise self._table.refusal(0, "has no header that names the observations", f"Begin it with: {','.join(names)}")
+
+
+def _summed(running: RunningSum, values: Floats, first: int) -> Floats:
+    """As in a loop, it starts at the first row with enough history, and passes over one that is no number."""
+    sums, total = np.full(len(values), np.nan), np.zeros(())
+    for row in range(first, len(values)):
+        sums[row] = add_up(running, total, values[row])
+        total = sums[row] if np.isfinite(sums[row]) else total
+    return sums
 
 
 def _delayed(signal: Floats, ago: int) -> Floats:

@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from plantgate_policies.manifest import Manifest, Observation
+from plantgate_policies.manifest import Manifest, Observation, RunningSum
 
 Floats = NDArray[np.float64]
 Samples = Sequence[Mapping[str, float]]
+Sums = Mapping[int, float]  # by the observation's place
 
 SPREAD_POINTS = 200
 
@@ -22,8 +23,11 @@ def needs_of(observations: Sequence[Observation]) -> Iterator[tuple[str, str, st
                 yield f"observations.{index}.{key}", role, name, observation.unit
 
 
-def observe(observations: Sequence[Observation], histories: Sequence[Samples]) -> Floats:
-    """One row for each history, which must be long enough. A value that a sample lacks is NaN."""
+def observe(observations: Sequence[Observation], histories: Sequence[Samples], sums: Sequence[Sums] = ()) -> Floats:
+    """One row for each history, which must be long enough. A value that a sample lacks is NaN.
+
+    `sums` has each history's sums before its last sample. Without them, a sum starts from 0.
+    """
     columns: dict[tuple[str, int], Floats] = {}
 
     def column(name: str, ago: int) -> Floats:
@@ -38,15 +42,30 @@ def observe(observations: Sequence[Observation], histories: Sequence[Samples]) -
     result = np.empty((len(histories), len(observations)))
     for index, observation in enumerate(observations):
         result[:, index] = look_back(observation, partial(signal, observation))
+        if observation.sum:
+            before = np.array([each.get(index, 0.0) for each in sums] or 0.0)
+            result[:, index] = add_up(observation.sum, before, result[:, index])
     return result
 
 
+def add_up(running: RunningSum, before: Floats, values: Floats) -> Floats:
+    """The clip must not pass off an overflow as a number."""
+    return np.where(np.isfinite(values), np.clip(before + values, *running.clip), math.nan)
+
+
 def look_back(observation: Observation, signal: Callable[[int], Floats]) -> Floats:
-    """Applies `lag` and `change` to a signal, which is given as a function of how many decisions ago."""
-    lag = observation.lag
-    if observation.change == 0:
+    """Applies `lag`, `change` and `average` to a signal, which is given as a function of how many decisions ago."""
+    lag, change, count = observation.lag, observation.change, observation.average
+    if count == 1:
+        return _changed(signal, change, lag)
+    mean: Floats = np.mean([_changed(signal, change, ago) for ago in range(lag, lag + count)], axis=0)
+    return mean
+
+
+def _changed(signal: Callable[[int], Floats], change: int, lag: int) -> Floats:
+    if change == 0:
         return signal(lag)
-    if observation.change == 1:
+    if change == 1:
         return signal(lag) - signal(lag + 1)
     return signal(lag) - 2 * signal(lag + 1) + signal(lag + 2)
 
@@ -60,6 +79,8 @@ def span_of(observation: Observation) -> tuple[float, float] | None:
     if edges := observation.edges:
         margin = (edges[-1] - edges[0]) / len(edges) or abs(edges[0]) / 2 or 1.0
         return edges[0] - margin, edges[-1] + margin
+    if observation.sum:
+        return observation.sum.clip
     if "std" in observation.model_fields_set:
         return observation.mean - 2 * observation.std, observation.mean + 2 * observation.std
     return None

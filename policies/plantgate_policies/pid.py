@@ -14,6 +14,7 @@ def load(manifest: Manifest, files: PolicyFiles) -> tuple[Manifest, Linear]:
     checks = [
         (len(manifest.observations) > 1, "observations", "a PID has one observation", "Keep only the error."),
         (error.change > 0, "observations.0.change", "a PID takes the error's changes itself", "Remove it."),
+        (bool(error.sum), "observations.0.sum", "a PID's moves add the error up already", "Remove it."),
         (len(manifest.actions) > 1, "actions", "a PID has one action", "Keep one, or use a linear policy."),
         (action.type != "delta", "actions.0.type", "a PID in velocity form gives moves", 'Write "delta".'),
         (not (manifest.kp or manifest.ki or manifest.kd), "ki", "kp, ki and kd are all 0", "Give the gains."),

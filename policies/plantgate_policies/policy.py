@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.manifest import Manifest
-from plantgate_policies.observations import Floats, needs_of, observe
+from plantgate_policies.observations import Floats, Sums, needs_of, observe
 from plantgate_policies.reward import reward_function
 
 
@@ -17,6 +18,7 @@ class Question(NamedTuple):
 
     samples: Sequence[Mapping[str, float]]
     memory: object = None  # from the last answer; None starts a recurrent policy afresh
+    sums: Sums = MappingProxyType({})  # as the last decision left them
 
 
 class Answer(NamedTuple):
@@ -92,14 +94,18 @@ class Policy:
 
     def ask(self, questions: Sequence[Question]) -> list[Answer]:
         ready = [question for question in questions if len(question.samples) >= self.history]
-        with np.errstate(all="ignore"):
-            observations = observe(self.manifest.observations, [question.samples for question in ready])
-        setpoints = None
+        observations, setpoints = self.observe(ready), None
         if self.rule.reads_setpoints:
             outputs = [action.output for action in self.manifest.actions]
             setpoints = np.array([[item.samples[-1].get(name, math.nan) for name in outputs] for item in ready], float)
         answers = iter(self.answer(Batch(observations, [question.memory for question in ready], setpoints)))
         return [next(answers) if len(item.samples) >= self.history else self._too_soon(item) for item in questions]
+
+    def observe(self, questions: Sequence[Question]) -> Floats:
+        """One row for each question, which must hold enough samples."""
+        samples, sums = [item.samples for item in questions], [item.sums for item in questions]
+        with np.errstate(all="ignore"):
+            return observe(self.manifest.observations, samples, sums)
 
     def act(self, observations: Floats, *, beyond_trained: bool = False) -> list[Answer]:
         """Answers to rows of ready-made observations, as successive decisions of one loop."""

@@ -100,6 +100,8 @@ def _explain(raised: Moment, standing: Recommendation) -> Explanation:
 def _meaning(seen: Observation) -> str:
     text = f"{seen.source} minus {seen.minus}" if seen.minus else seen.source
     text = "change in " * seen.change + text.replace("_", " ")
+    if seen.sum or seen.average > 1:
+        text = f"running sum of {text}" if seen.sum else f"{text}, averaged over {seen.average} decisions"
     return f"{text}, {seen.lag} decision{'s' * (seen.lag > 1)} ago" if seen.lag else text
 
 

@@ -67,6 +67,10 @@ def _formula(item: Observation) -> str:
     text += f" - {item.minus}" if item.minus else ""
     if item.change:
         text = f"{'Δ²' if item.change == 2 else 'Δ'}({text})"
+    if item.sum:
+        text = f"sum of {text}, within {item.sum.clip[0]:g} to {item.sum.clip[1]:g}"
+    elif item.average > 1:
+        text = f"average of {text} over {item.average} decisions"
     return text + (f" at lag {item.lag}" if item.lag else "")
 
 

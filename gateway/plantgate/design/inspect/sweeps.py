@@ -84,7 +84,8 @@ def steady_sweep(policy: Policy, axis: int, values: Floats, max_lines: int = _MA
     same = [
         index
         for index, item in enumerate(observations)
-        if index == axis or (item.source, item.minus, item.change) == (own.source, own.minus, 0)
+        if index == axis
+        or ((item.source, item.minus, item.change) == (own.source, own.minus, 0) and not (item.sum or own.sum))
     ]
     levels = [
         np.zeros(1) if item.change or is_error(item) else points_along(policy, index, _LEVELS)
@@ -94,7 +95,7 @@ def steady_sweep(policy: Policy, axis: int, values: Floats, max_lines: int = _MA
 
 
 def is_error(observation: Observation) -> bool:
-    return (observation.minus is not None or "error" in observation.name.lower()) and observation.history == 1
+    return (observation.minus is not None or "error" in observation.name.lower()) and observation.is_present_value
 
 
 def plane(policy: Policy) -> tuple[Floats, Floats, Floats]:

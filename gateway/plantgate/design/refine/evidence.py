@@ -96,8 +96,10 @@ def _error_to_share(manifest: Manifest, steps: Sequence[Transition], moves: Floa
 
     A measurement that follows its target by itself, as under a controller whose gains the policy sets, fails the test.
     """
+    if any(item.sum for item in manifest.observations):
+        return None  # under another target, the sum would have had another past
     for item in manifest.observations:
-        if not (item.grid and item.minus) or item.change or item.lag:
+        if not (item.grid and item.minus and item.is_present_value):
             continue
         steady = _changes(steps, item.minus) == 0
         if steady.mean() < _STEADY_TARGET:

@@ -11,8 +11,7 @@ from plantgate.runtime.journal_reading import StoredDecision
 from plantgate.runtime.policy_runner import misfits
 from plantgate.runtime.recording import setup_of
 from plantgate_policies.history import PolicyHistory, Sample
-from plantgate_policies.observations import observe
-from plantgate_policies.policy import Policy
+from plantgate_policies.policy import Answer, Policy
 
 _DECIDED = frozenset({Verdict.MOVE, Verdict.STAY, Verdict.RECOMMEND, Verdict.WAIT, Verdict.APPROVED})
 
@@ -59,15 +58,15 @@ def steps_of(decisions: Iterable[Found], policy: Policy, skipped: Counter[str]) 
             break_chain(flaw or "damaged")
             continue
         history = history or PolicyHistory(policy, stored.setup.scan_s)
-        if len(samples := history.question(sample, facts.now).samples) < policy.history:
+        if len((question := history.question(sample, facts.now)).samples) < policy.history:
             last = None
         else:
-            observed = tuple(observe(manifest.observations, [samples])[0].tolist())
+            observed = tuple(policy.observe([question])[0].tolist())
             if last and 0 < (duration_s := facts.now - last.now) < math.inf:
                 yield Transition(last.sample, sample, last.observed, observed, duration_s / manifest.interval_s)
             last = _Point(facts.now, sample, observed)
         if verdict != Verdict.APPROVED:
-            history.advance(sample, None, facts.now)
+            history.advance(sample, Answer(last.observed if last else (), None), facts.now)
 
 
 def _flaw(stored: StoredDecision) -> str:

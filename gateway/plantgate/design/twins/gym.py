@@ -21,7 +21,7 @@ from plantgate.design.twins.loading import open_twin
 from plantgate.runtime.policy_runner import misfits
 from plantgate_common.problems import BadValueError, Problem, ProblemError
 from plantgate_policies.manifest import FORMAT
-from plantgate_policies.observations import Floats, observe
+from plantgate_policies.observations import Floats
 from plantgate_policies.policy import Batch, Policy, Proposals, Rule
 from plantgate_policies.saving import build_policy
 
@@ -158,7 +158,7 @@ class LoopEnv(gymnasium.Env[Scaled, Scaled]):
         """While the policy would not be asked, as on a reading that is not a number, the last observation stands."""
         question = self.loop.next_question()
         if question and len(question.samples) >= self._policy.history:
-            self._seen = observe(self._policy.manifest.observations, [question.samples])[0]
+            self._seen = self._policy.observe([question])[0]
         scaled: Scaled = ((self._seen - self._mean) / self._std).clip(-BOUND, BOUND).astype(np.float32)
         return scaled
 
