@@ -103,7 +103,7 @@ async def test_a_write_that_waits_past_its_deadline_never_leaves(simulate, proxy
     await eventually(lambda: proxy.requests, "the read to leave")
     hurry(plant)
     outcomes = await asyncio.gather(ahead, plant.write([(0, 41.0)]), return_exceptions=True)
-    assert [type(outcome) for outcome in outcomes] == [LinkError, LinkError]
+    assert all(isinstance(outcome, LinkError) for outcome in outcomes)
     assert not [message for message in proxy.requests if message[24:28] == WRITE_REQUEST]
 
 
@@ -216,14 +216,14 @@ async def test_a_cut_does_not_lock_the_gateway_out_of_a_servers_last_session(sim
     assert await plant.read() == [40]
 
 
-async def test_an_answer_that_arrives_while_the_gateway_is_frozen_is_a_link_error(logged_in):
+async def test_an_answer_that_arrives_while_the_gateway_is_frozen_is_dropped_and_the_pause_named(logged_in):
     plant = logged_in()
     await plant.connect(PEER_SETPOINT)
     hurry(plant, 0.1)
     reading = asyncio.create_task(plant.read())
     await asyncio.sleep(0)
     time.sleep(0.4)  # noqa: ASYNC251 - the freeze
-    with pytest.raises(LinkError, match="did not answer"):
+    with pytest.raises(LinkError, match="the gateway was paused or starved"):
         await reading
 
 

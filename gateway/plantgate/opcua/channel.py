@@ -12,7 +12,7 @@ import struct
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from asyncua import ua
 from asyncua.client.client import Client
@@ -20,6 +20,7 @@ from asyncua.crypto.security_policies import SecurityPolicy
 from asyncua.ua.uaerrors._base import UaStatusCodeError
 
 from plantgate.opcua import hosts
+from plantgate.opcua.stalls import StallMeter
 from plantgate.runtime.ports import LinkError
 
 # Every failure reaches users as a LinkError. asyncua's log repeats it with a traceback, and at DEBUG shows logins.
@@ -28,6 +29,7 @@ logging.getLogger("asyncua").setLevel(logging.CRITICAL + 1)
 T = TypeVar("T")
 
 _LINGER = struct.Struct("HH" if sys.platform == "win32" else "ii")
+_CHUNK_OVERHEAD = 128  # bytes of headers, padding and signature, at most. Some servers count them as the message's.
 
 _DISTRUST = (
     "the server does not accept this gateway's certificate",
@@ -56,6 +58,22 @@ class RequestRefusedError(LinkError):
         self.status, self.refuses_login = status, (cause, remedy) == _LOGIN
 
 
+class TooLargeError(RequestRefusedError):
+    """Not sent, since it is over the size that the server acknowledged. Only `share` of it would fit."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__("BadRequestTooLarge")
+        self.share = share
+
+
+class SilenceError(LinkError):
+    """No answer came. `greeted`: the server had answered on this connection before. `hung_up`: it was cut off."""
+
+    def __init__(self, cause: str, remedy: str, *, greeted: bool, hung_up: bool) -> None:
+        super().__init__(cause, remedy)
+        self.greeted, self.hung_up = greeted, hung_up
+
+
 class Channel:
     def __init__(self, endpoint: str, timeout_s: float, security: SecurityPolicy | None = None) -> None:
         self.client = Client(endpoint, timeout=timeout_s)
@@ -69,6 +87,7 @@ class Channel:
         self._addresses = [self._host] if hosts.is_address(self._host) else []
         self._transport: asyncio.Transport | None = None
         self._failure: LinkError | None = None
+        self._greeted = False
         # Some controllers count operations across all outstanding requests. And asyncua judges a reply under the
         # channel's previous token by the server's clock, so none may be outstanding during a renewal.
         self._turn = asyncio.Lock()
@@ -76,7 +95,7 @@ class Channel:
     async def open(self) -> None:
         try:
             await self.call(self._open_socket)
-            await self.call(self.client.send_hello)
+            await self.call(self._say_hello)
             await self.call(self._open_secure_channel)
         except BaseException:
             self.drop()
@@ -96,6 +115,7 @@ class Channel:
         """The deadline, on the event loop's clock, covers the wait for earlier requests too."""
         loop = asyncio.get_running_loop()
         deadline = deadline or loop.time() + self.timeout_s
+        meter = StallMeter()
         try:
             async with asyncio.timeout_at(deadline), self._turn:
                 if self._failure:
@@ -111,10 +131,16 @@ class Channel:
                     raise asyncio.CancelledError from None
         except UaStatusCodeError as error:
             raise RequestRefusedError(ua.StatusCode(error.code).name) from None
+        except TooLargeError:
+            raise
         except Exception as error:  # asyncua lets through whatever its decoder or the cryptography raises
-            failure = self._explain(error)
+            # An answer that waited out a pause in the socket goes with it. Its values are as old as the pause, and
+            # what became of a write is settled by reading afresh.
+            failure = self._explain(error, max(meter.stalled_s, loop.time() - deadline))
             self.drop(failure)
             raise failure from None
+        finally:
+            meter.stop()
 
     def drop(self, why: LinkError | None = None) -> None:
         """Reset the connection. Whatever has not left this machine yet never will."""
@@ -137,9 +163,29 @@ class Channel:
         if option := getattr(socket, "TCP_USER_TIMEOUT", None):  # Linux: holds while this process is frozen, too
             self._set_option(socket.IPPROTO_TCP, option, struct.pack("i", min(int(self.timeout_s * 1000), 2**31 - 1)))
 
+    async def _say_hello(self) -> None:
+        """asyncua does not hold requests to the acknowledged size, and a server hangs up on one that is over it."""
+        acknowledge = await self.client.uaclient.send_hello(self._endpoint)
+        self._greeted = True
+        if not (room := _room_for_a_request(acknowledge)) or not (protocol := self.client.uaclient.protocol):
+            return
+        frame = protocol._connection.message_to_binary
+
+        def frame_if_it_fits(message: bytes, **how: Any) -> bytes:
+            if len(message) > room:
+                raise TooLargeError(room / len(message))
+            return frame(message, **how)
+
+        protocol._connection.message_to_binary = frame_if_it_fits  # type: ignore[method-assign,assignment]
+
     async def _open_secure_channel(self) -> None:
         try:
             await self.client.open_secure_channel()
+        except UaStatusCodeError as error:
+            if self.client.security_policy.host_certificate:
+                raise
+            cause = f"{self._endpoint} refused an unsecured channel ({ua.StatusCode(error.code).name})"
+            raise LinkError(cause, "Check the address and its path. Even a secure link starts with one.") from None
         except ConnectionError:
             if not self.client.security_policy.host_certificate:
                 raise
@@ -154,21 +200,36 @@ class Channel:
         if self._transport:
             self._transport.get_extra_info("socket").setsockopt(level, option, value)
 
-    def _explain(self, error: Exception) -> LinkError:
+    def _explain(self, error: Exception, stalled_s: float) -> LinkError:
         if isinstance(error, LinkError):
             return error
+        if not isinstance(error, OSError | UnicodeError) or (isinstance(error, UnicodeError) and self._transport):
+            cause = f"{self._endpoint} gave an answer that is not valid ({type(error).__name__})"
+            return LinkError(cause, "Check that this is the right OPC UA server.")
+        hung_up = self._transport is not None and not isinstance(error, TimeoutError)
+        return SilenceError(*self._explain_silence(error, stalled_s), greeted=self._greeted, hung_up=hung_up)
+
+    def _explain_silence(self, error: Exception, stalled_s: float) -> tuple[str, str]:
+        if isinstance(error, TimeoutError) and stalled_s > max(self.timeout_s / 2, 0.2):
+            cause = f"the gateway was paused or starved of CPU for {stalled_s:.1f} s, and missed its own deadline"
+            return cause, "Check this machine's load, swapping, CPU quota and snapshots."
         if isinstance(error, TimeoutError) and not self._addresses:
             cause = f"the host of {self._endpoint} was not looked up within {self.timeout_s:g} s"
-            return LinkError(cause, "Check this machine's name servers, or use the host's address.")
+            return cause, "Check this machine's name servers, or use the host's address."
         if isinstance(error, TimeoutError):
             cause = f"{self._endpoint} did not answer within {self.timeout_s:g} s"
-            return LinkError(cause, "Check the network and the server. If it is only slow, raise timeout_s.")
+            return cause, "Check the network and the server. If it is only slow, raise timeout_s."
         if isinstance(error, socket.gaierror | UnicodeError) and not self._transport:
-            return LinkError(f"the host of {self._endpoint} is not known", "Check its spelling, or use its address.")
+            return f"the host of {self._endpoint} is not known", "Check its spelling, or use its address."
         if isinstance(error, OSError) and not self._transport:
             reason = f" ({os.strerror(error.errno)})" if error.errno else ""
-            return LinkError(f"{self._endpoint} cannot be reached{reason}", "Check the address, port and firewall.")
-        if isinstance(error, OSError):
-            return LinkError(f"the connection to {self._endpoint} was lost", "Check the network and the server's log.")
-        cause = f"{self._endpoint} gave an answer that is not valid ({type(error).__name__})"
-        return LinkError(cause, "Check that this is the right OPC UA server.")
+            return f"{self._endpoint} cannot be reached{reason}", "Check the address, port and firewall."
+        return f"the connection to {self._endpoint} was lost", "Check the network and the server's log."
+
+
+def _room_for_a_request(acknowledge: ua.Acknowledge) -> int:
+    """In bytes, or 0 for no limit (Part 6, 7.1.2.4)."""
+    chunk, size = max(acknowledge.ReceiveBufferSize, 2 * _CHUNK_OVERHEAD), acknowledge.MaxMessageSize
+    by_size = size - _CHUNK_OVERHEAD * (size // chunk + 1)
+    by_chunks = acknowledge.MaxChunkCount * (chunk - _CHUNK_OVERHEAD)
+    return min((room for room in (by_size, by_chunks) if room > 0), default=0)

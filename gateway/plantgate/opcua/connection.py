@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from plantgate import __version__
-from plantgate.opcua.channel import Channel, RequestRefusedError
+from plantgate.opcua.channel import Channel, RequestRefusedError, SilenceError
 from plantgate.opcua.credentials import Credentials
-from plantgate.opcua.endpoints import POLICIES, choose, choose_token, discover, policy_name, server_chain
+from plantgate.opcua.endpoints import POLICIES, choose, choose_token, discover, policy_name, server_chain, session_url
 from plantgate.opcua.identity import Identity, load_identity
 from plantgate.opcua.session import PlantSession
 from plantgate.opcua.trust import TrustList, check_dates
@@ -49,6 +49,7 @@ class Connection:
         self._endpoint, self._security, self._timeout_s, self._state_dir = endpoint, security, timeout_s, state_dir
         self._session: PlantSession | None = None
         self._ticket: _Ticket | None = None  # of the session that the server may still hold
+        self._offer: Offer | None = None  # the last that worked, which saves a reconnection its discovery
         self._refused: tuple[Credentials, float, LinkError] | None = None  # the login, when, and what the server said
 
     async def open(self, login: Credentials) -> PlantSession:
@@ -70,18 +71,30 @@ class Connection:
 
     async def _open(self, login: Credentials) -> PlantSession:
         identity = await self._own_certificates(login)
-        offer = self._choose(await discover(self._endpoint, self._timeout_s))
-        choose_token(offer, login)  # so that a login which cannot work is named before the certificate is
+        known, self._offer = self._offer, None
+        if known:
+            try:
+                return await self._open_at(known, login, identity)
+            except SilenceError as error:
+                self._offer = None if error.greeted else known
+                raise
+            except LinkError as error:  # the server may have a new certificate, or other offers
+                if isinstance(error, RequestRefusedError) and error.refuses_login:
+                    raise
+        offer = self._choose(await discover(self._endpoint, self._timeout_s), login)
+        return await self._open_at(offer, login, identity)
+
+    async def _open_at(self, offer: Offer, login: Credentials, identity: Identity | None) -> PlantSession:
         login_works = False
         if (old := self._ticket) and (login.password or self._is_a_mere_count(old)):
             login_works = await self._probe(await self._channel_to(offer, login, identity), login, offer, old)
         channel = await self._channel_to(offer, login, identity)
         await channel.open()
         try:
-            await self._end_old_session(channel, login, offer, login_works=login_works)
+            follows_on = await self._end_old_session(channel, login, offer, login_works=login_works)
             self._ticket = ticket = await self._create_session(channel)
             await self._log_in(channel, login, offer, ticket)
-            self._session = session = PlantSession(channel)
+            self._session = session = PlantSession(channel, follows_on=follows_on)
             await session.start()
         except RequestRefusedError:
             if await _end_session(channel):
@@ -92,6 +105,7 @@ class Connection:
             channel.drop()
             await self.drop()
             raise
+        self._offer = None if self._rehearsal else offer  # a rehearsal asks who is there before anything else
         return session
 
     async def close(self) -> None:
@@ -107,12 +121,12 @@ class Connection:
         if session:
             await session.drop()
 
-    def _choose(self, offers: list[Offer]) -> Offer:
+    def _choose(self, offers: list[Offer], login: Credentials) -> Offer:
         """A port on this machine can lead to a real plant too, through a tunnel or a local server."""
         if self._rehearsal and {offer.Server.ApplicationUri for offer in offers} != {SIMULATOR_URI}:
             cause = f"the server at {self._endpoint} is not plantgate's simulator, so a rehearsal will not use it"
             raise LinkError(cause, "Give --rehearse the port that `plantgate sim` printed.")
-        return choose(offers, self._security)
+        return choose(offers, self._security, login)
 
     async def _own_certificates(self, login: Credentials) -> Identity | None:
         if login.certificate:
@@ -138,7 +152,7 @@ class Connection:
         if identity:
             policy = POLICIES[policy_name(offer.SecurityPolicyUri)]
             security = policy(server, identity.certificate, identity.key, offer.SecurityMode, None, identity.issuers)
-        channel = Channel(self._endpoint, self._timeout_s, security)
+        channel = Channel(session_url(self._endpoint, offer), self._timeout_s, security)
         client = channel.client
         client.name = client.description = f"plantgate {__version__}"
         client.product_uri = "urn:plantgate"
@@ -149,24 +163,30 @@ class Connection:
         client.security_policy.peer_certificate = server.public_bytes(Encoding.DER) if server else None
         return channel
 
-    async def _end_old_session(self, channel: Channel, login: Credentials, offer: Offer, *, login_works: bool) -> None:
-        """Move it to this channel and close it. That frees its place, and voids any write still on its way."""
+    async def _end_old_session(self, channel: Channel, login: Credentials, offer: Offer, *, login_works: bool) -> bool:
+        """Move it to this channel and close it. That frees its place, and voids any write still on its way.
+
+        True if the server still had it.
+        """
         ticket, client = self._ticket, channel.client
         trusted = client.security_policy.peer_certificate
         if ticket is None or ticket.tries == RESUME_TRIES or (trusted and trusted != ticket.server_certificate):
-            return
+            return False
         ticket.tries += 1
+        ended = False
         client.uaclient.session.restore_authentication_token(ticket.token)
         client._server_nonce = ticket.nonce  # type: ignore[assignment]
         try:
             await _activate(channel, login, offer, ticket)
             await channel.call(lambda: client.uaclient.close_session(True))
+            ended = True
         except RequestRefusedError as error:
             # Otherwise it has expired, the server will not move it, or an unanswered try has used up its nonce.
             if error.refuses_login and login.password and not login_works and ticket.tries == 1:
                 raise
         self._ticket = None
         client.uaclient.session.reset_authentication_token()
+        return ended and (login_works or not self._is_a_mere_count(ticket))
 
     def _is_a_mere_count(self, ticket: _Ticket) -> bool:
         """Some servers count their tokens from the start. After a restart, ours may then open another's session."""
@@ -200,7 +220,7 @@ class Connection:
         return _Ticket(created.AuthenticationToken, created.ServerNonce, certificate, created.ServerEndpoints)
 
     async def _log_in(self, channel: Channel, login: Credentials, offer: Offer, ticket: _Ticket) -> None:
-        confirmed = self._choose(ticket.offers)
+        confirmed = self._choose(ticket.offers, login)
         if confirmed.SecurityPolicyUri != offer.SecurityPolicyUri:
             best = policy_name(confirmed.SecurityPolicyUri)
             cause = f"the server offers {best}, but that was missing from the list it gave before the link was secured"

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -99,6 +100,7 @@ def parse_certificates(content: bytes) -> list[x509.Certificate]:
         raise BadValueError("is not a certificate", "Export it as DER or PEM.") from None
 
 
+@lru_cache(maxsize=16)  # checking an RSA key takes longer than all the rest of a reconnection
 def parse_key(content: bytes) -> RSAPrivateKey:
     load = serialization.load_pem_private_key if PEM_MARK in content else serialization.load_der_private_key
     try:

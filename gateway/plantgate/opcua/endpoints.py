@@ -1,12 +1,13 @@
 """What a server offers, and the choice among it. Nothing here ever settles for less than was asked."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from asyncua import ua
 from asyncua.crypto import security_policies
 from cryptography import x509
 
-from plantgate.opcua.channel import Channel
+from plantgate.opcua.channel import Channel, SilenceError
 from plantgate.opcua.credentials import Credentials, parse_certificates
 from plantgate.runtime.ports import LinkError
 from plantgate.text import printable
@@ -22,10 +23,38 @@ _LOGINS = {
     ua.UserTokenType.Certificate: "user certificate",
     ua.UserTokenType.IssuedToken: "issued token",
 }
+_DISCOVERY = "/discovery"  # the only path at which older Eclipse Milo servers, such as Ignition's, list their offers
 
 
 async def discover(endpoint: str, timeout_s: float) -> list[ua.EndpointDescription]:
-    """Nobody vouches for this list. The addresses in it are never used: servers often name one that only they know."""
+    """Nobody vouches for this list. Offers at the configured path come first, and those for discovery last."""
+    try:
+        offers = await _offers_at(endpoint, timeout_s)
+    except LinkError as error:
+        if endpoint.endswith(_DISCOVERY) or (isinstance(error, SilenceError) and not error.hung_up):
+            raise
+        try:
+            offers = await _offers_at(endpoint.rstrip("/") + _DISCOVERY, timeout_s)
+        except LinkError:
+            raise error from None
+    return sorted(
+        offers, key=lambda o: (_path(o.EndpointUrl).endswith(_DISCOVERY), session_url(endpoint, o) != endpoint)
+    )
+
+
+def session_url(endpoint: str, offer: ua.EndpointDescription) -> str:
+    """The offered path, at the configured host and port: servers often name a host that only they know."""
+    configured, offered = _path(endpoint), _path(offer.EndpointUrl)
+    if offered.rstrip("/") == configured.rstrip("/") or not (offered.strip("/") or configured.endswith(_DISCOVERY)):
+        return endpoint
+    return endpoint.removesuffix(configured) + printable(offered)
+
+
+def _path(url: str | None) -> str:
+    return "".join((url or "").partition("://")[2].partition("/")[1:])
+
+
+async def _offers_at(endpoint: str, timeout_s: float) -> list[ua.EndpointDescription]:
     channel = Channel(endpoint, timeout_s)
     await channel.open()
     try:
@@ -48,17 +77,23 @@ def login_names(offer: ua.EndpointDescription) -> list[str]:
     return list(dict.fromkeys(_LOGINS[token.TokenType] for token in offer.UserIdentityTokens or ()))
 
 
-def choose(offers: Sequence[ua.EndpointDescription], security: str) -> ua.EndpointDescription:
+def choose(
+    offers: Sequence[ua.EndpointDescription], security: str, login: Credentials | None = None
+) -> ua.EndpointDescription:
+    """The strongest offer that takes the login, if one is given."""
     if security == "none":
         wanted, mode = ["None"], "None"
         remedy = 'Leave out security = "none", to sign and encrypt.'
     else:
         wanted, mode = list(POLICIES) if security == "best" else [security], "SignAndEncrypt"
         remedy = 'Enable it on the server. On a lab rig, security = "none" does without.'
-    for name in wanted:
-        for offer in offers:
-            if (policy_name(offer.SecurityPolicyUri), mode_name(offer)) == (name, mode):
+    fitting = [o for name in wanted for o in offers if (policy_name(o.SecurityPolicyUri), mode_name(o)) == (name, mode)]
+    for offer in fitting:
+        with suppress(LinkError):
+            if login is None or choose_token(offer, login):
                 return offer
+    if fitting and login:
+        choose_token(fitting[0], login)  # raises, with what the strongest accepts
     offered = ", ".join(sorted({f"{policy_name(o.SecurityPolicyUri)}/{mode_name(o)}" for o in offers})) or "nothing"
     asked = "an unsecured endpoint" if security == "none" else f"{' or '.join(wanted)} with {mode}"
     raise LinkError(f"the server does not offer {asked} (it offers {offered})", remedy)

@@ -39,7 +39,7 @@ _UNKNOWN, _NO_NUMBER = "BadNodeIdUnknown", "BadTypeMismatch"
 
 
 class _Tags:
-    """The nodes as one session knows them. None of this outlives the session."""
+    """The nodes as one session knows them. Only what was `described` can serve the next."""
 
     def __init__(self, session: PlantSession, nodes: Sequence[Node], polled: Polled | None) -> None:
         self.session, self.nodes, self.polled = session, tuple(nodes), polled
@@ -48,6 +48,12 @@ class _Tags:
         self.blank: list[Reading] = [_UNKNOWN] * len(nodes)  # what the other nodes read as
         self.reads: tuple[list[int], list[ua.ReadValueId]] = ([], [])
         self.spelling: dict[ua.NodeId, Node] = {}
+        self.uris: list[str] = []
+        self.described: dict[ua.NodeId, NodeFacts] = {}  # of the nodes that were found, under these URIs
+
+    def note(self, uris: list[str], facts: dict[ua.NodeId, NodeFacts]) -> None:
+        kept = self.described if uris == self.uris else {}
+        self.uris, self.described = uris, {node: fact for node, fact in (kept | facts).items() if not fact.cause}
 
 
 class OpcUaPlant:
@@ -56,6 +62,7 @@ class OpcUaPlant:
         self._ties_path = ties_path(state_dir, name)
         self._link = Connection(spec.endpoint, spec.security, spec.timeout_s, state_dir, rehearsal=spec.rehearsal)
         self._tags: _Tags | None = None
+        self._earlier: _Tags | None = None  # of the latest session, even once that has failed
 
     @property
     def max_writes(self) -> int:
@@ -70,8 +77,9 @@ class OpcUaPlant:
         with _file_problems_as_link_errors():
             login = await asyncio.to_thread(load_login, self._name, self._spec, self._site_file)
             tags = _Tags(await self._link.open(login), nodes, polled)
+        earlier, self._earlier = self._earlier, tags
         with _ending_on_failure(tags):
-            facts = await self._resolve(tags, range(len(nodes)))
+            facts = await self._resolve(tags, range(len(nodes)), earlier if tags.session.follows_on else None)
         self._tags = tags
         return facts
 
@@ -120,8 +128,11 @@ class OpcUaPlant:
         self._tags = None
         await self._link.drop()
 
-    async def _resolve(self, tags: _Tags, places: Sequence[int]) -> list[NodeFacts]:
-        """Ask the server about these nodes, and from now on read and write them as it answered."""
+    async def _resolve(self, tags: _Tags, places: Sequence[int], earlier: _Tags | None = None) -> list[NodeFacts]:
+        """Ask the server about these nodes, and from now on read and write them as it answered.
+
+        What it told an `earlier` session is not asked again, unless its namespaces have changed since.
+        """
         nodes = {place: tags.nodes[place] for place in places}
         uris = await tags.session.namespaces()
         bare = {node.namespace for node in nodes.values() if isinstance(node.namespace, int) and node.namespace}
@@ -129,7 +140,11 @@ class OpcUaPlant:
         indexes = {namespace: namespace_index(namespace, uris) for namespace in {n.namespace for n in nodes.values()}}
         indexes |= {index: namespace_index(uri, uris) for index, uri in ties.items() if uris[index:][:1] != [uri]}
         ids = {p: to_node_id(n, index) for p, n in nodes.items() if (index := indexes[n.namespace]) is not None}
-        facts = dict(zip(ids, await describe(tags.session, list(ids.values())), strict=True))
+        known = earlier.described if earlier and earlier.uris == uris else {}
+        facts = {place: known[node]._replace(remembered=True) for place, node in ids.items() if node in known}
+        asked = {place: node for place, node in ids.items() if place not in facts}
+        facts |= zip(asked, await describe(tags.session, list(asked.values())), strict=True)
+        tags.note(uris, {ids[place]: fact for place, fact in facts.items()})
 
         # An index at which nothing was found is a slip of the pen, or a server that is still starting.
         found = {nodes[place].namespace for place, fact in facts.items() if not fact.cause}

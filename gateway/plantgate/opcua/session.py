@@ -12,7 +12,7 @@ from asyncua import ua
 from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
 
-from plantgate.opcua.channel import Channel, RequestRefusedError
+from plantgate.opcua.channel import Channel, RequestRefusedError, TooLargeError
 from plantgate.runtime.ports import LinkError
 
 MAX_BATCH = 1000  # also where the server has no limit: coding one batch holds up other plants for milliseconds only
@@ -46,8 +46,9 @@ def status_name(status: ua.StatusCode) -> str:
 
 
 class PlantSession:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, *, follows_on: bool = False) -> None:
         self.channel = channel
+        self.follows_on = follows_on  # the server still held the session before this one, so it has not restarted
         self.limits = dict.fromkeys(_LIMIT_NODES, MAX_BATCH)
         self._services = channel.client.uaclient.session
         self._upkeep: asyncio.Task[None] | None = None
@@ -119,7 +120,8 @@ class PlantSession:
                 untouched = error.status in _TOO_LARGE or (error.status in _ANSWER_TOO_LARGE and service != "write")
                 if not untouched or len(batch) == 1:
                     raise
-                self.limits[service] = len(batch) // 2  # it has a limit that it does not state
+                share = 0.95 * error.share if isinstance(error, TooLargeError) else 0.5  # a limit that is not stated
+                self.limits[service] = max(1, int(share * len(batch)))
                 continue
             if len(answer or ()) != len(batch):
                 raise LinkError(f"the server gave the wrong number of results to a {service}", "See the server's log.")

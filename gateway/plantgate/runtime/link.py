@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from plantgate.core.records import Reading
 from plantgate.runtime.ports import LinkError, NodeFacts, Plant
@@ -11,8 +11,15 @@ from plantgate.runtime.wiring import Wiring
 
 log = logging.getLogger("plantgate")
 
-FIRST_RETRY_S, LAST_RETRY_S = 0.1, 3.0
+QUICK_RETRY_S, SLOW_RETRY_S = 0.1, 3.0
+QUICK_FOR_S = 10.0  # while a DCS's watchdog may still be running
 RECHECK_S = 5.0
+CONFIRM_AFTER_S = 1.0  # so that the scan which ends an outage has the link to itself
+_NODES_AT_A_TIME = 100  # a scan's read may have to wait behind them
+
+
+def retry_delay_s(outage_s: float) -> float:
+    return QUICK_RETRY_S if outage_s < QUICK_FOR_S else min(outage_s / 10, SLOW_RETRY_S)
 
 
 class Link:
@@ -26,36 +33,51 @@ class Link:
 
     async def keep_up(self) -> None:
         """Runs until cancelled."""
-        delay_s = FIRST_RETRY_S
         while True:
+            await self._connect()
             try:
-                self.facts = await self.plant.connect(self._wiring.nodes, self._wiring.polled)
-                self._lost.clear()
-                self.failure, self.connects = "", self.connects + 1
-                log.info("plant %s: connected", self.name)
-                while await self._stays_up(RECHECK_S):
-                    delay_s = FIRST_RETRY_S
+                pause_s = CONFIRM_AFTER_S if any(facts.remembered for facts in self.facts) else RECHECK_S
+                while await self._stays_up(pause_s):
                     await self._recheck()
+                    pause_s = RECHECK_S
             except Exception as error:
                 self._fail(error)
-            await asyncio.sleep(delay_s)
-            delay_s = min(2 * delay_s, LAST_RETRY_S)
 
     async def read(self) -> Sequence[Reading] | None:
         if not self.failure:
-            try:
+            with self._failing_this_connection():
                 return await self.plant.read()
-            except Exception as error:
-                self._fail(error)
         return None
 
     async def write(self, values: Sequence[tuple[int, float]]) -> Sequence[str] | None:
         """None if nobody can tell what landed."""
-        try:
+        with self._failing_this_connection():
             return await self.plant.write(values)
+        return None
+
+    async def _connect(self) -> None:
+        now = asyncio.get_running_loop().time
+        lost_at = now()
+        while True:
+            try:
+                self.facts = await self.plant.connect(self._wiring.nodes, self._wiring.polled)
+                break
+            except Exception as error:
+                self._fail(error)
+            await asyncio.sleep(retry_delay_s(now() - lost_at))
+        self._lost.clear()
+        self.failure, self.connects = "", self.connects + 1
+        log.info("plant %s: connected", self.name)
+
+    @contextmanager
+    def _failing_this_connection(self) -> Iterator[None]:
+        """A request that fails late says nothing of a connection that was made since."""
+        connection = self.connects
+        try:
+            yield
         except Exception as error:
-            self._fail(error)
-            return None
+            if connection == self.connects:
+                self._fail(error)
 
     async def _stays_up(self, for_s: float) -> bool:
         with suppress(TimeoutError):
@@ -64,10 +86,14 @@ class Link:
         return not self.failure
 
     async def _recheck(self) -> None:
-        """So that a tag mended on the server comes into use without a restart."""
-        if not (places := sorted(self.suspects)):
-            return
-        fresh = dict(zip(places, await self.plant.describe(places), strict=True))
+        """So that a tag mended on the server comes into use without a restart, and nothing stays remembered."""
+        places = sorted({*self.suspects, *(place for place, facts in enumerate(self.facts) if facts.remembered)})
+        fresh: dict[int, NodeFacts] = {}
+        for start in range(0, len(places), _NODES_AT_A_TIME):
+            if self.failure:
+                return
+            some = places[start : start + _NODES_AT_A_TIME]
+            fresh |= zip(some, await self.plant.describe(some), strict=True)
         if any(self.facts[place] != facts for place, facts in fresh.items()):
             self.facts = [fresh.get(place, facts) for place, facts in enumerate(self.facts)]
 

@@ -35,6 +35,7 @@ class NodeFacts(NamedTuple):
     readable: bool = True
     writable: bool = False
     unit: str | None = None
+    remembered: bool = False  # from before a reconnection to the same run of the server, and not yet asked again
 
 
 class Poll(Enum):
@@ -61,7 +62,7 @@ class Plant(Protocol):
         """The Unix time at which each certificate in use expires: "client", "server", "user"."""
 
     async def connect(self, nodes: Sequence[Node], polled: Polled | None = None) -> Sequence[NodeFacts]:
-        """Open a link, in place of any earlier one, and resolve every namespace and type afresh."""
+        """Open a link, in place of any earlier one, and resolve every namespace afresh."""
 
     async def describe(self, places: Sequence[int]) -> Sequence[NodeFacts]:
         """Look at some of the nodes again. May be called while a read or write is under way."""
