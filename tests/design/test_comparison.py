@@ -79,12 +79,12 @@ def test_the_mpc_meets_a_measured_load_before_it_shows():
     assert np.abs(trace.errors[stage + 1 : 2 * stage]).max() < 0.15 * np.ptp(trace.values["d"])
 
 
-def test_the_mpc_uses_the_cheaper_output_and_keeps_its_limit_and_its_target():
+def test_the_mpc_uses_the_cheaper_output_up_to_its_clearance_and_keeps_its_target():
     source = source_of("thrifty")
     trace = mpc_trial(source, gain=1, dead_time=1)
     assert abs(trace.errors[-1, 0]) < 0.01 * source.objective.steps["y"]
     assert trace.values["z"].max() < 130
-    assert trace.values["u"][-1] < 0.1 * trace.values["u"][0]
+    assert 0.3 < (130 - trace.values["z"][-1]) / source.objective.steps["z"] < 0.4
 
 
 def command(tmp_path, *options, site=SITE):

@@ -33,6 +33,7 @@ PI, MPC = "tuned PI", "linear MPC"
 MAX_DECISIONS = 5_000_000
 
 _DECISIONS = 6000  # for each policy, that the default number of scenarios aims at
+_FILTER_COST = 5  # a decision under constraints takes at least this many times as long
 _FEWEST, _MOST = 5, 20
 _NOTICEABLE = 0.02
 
@@ -110,7 +111,8 @@ def trial_scenarios(
     corners = source.corners()
     if gains:
         corners = list(product(gains, dict.fromkeys(dead_time for _, dead_time in corners)))
-    wanted = np.clip(_DECISIONS // (4 * source.stage_decisions), _FEWEST, _MOST)
+    budget = _DECISIONS // (_FILTER_COST if source.binding.loop.spec.constraints else 1)
+    wanted = np.clip(budget // (4 * source.stage_decisions), _FEWEST, _MOST)
     count = len(corners) * (seeds or max(1, round(wanted / len(corners))))
     if count * max(4 * source.stage_decisions, (duration_s or 0) / source.model.period_s) > MAX_DECISIONS:
         cause = f"these trials come to more than {MAX_DECISIONS:,} decisions for each policy"

@@ -125,7 +125,8 @@ class _Planner(Rule):
             for row, name in enumerate(source.binding.measured)
             if name in source.objective.limits
         ]
-        self._margins = 0.1 * tracking.sizes + [4 * output.noise[0] for output in source.model.outputs.values()]
+        clearance = 0.3 if source.objective.cost else 0.1  # a cost keeps the plant on its limit, where loads push it
+        self._margins = clearance * tracking.sizes + [4 * output.noise[0] for output in source.model.outputs.values()]
         penalties = [OUTSIDE_WEIGHT] * len(self._soft)
         rows = [tracking.effects[points, row] for row, points, _ in self._soft]
         if source.objective.cost:  # a squared error alone would sell a small offset for a saving
