@@ -9,3 +9,8 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """Blanked where it would start a line of its own or steer a terminal."""
     return "".join(char if char.isprintable() else " " for char in text)
+
+
+def storable(text: str) -> str:
+    """JSON can carry half a surrogate pair, which the journal could never write."""
+    return text.encode(errors="replace").decode()

@@ -76,6 +76,13 @@ class Acknowledge(Command, frozen=True, tag="acknowledge"):
     pass
 
 
+class Resume(Command, frozen=True, tag="resume"):
+    """Acknowledge any trip and go back to `resume_mode`: both, or neither."""
+
+    expected_revision: int
+    reason: str = ""
+
+
 class Approve(Command, frozen=True, tag="approve"):
     id: str
 
@@ -89,7 +96,7 @@ class PolicyChanged(Command, frozen=True, tag="policy"):
     pass
 
 
-AnyCommand = SetMode | Stop | Acknowledge | Approve | Reject | PolicyChanged
+AnyCommand = SetMode | Stop | Acknowledge | Resume | Approve | Reject | PolicyChanged
 
 
 class Feedback(Struct, frozen=True, array_like=True):

@@ -42,6 +42,7 @@ class Authority(_Part, frozen=True):
     recommendation: Recommendation | None = None
     unanswered_since: float | None = None  # a constraint has needed a move, and nobody has said yes or no
     failures: tuple[int, int, int] = (0, 0, 0)  # in a row, of each kind of `Attempt`
+    resume_mode: Mode | None = None  # the mode that it lost with no person's say, until a person decides
     events: tuple[Event, ...] = ()  # of the scan in progress
 
     def after(self, event: Event, **changes: Any) -> Self:
@@ -112,6 +113,10 @@ class State(_Part, frozen=True):
     @property
     def trip(self) -> Finding | None:
         return self.authority.trip
+
+    @property
+    def resume_mode(self) -> Mode | None:
+        return self.authority.resume_mode
 
     @property
     def recommendation(self) -> Recommendation | None:

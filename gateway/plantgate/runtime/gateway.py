@@ -7,7 +7,7 @@ from pathlib import Path
 
 from plantgate import __version__
 from plantgate.config.site import Site
-from plantgate.core.authority.commands import lowers
+from plantgate.core.authority.commands import NOTHING_TO_RESUME, lowers
 from plantgate.core.constraints.model import Model
 from plantgate.core.records import (
     WRITING_MODES,
@@ -18,6 +18,7 @@ from plantgate.core.records import (
     EventKind,
     Mode,
     Reject,
+    Resume,
     SetMode,
     Stop,
 )
@@ -28,6 +29,7 @@ from plantgate.runtime.ports import Clock, Entry, Journal, Kept, Plant
 from plantgate.runtime.restart import restore
 from plantgate.runtime.scanner import Listener, Scanner
 from plantgate.runtime.wiring import Wiring
+from plantgate.text import storable
 from plantgate_common.problems import ProblemError
 from plantgate_policies.policy import Policy
 
@@ -119,14 +121,40 @@ class Gateway:
         self, name: str, mode: Mode, who: str, reason: str = "", expected_revision: int | None = None
     ) -> None:
         loop = self.loop(name)
-        if mode in WRITING_MODES and loop.state.mode.below(mode):
-            _refuse_if(self.journal.damage)
         if mode is Mode.AUTO and loop.setup.spec.require_for_auto:
             # The look takes time. Any mode command or new policy in that time moves the revision on, and voids this.
             expected_revision = loop.state.revision if expected_revision is None else expected_revision
-            if loop.state.mode is not Mode.AUTO:
+        await self._vet_raise(loop, mode)
+        _refuse_if(await self._queue(loop, SetMode(who, mode, storable(reason), expected_revision)))
+
+    async def resume(self, seen: Mapping[str, int | None], who: str, reason: str = "") -> dict[str, str]:
+        """Acknowledge each loop, and return it to its `resume_mode`. For each, why not: empty text if it was done.
+
+        `seen` has the revision at which the caller saw each loop. None stands for this moment, so that a trip or a
+        stop that comes later always wins.
+        """
+        states = {name: self.loops[name].state for name in seen if name in self.loops}
+
+        async def one(name: str, revision: int | None) -> str:
+            try:
+                loop = self.loop(name)
+                if not (state := states.get(name)) or not state.resume_mode:
+                    return NOTHING_TO_RESUME
+                if revision not in (None, state.revision):
+                    return "The loop has changed since you saw it. Look at it again."
+                await self._vet_raise(loop, state.resume_mode)
+                return await self._queue(loop, Resume(who, state.revision, storable(reason)))
+            except (RefusedError, UnknownError) as error:
+                return str(error)
+
+        return dict(zip(seen, await asyncio.gather(*map(one, seen, seen.values())), strict=True))
+
+    async def _vet_raise(self, loop: Loop, mode: Mode) -> None:
+        """The checks that need the journal. `decide` makes the others."""
+        if mode in WRITING_MODES and loop.state.mode.below(mode):
+            _refuse_if(self.journal.damage)
+            if mode is Mode.AUTO and loop.setup.spec.require_for_auto:
                 _refuse_if(await self._evidence(loop, loop.policy))
-        _refuse_if(await self._queue(loop, SetMode(who, mode, _storable(reason), expected_revision)))
 
     async def acknowledge(self, name: str, who: str) -> None:
         _refuse_if(await self._queue(self.loop(name), Acknowledge(who)))
@@ -136,7 +164,7 @@ class Gateway:
         _refuse_if(await self._queue(self.loop_of(recommendation), Approve(who, recommendation)))
 
     async def reject(self, recommendation: str, who: str, reason: str = "") -> None:
-        _refuse_if(await self._queue(self.loop_of(recommendation), Reject(who, recommendation, _storable(reason))))
+        _refuse_if(await self._queue(self.loop_of(recommendation), Reject(who, recommendation, storable(reason))))
 
     def loop_of(self, recommendation: str) -> Loop:
         if not (loop := self.loops.get(recommendation.rpartition(".")[0])):
@@ -146,7 +174,7 @@ class Gateway:
     async def stop_all(self, who: str, reason: str = "") -> None:
         """Inhibits every write at once. Returns when each loop has handed back, or tried to."""
         if not self._closing:
-            await asyncio.gather(*[self._queue(loop, Stop(who, _storable(reason))) for loop in self.loops.values()])
+            await asyncio.gather(*[self._queue(loop, Stop(who, storable(reason))) for loop in self.loops.values()])
 
     async def set_input(self, name: str, input_name: str, value: float, who: str) -> None:
         loop = self.loop(name)
@@ -250,11 +278,6 @@ class Gateway:
         start = Event(EventKind.START, loop.state.mode, f"plantgate {__version__}, site {self.loaded.digest}")
         self._starts.append((loop, Entry(setup, at, None, [start, *events], kept)))
         return loop
-
-
-def _storable(text: str) -> str:
-    """JSON can carry half a surrogate pair, which the journal could never write."""
-    return text.encode(errors="replace").decode()
 
 
 def _refuse_if(refusal: str) -> None:

@@ -12,6 +12,7 @@ from plantgate.core.authority.commands import lowers
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.decide import Outcome, decide
 from plantgate.core.records import (
+    WRITING_MODES,
     AnyCommand,
     Approve,
     Event,
@@ -88,7 +89,8 @@ class Loop:
     ) -> None:
         self.name, self.setup, self.wiring, self.kept = setup.name, setup, wiring, kept
         mode, travel = Mode.OFF if kept.off else Mode.SHADOW, travel_so_far(setup.spec, kept, clock)
-        self.state = State(Authority(mode, kept.revision, kept.trip), motion=Motion(travel=travel))
+        authority = Authority(mode, kept.revision, kept.trip, resume_mode=kept.resume_mode)
+        self.state = State(authority, motion=Motion(travel=travel))
         self.lineup = Lineup.of(setup, policies)
         self.inbox: list[tuple[AnyCommand, Reply | None]] = []
         self.policy_change = asyncio.Lock()  # loading takes time, and the last command must be the one that counts
@@ -226,7 +228,12 @@ class Loop:
     def _kept_after(self, state: State, at: float) -> Kept:
         tripped_at = None if not state.trip else self.kept.tripped_at if self.state.trip else at
         return replace(
-            self.kept, off=state.mode is Mode.OFF, revision=state.revision, trip=state.trip, tripped_at=tripped_at
+            self.kept,
+            off=state.mode is Mode.OFF,
+            revision=state.revision,
+            trip=state.trip,
+            tripped_at=tripped_at,
+            resume_mode=state.mode if state.mode in WRITING_MODES else state.resume_mode,
         )
 
     def _count(self, step: Step) -> None:

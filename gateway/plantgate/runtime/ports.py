@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from plantgate.config.nodes import Node
 from plantgate.core.conditions import Finding
-from plantgate.core.records import Event, Reading, Written
+from plantgate.core.records import Event, Mode, Reading, Written
 from plantgate.core.setup import Setup
 from plantgate.core.state import Record
 from plantgate.runtime.journal_reading import Past
@@ -97,6 +97,7 @@ class Kept:
     previous_policy: str | None = None
     previous_digest: str | None = None
     challenger: str | None = None
+    resume_mode: Mode | None = None  # as the next start will find it: a crash has no time to note the mode
     moves: tuple[tuple[str, float, float], ...] = ()  # of its last minute: output, Unix time, distance. Never stored.
 
 

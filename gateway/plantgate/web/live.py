@@ -54,6 +54,24 @@ async def watch_loop(here: Here, caller: Viewer, loop: str) -> Response:
     return _stream(here, caller, lambda: {"loop": running and present.loop_state(running.view)}, LOOP_FRAME_S)
 
 
+@router.get("/interrupted")
+async def interrupted(here: Here, _: Viewer) -> Response:
+    """Every loop that is out of the mode it was in, with what an operator must see before resuming it."""
+    return Json(
+        [
+            {
+                "name": name,
+                "resume_mode": state.resume_mode,
+                "revision": state.revision,
+                "trip": state.trip and present.trouble(state.trip),
+                "handshake": "watchdog" if loop.setup.spec.handshake else "none",
+            }
+            for name, loop in here.gateway.loops.items()
+            if (state := loop.state).resume_mode
+        ]
+    )
+
+
 @router.get("/sparklines")
 async def sparklines(here: Here, _: Viewer, loop: Annotated[list[str], Query(max_length=PAGE)]) -> Response:
     """The last five minutes of each loop's inputs."""

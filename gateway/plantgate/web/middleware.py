@@ -12,7 +12,9 @@ from plantgate.web.throttle import Turnstile
 
 MAX_BODY_BYTES = 16_384
 BODY_WITHIN_S = 10
-TOO_LARGE = f"The body is larger than {MAX_BODY_BYTES:,} bytes."
+_LARGER_BODIES = {"/api/v1/resume": 262_144}  # it may name thousands of loops
+_OVER = "The body is larger than {:,} bytes."
+TOO_LARGE = _OVER.format(MAX_BODY_BYTES)
 
 _MAY_LOWER = re.compile(r"/api/v1/(stop|loops/[^/]+/mode)")
 _CONTENT_POLICY = (
@@ -43,7 +45,8 @@ class Envelope:
             await send(message)
 
         may_lower = _MAY_LOWER.fullmatch(scope["path"])
-        body = await (_ends_of_body(receive) if may_lower else _whole_body(Headers(scope=scope), receive))
+        most = _LARGER_BODIES.get(scope["path"], MAX_BODY_BYTES)
+        body = await (_ends_of_body(receive) if may_lower else _whole_body(Headers(scope=scope), receive, most))
         if isinstance(body, Json):
             await body(scope, receive, send_marked)
             return
@@ -57,12 +60,12 @@ class Envelope:
         await self._app(scope, receive_again, send_marked)
 
 
-async def _whole_body(headers: Headers, receive: Receive) -> bytes | Json:
+async def _whole_body(headers: Headers, receive: Receive, most: int) -> bytes | Json:
     """The body, or the reply that refuses it."""
     body, more = b"", True
     try:
         async with asyncio.timeout(BODY_WITHIN_S):
-            while max(len(body), int(headers.get("content-length", 0))) <= MAX_BODY_BYTES:
+            while max(len(body), int(headers.get("content-length", 0))) <= most:
                 if not more:
                     return body
                 message = await receive()
@@ -71,7 +74,7 @@ async def _whole_body(headers: Headers, receive: Receive) -> bytes | Json:
                 body, more = body + message.get("body", b""), message.get("more_body", False)
     except TimeoutError:
         return _refusal(408, f"The body did not arrive within {BODY_WITHIN_S} s.")
-    return _refusal(413, TOO_LARGE)
+    return _refusal(413, _OVER.format(most))
 
 
 async def _ends_of_body(receive: Receive) -> bytes:

@@ -11,18 +11,20 @@ from plantgate.runtime.loop import Loop
 from plantgate.runtime.views import LoopView
 from plantgate.web.present import number
 
-Show = Literal["all", "attention", "trips", "recommendations", "auto", "advisory", "shadow", "off"]
+Show = Literal["all", "attention", "trips", "interrupted", "recommendations", "auto", "advisory", "shadow", "off"]
 
 _FRESH_S = 0.25
 _VALUES_STAND_S = 10  # a value is noisy, and rows that swap places every second cannot be read
 _MAX_ANNOUNCED = 50
-_TRIP, _RECOMMENDATION, _WARNING, _TROUBLE, _CALM = range(5)
+_TRIP, _RECOMMENDATION, _INTERRUPTED, _WARNING, _TROUBLE, _CALM = range(6)
 
 
 def _urgency(view: LoopView) -> int:
     state = view.latest.state
     if state.trip or state.recommendation:
         return _TRIP if state.trip else _RECOMMENDATION
+    if state.resume_mode:
+        return _INTERRUPTED
     return (
         _WARNING
         if view.warning or state.steering is Steering.FALLBACK
@@ -38,7 +40,7 @@ def _value(view: LoopView) -> float:
 
 
 class Board:
-    """Trips come first, then waiting recommendations, warnings and holds. Within each, the lowest value is first."""
+    """Trips come first, then recommendations, loops to resume, warnings and holds. Within each, the lowest value."""
 
     def __init__(self, gateway: Gateway, now: Callable[[], float] = time.monotonic) -> None:
         self._gateway, self._now = gateway, now
@@ -74,6 +76,7 @@ class Board:
             "loops": len(states),
             "attention": sum(urgency < _CALM for urgency, _ in self._ranked),
             "trips": sum(bool(state.trip) for state in states),
+            "interrupted": sum(bool(state.resume_mode) for state in states),
             "recommendations": len(waiting),
             "waiting": waiting[:_MAX_ANNOUNCED],
             "engaged": sum(state.mode in WRITING_MODES for state in states),
@@ -84,6 +87,8 @@ class Board:
 def _shows(show: Show, urgency: int, view: LoopView) -> bool:
     if show == "attention":
         return urgency < _CALM
+    if show == "interrupted":
+        return bool(view.latest.state.resume_mode)
     return {_TRIP: "trips", _RECOMMENDATION: "recommendations"}.get(urgency) == show or view.latest.state.mode == show
 
 

@@ -53,6 +53,7 @@ def loop_state(view: LoopView) -> schemas.LoopState:
         "plant": spec.plant,
         "at": time_text(latest.at),
         "mode": state.mode,
+        "resume_mode": state.resume_mode,
         "revision": state.revision,
         "in_control": view.in_control,
         "phase": "releasing" if state.phase is Phase.RELEASED else state.phase,

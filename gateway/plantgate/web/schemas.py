@@ -43,10 +43,13 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
+Revision = Annotated[int, Field(strict=True, ge=0, le=2**53)]
+
+
 class ModeChange(Body):
     mode: Mode
     expected_revision: Annotated[
-        Annotated[int, Field(strict=True, ge=0, le=2**53)] | None,
+        Revision | None,
         Field(description="Refuse to raise the mode if the loop's `revision` is no longer this."),
     ] = None
     reason: Reason = None
@@ -58,6 +61,20 @@ class InputChange(Body):
 
 class Remark(Body):
     reason: Reason = None
+
+
+class Resumption(Remark):
+    loops: list[str]
+    expected_revisions: Annotated[
+        dict[str, Revision], Field(description="By loop: refuse it if its `revision` is no longer this.")
+    ] = {}
+
+
+class Resumed(TypedDict):
+    loop: str
+    resumed: bool
+    mode: Annotated[Mode | None, Field(description="The mode that it is in now. Null if there is no such loop.")]
+    detail: Annotated[str | None, Field(description="Why it was not resumed.")]
 
 
 class Refusal(TypedDict):
@@ -138,6 +155,9 @@ class LoopState(TypedDict):
     plant: str
     at: Annotated[Time, Field(description="The time of the scan that all of this comes from.")]
     mode: Mode
+    resume_mode: Annotated[
+        Mode | None, Field(description="The mode that a trip or a restart took it from, until a person decides.")
+    ]
     revision: Annotated[int, Field(description="Moves on with each change of mode, trip or policy.")]
     in_control: Annotated[bool, Field(description="The DCS follows this gateway.")]
     phase: Annotated[str, Field(description="idle, engaging, engaged or releasing.")]

@@ -19,6 +19,7 @@ from plantgate.core.records import (
     Mode,
     Phase,
     Reject,
+    Resume,
     Scan,
     SetMode,
     Stop,
@@ -27,6 +28,8 @@ from plantgate.core.sensing.readings import Survey
 from plantgate.core.setup import Setup
 from plantgate.core.state import Authority
 
+NOTHING_TO_RESUME = "There is nothing to resume: no trip or restart has taken this loop out of its mode."
+_CHANGED = "The loop has changed since revision {}. Look at it again."
 _VOID = "A later command lowered the mode first."
 
 
@@ -41,12 +44,14 @@ def obey(
 ) -> tuple[Authority, tuple[str, ...]]:
     """Also gives, for each command, why it was refused: empty text if it was carried out."""
     refusals: tuple[str, ...] = ()
+    taken = phase is Phase.IDLE and bool(scan.in_control)
     for place, command in enumerate(scan.commands):
         later = scan.commands[place + 1 :]
         match command:
             case SetMode():
-                taken = phase is Phase.IDLE and bool(scan.in_control)
                 result = _set_mode(authority, command, later, survey, taken)
+            case Resume():
+                result = _resume(authority, command, later, survey, taken)
             case Stop():
                 stopped = authority.after(Event(EventKind.STOP, "", command.reason, command.who))
                 result = modes.change(stopped, modes.STOP, command.reason or "Stop all.", command.who)
@@ -74,13 +79,26 @@ def _set_mode(
         if lowers(later, command.mode):
             return _VOID
         if command.expected_revision not in (None, authority.revision):
-            return f"The loop has changed since revision {command.expected_revision}. Look at it again."
+            return _CHANGED.format(command.expected_revision)
         if command.mode in WRITING_MODES and authority.trip:
             return f"The loop has tripped. {authority.trip.message} Acknowledge the trip first."
         obstacle = survey.fault or (Finding(Condition.OTHER_WRITER, "in_control is already true") if taken else None)
         if command.mode in WRITING_MODES and obstacle:
             return f"{obstacle.message} {obstacle.remedy}"
     return modes.change(authority, command.mode, command.reason, command.who)
+
+
+def _resume(
+    authority: Authority, command: Resume, later: Iterable[AnyCommand], survey: Survey, taken: bool
+) -> Authority | str:
+    if command.expected_revision != authority.revision:
+        return _CHANGED.format(command.expected_revision)
+    if not (mode := authority.resume_mode):
+        return NOTHING_TO_RESUME
+    cleared = _acknowledge(authority, Acknowledge(command.who), survey) if authority.trip else authority
+    if isinstance(cleared, str):
+        return cleared
+    return _set_mode(cleared, SetMode(command.who, mode, command.reason or "Resumed."), later, survey, taken)
 
 
 def _acknowledge(authority: Authority, command: Acknowledge, survey: Survey) -> Authority | str:

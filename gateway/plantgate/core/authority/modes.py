@@ -27,8 +27,11 @@ TRANSITIONS: dict[Mode, dict[Mode | Lowering, Mode]] = {
 
 def change(authority: Authority, cause: Mode | Lowering, reason: str, who: str = "") -> Authority:
     """The revision moves on even if the mode stays, and so voids a raise that was prepared before."""
-    authority = authority.but(revision=authority.revision + 1)
-    if not (mode := TRANSITIONS[authority.mode].get(cause)):
+    mode = TRANSITIONS[authority.mode].get(cause)
+    unasked = isinstance(cause, Lowering) and not who  # a trip, or the gateway's own stop
+    resume_mode = (authority.mode if mode else authority.resume_mode) if unasked else None
+    authority = authority.but(revision=authority.revision + 1, resume_mode=resume_mode)
+    if not mode:
         return authority
     entered = authority.after(
         Event(EventKind.MODE, mode, reason, who),

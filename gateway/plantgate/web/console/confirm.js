@@ -5,7 +5,7 @@ import { facts, fill, h } from "./dom.js";
 import { capital, count, duration, percent, short } from "./words.js";
 
 /** Resolves with `{ reason }`, or with null if the user thinks better of it. */
-export function confirm({ title, text, action, loop, scorecardOf, askReason }) {
+export function confirm({ title, text, details, action, loop, scorecardOf, askReason }) {
   const reason = h("input", { maxlength: 500 });
   const scorecard =
     scorecardOf && h("section.scorecard", { "aria-label": "Scorecard" }, h("p.quiet", "Reading the journal…"));
@@ -17,7 +17,9 @@ export function confirm({ title, text, action, loop, scorecardOf, askReason }) {
       { method: "dialog" },
       h("h2", title),
       h("p", text),
-      loop.handshake === "none" && h("p.bad", "This loop has no handshake: nothing takes it back if the gateway dies."),
+      details,
+      loop?.handshake === "none" &&
+        h("p.bad", `${loop.name} has no handshake: nothing takes it back if the gateway dies.`),
       askReason && h("label", "Reason (optional)", reason),
       h(
         "div.buttons",

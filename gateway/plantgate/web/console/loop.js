@@ -6,12 +6,14 @@ import { controlPanel } from "./control.js";
 import { badge, draw, fill, h, icon } from "./dom.js";
 import { logPanel } from "./log.js";
 import { policyPanel } from "./policy.js";
+import { resume, resumeNotice } from "./resume.js";
 import { trendsPanel } from "./trends.js";
 import { MODES, clock, controller, overdue } from "./words.js";
 
 export function loopPage(name, shell) {
   const node = h("div.loop");
   const [status, trip, notices] = [h("div.status.live"), h("fieldset.commands"), h("div.notices.live")];
+  const interrupted = h("fieldset.commands");
   let [panels, shownAt] = [null, ""];
 
   /** Send a command about this loop, and show the loop as the reply has it. */
@@ -27,7 +29,7 @@ export function loopPage(name, shell) {
     fill(
       node,
       h("div.heading", h("a.back", { href: "#/" }, "Overview"), h("h1", name), status),
-      h("div.wide", h("div.notices", trip, notices), trends.node, log.node),
+      h("div.wide", h("div.notices", trip, interrupted, notices), trends.node, log.node),
       h("fieldset.commands.narrow", control.node, card.node, policy.node),
     );
     return [control, card, policy, trends, log];
@@ -51,6 +53,7 @@ export function loopPage(name, shell) {
       loop.handshake === "none" && badge("warning", "No handshake: nothing takes this loop back if the gateway dies"),
     ]);
     draw(trip, loop.trip, () => loop.trip && tripNotice(loop.trip, () => command("POST", "/acknowledge")));
+    draw(interrupted, [loop.resume_mode, loop.revision], () => loop.resume_mode && interruptedNotice(loop, shell));
     const lines = troubles(loop, now);
     draw(notices, lines, () =>
       lines.map(([kind, title, text]) => h(`div.notice.${kind}`, icon(kind), h("div", h("b", title), h("p", text)))),
@@ -73,6 +76,15 @@ function tripNotice(trip, acknowledge) {
       h("p", `${trip.remedy} Then acknowledge. The loop stays in shadow until someone raises its mode.`),
     ),
     h("button.primary", { onclick: acknowledge, disabled: !may("operator") }, "Acknowledge"),
+  );
+}
+
+function interruptedNotice(loop, shell) {
+  return resumeNotice(
+    `This loop was in ${loop.resume_mode}.`,
+    "Resume it, or choose a mode. To leave it with the DCS, press Shadow.",
+    "Resume",
+    () => resume([loop], shell),
   );
 }
 

@@ -3,6 +3,7 @@
 import { read } from "./api.js";
 import { badge, draw, fill, h, icon, segments, table } from "./dom.js";
 import { drawSparkline } from "./plots.js";
+import { resumeAll, resumeNotice } from "./resume.js";
 import {
   MODES,
   amount,
@@ -19,6 +20,7 @@ const FILTERS = new Map([
   ["all", "All"],
   ["attention", "Needs attention"],
   ["trips", "Trips"],
+  ["interrupted", "To resume"],
   ["recommendations", "Waiting"],
   ...[...MODES].reverse(),
 ]);
@@ -48,6 +50,7 @@ export function overviewPage(shell) {
   });
   const filter = segments("Show", FILTERS, (show) => follow({ show, page: 0 }));
   const [totals, plants, range] = [h("p.quiet"), h("div.notices"), h("span.quiet")];
+  const interrupted = h("fieldset.commands");
   const grid = table(COLUMNS, []);
   const nothing = h("p.empty", { hidden: true }, "No loop matches.");
   const back = h("button", { onclick: () => follow({ page: query.page - 1 }) }, "Previous");
@@ -57,6 +60,7 @@ export function overviewPage(shell) {
     "div.overview",
     h("div.heading", h("h1", "Overview"), totals),
     plants,
+    h("div.notices", interrupted),
     h("div.tools", search, filter.node),
     h("section.panel.live", h("div.scroll", grid), nothing, pager),
   );
@@ -82,6 +86,7 @@ export function overviewPage(shell) {
         h("div.notice.warning", icon("warning"), h("div", h("b", `Plant ${plant} is not ready`), h("p", why))),
       ),
     );
+    draw(interrupted, summary.interrupted, () => summary.interrupted > 0 && resumeAllNotice(summary.interrupted, shell));
     const newcomers = loops.some((loop) => !rows.has(loop.name));
     rows = new Map(loops.map((loop) => [loop.name, rows.get(loop.name) ?? makeRow(loop)]));
     for (const loop of loops) rows.get(loop.name).update(loop, now);
@@ -132,6 +137,15 @@ export function overviewPage(shell) {
   return { node, close };
 }
 
+function resumeAllNotice(loops, shell) {
+  return resumeNotice(
+    `${count(loops, "loop")} dropped out of advisory or auto`,
+    "Each stays marked until someone resumes it or chooses a mode for it.",
+    "Resume all",
+    () => resumeAll(shell),
+  );
+}
+
 function pointedAt(node) {
   return matchMedia("(hover: hover)").matches && node.matches(":hover");
 }
@@ -171,7 +185,10 @@ function makeRow(first) {
       kind ? badge(kind, word) : h("span.quiet", word),
       h("small", { title: detail }, detail),
     ]);
-    draw(mode, loop.mode, () => h(`span.mode.${loop.mode}`, MODES.get(loop.mode)));
+    draw(mode, [loop.mode, loop.resume_mode], () => [
+      h(`span.mode.${loop.mode}`, MODES.get(loop.mode)),
+      loop.resume_mode && h("small", `was ${loop.resume_mode}`),
+    ]);
     draw(control, controller(loop), () => [
       controller(loop),
       loop.handshake === "none" && h("small.bad", "No handshake"),
@@ -200,6 +217,7 @@ function standing(loop, now) {
   if (overdue(loop, now)) return ["warning", "No scan", "The gateway’s last scan of this loop is old."];
   if (loop.recommendation)
     return ["recommendation", "Waiting", `Recommends ${setpoints(loop.recommendation.values, loop)}`];
+  if (loop.resume_mode) return ["warning", "To resume", trouble?.message ?? `It was in ${loop.resume_mode}.`];
   if (loop.steering === "fallback") return ["warning", "Fallback", loop.fallback.cause.message];
   if (loop.warning) return ["warning", "Warning", loop.warning];
   return trouble ? ["hold", "Holding", trouble.message] : ["", "Normal", ""];

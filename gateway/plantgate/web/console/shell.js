@@ -72,12 +72,17 @@ export function makeShell() {
     );
   }
 
-  function showSummary({ trips, recommendations, waiting }, title) {
+  function showSummary({ trips, interrupted, recommendations, waiting }, title) {
     const link = (show, ...content) => h("a", { href: `#/?show=${show}` }, ...content);
-    const words = [trips && count(trips, "trip"), recommendations && count(recommendations, "recommendation")];
+    const words = [
+      trips && count(trips, "trip"),
+      recommendations && count(recommendations, "recommendation"),
+      interrupted > trips && `${interrupted.toLocaleString("en")} to resume`,
+    ];
     draw(counts, words, () => [
       trips > 0 && link("trips", badge("trip", words[0])),
       recommendations > 0 && link("recommendations", badge("recommendation", words[1])),
+      interrupted > trips && link("interrupted", badge("warning", words[2])),
     ]);
     const news = words.filter(Boolean).join(", ");
     document.title = `${news && `(${news}) `}${title} · ${product}`;

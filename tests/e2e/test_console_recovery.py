@@ -1,0 +1,38 @@
+"""Getting a unit back into service from the console."""
+
+from playwright.async_api import expect
+
+from plantgate.core.records import Mode
+from plantgate_sim.faults import Fault
+from support.browser import button, chromium, log_in, new_page
+from support.waiting import eventually
+from support.web import served
+
+
+async def test_one_confirmed_action_resumes_every_loop_that_can_be(tmp_path):
+    async with served(tmp_path, pumps=3) as web, chromium() as browser:
+        rig, page = web.rig, await new_page(browser, web.address)
+        for name, mode in {"pump": Mode.AUTO, "pump2": Mode.ADVISORY, "pump3": Mode.AUTO}.items():
+            await rig.engage(mode, name)
+        rig.sim.set_fault(Fault.BAD_SENSOR)
+        for name in rig.gateway.loops:
+            await rig.tripped(name)
+        for unit, name in {"P101": "pump", "P102": "pump2"}.items():
+            rig.sim.clear_fault(Fault.BAD_SENSOR, unit)
+            await eventually(lambda name=name: not rig.view(name).findings, "the sensor to mend")
+        await rig.gateway.acknowledge("pump", "omar")
+
+        asked = {"loops": ["pump", "lost", *["x" * 64] * 1000], "expected_revisions": {"pump": 0}}
+        answers = (await web.operator.post("/api/v1/resume", json=asked)).json()
+        assert [(answer["resumed"], answer["mode"]) for answer in answers[:2]] == [(False, "shadow"), (False, None)]
+        assert (await web.loop())["resume_mode"] == "auto"
+
+        await log_in(page, "omar", "/")
+        await expect(page.get_by_role("row").filter(has_text="To resume")).to_contain_text("was auto")
+        await button(page, "Resume all").click()
+        await button(page, "Resume 3 loops").click()
+        await expect(page.get_by_role("status")).to_contain_text("Resumed 2 of 3 loops. pump3: ")
+        assert [loop.state.mode for loop in rig.gateway.loops.values()] == ["auto", "advisory", "shadow"]
+        assert rig.state("pump3").trip
+        assert rig.state("pump3").resume_mode is Mode.AUTO
+        assert page.complaints == []
