@@ -78,7 +78,7 @@ def problems(path):
         ({f"{TARGET}.target": "pressure", f"{PUMP}.inputs.pressure.target": GONE}, "nothing can control it"),
         ({f"{PUMP}.inputs.flow": {"node": "s=F", "unit": "l/s", "valid": [0, 9], "target": "target"}}, "in one unit"),
         ({f"{TARGET}.initial": 50}, "initial: 50 is outside valid"),
-        ({f"{TARGET}.node": "s=SP"}, "exactly one of node and initial"),
+        ({f"{TARGET}.node": "s=SP"}, "exactly one of node, initial and formula"),
         ({f"{TARGET}.frozen_after_s": 5}, "is held by the gateway"),
         (
             {f"{PRESSURE}.unit": "bar", f"{PUMP}.inputs.pressure.target": GONE},

@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import ClassVar
 
-from plantgate.config.site import PlantSpec, ServiceSpec, Site
+from plantgate.config.nodes import Node, parse_node
+from plantgate.config.rules import tags
+from plantgate.config.site import LoopSpec, PlantSpec, ServiceSpec, Site
 from plantgate_common.problems import BadValueError
 
 STATE_SUFFIX = "-rehearsal"
+_SPARE_NAMESPACE = "urn:plantgate:rehearsal"
 
 # Named one by one, so that no way to reach or log in to a plant can come along unnoticed.
 _PLANT_KEYS = ("namespace", "scan_s", "heartbeat", "stale_after_s", "timeout_s", "policy_deadline_s")
@@ -20,6 +23,17 @@ def rehearsal_state_dir(site_file: Path) -> Path:
     return site_file.with_name(site_file.stem + STATE_SUFFIX)
 
 
+def on_one_plant(site: Site, loop: LoopSpec) -> LoopSpec:
+    """The loop as one simulator serves it. An input from another plant keeps its node id, unless that is taken."""
+    own, inputs = site.plants[loop.plant], dict(loop.inputs)
+    taken = {parse_node(node, own.namespace) for node in (own.heartbeat, *(tag.node for tag in tags(loop))) if node}
+    for name, plant in loop.borrowed.items():
+        node = parse_node(inputs[name].node or "", site.plants[plant].namespace)
+        taken.add(node := Node(_SPARE_NAMESPACE, "s", name) if node in taken else node)
+        inputs[name] = inputs[name].model_copy(update={"plant": None, "node": str(node)})
+    return loop.model_copy(update={"inputs": inputs})
+
+
 def rehearsal_of(site: Site, site_file: Path, port: int) -> Site:
     """The console moves up one port, so that it is never found in the real one's place, and never blocks that."""
     if site.service.state_dir.rstrip("/\\").lower().endswith(STATE_SUFFIX):
@@ -29,7 +43,9 @@ def rehearsal_of(site: Site, site_file: Path, port: int) -> Site:
             endpoint=f"opc.tcp://127.0.0.1:{port}", security="none", **{key: getattr(spec, key) for key in _PLANT_KEYS}
         )
         for name, spec in site.plants.items()
+        if any(loop.plant == name for loop in site.loops.values())
     }
+    loops = {name: on_one_plant(site, loop) for name, loop in site.loops.items()}
     console_port = site.service.port and site.service.port % 65535 + 1
     service = ServiceSpec(listen=f"127.0.0.1:{console_port}", state_dir=rehearsal_state_dir(site_file).name)
-    return site.model_copy(update={"service": service, "plants": plants})
+    return site.model_copy(update={"service": service, "plants": plants, "loops": loops})

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Collection, Iterator, Mapping
 from enum import Enum
+from graphlib import CycleError
 from typing import NamedTuple
 
+from plantgate.config.derived import formulas_of, sources_of
 from plantgate.config.formulas import parse_formula
 from plantgate.config.nodes import Node, parse_node
-from plantgate.config.site import InputSpec, LoopSpec, OutputSpec, PlantSpec, Scale, ServiceSpec, Site, Span
+from plantgate.config.site import InputSpec, LoopSpec, OnBad, OutputSpec, PlantSpec, Scale, ServiceSpec, Site, Span
 from plantgate_common.problems import BadValueError
 from plantgate_common.units import same_unit
 
@@ -41,12 +43,19 @@ class Tag(NamedTuple):
     unit: str | None = None  # what the server should give, if it gives one
 
 
-def tags(loop: LoopSpec) -> Iterator[Tag]:
-    """Every node that a loop names."""
+def input_tags(loop: LoopSpec, plant: str) -> dict[str, Tag]:
+    """The inputs that the loop reads from this plant."""
+    found = {}
     for name, spec in loop.inputs.items():
-        if spec.node:
+        if spec.node and (spec.plant or loop.plant) == plant:
             use = Use.READ_MEASUREMENT if loop.is_measured(name) else Use.READ_NUMBER
-            yield Tag(f"inputs.{name}", spec.node, use, _server_unit(spec, spec.scale))
+            found[name] = Tag(f"inputs.{name}", spec.node, use, _server_unit(spec, spec.scale))
+    return found
+
+
+def tags(loop: LoopSpec) -> Iterator[Tag]:
+    """Every node that a loop names on its own plant."""
+    yield from input_tags(loop, loop.plant).values()
     for name, out in loop.outputs.items():
         key, unit = f"outputs.{name}", _server_unit(out, out.readback_scale)
         yield Tag(key, out.node, Use.WRITE_NUMBER, _server_unit(out, out.scale))
@@ -101,6 +110,7 @@ def loop_breaches(name: str, loop: LoopSpec, plant: PlantSpec | None) -> Iterato
     key = f"loops.{name}"
     for input_name, spec in loop.inputs.items():
         yield from _input_breaches(f"{key}.inputs.{input_name}", spec)
+    yield from _derived_breaches(f"{key}.inputs", loop)
     for controlled, target in loop.targets.items():
         yield from _target_breaches(f"{key}.inputs.{controlled}.target", loop, controlled, target)
     for output_name, output in loop.outputs.items():
@@ -130,6 +140,16 @@ def loop_breaches(name: str, loop: LoopSpec, plant: PlantSpec | None) -> Iterato
         for tag in tags(loop) if plant.namespace is None else ():
             if parse_node(tag.node).namespace is None:
                 yield _no_namespace(f"{key}.{tag.key}", tag.node, loop.plant)
+
+
+def borrowing_breaches(name: str, loop: LoopSpec, plants: Mapping[str, PlantSpec | None]) -> Iterator[Breach]:
+    """A plant is None where it has problems of its own."""
+    for input_name, lender in loop.borrowed.items():
+        key, node = f"loops.{name}.inputs.{input_name}", loop.inputs[input_name].node
+        if lender not in plants:
+            yield Breach(f"{key}.plant", f"there is no plant {lender!r:.70}", f"Use one of: {', '.join(plants)}.")
+        elif node and (plant := plants[lender]) and parse_node(node, plant.namespace).namespace is None:
+            yield _no_namespace(key, node, lender)
 
 
 def shared_writes(loops: Mapping[str, LoopSpec], plants: Mapping[str, PlantSpec]) -> Iterator[Breach]:
@@ -198,9 +218,15 @@ def _input_breaches(key: str, spec: InputSpec) -> Iterator[Breach]:
     crossed = list(_crossed(f"{key}.valid", spec.valid))
     yield from crossed
     yield from _scale_breaches(f"{key}.scale", spec.scale)
-    if (spec.node is None) == (spec.initial is None):
-        remedy = "Give node to read it from the plant, or initial to have the gateway hold it."
-        yield Breach(key, "needs exactly one of node and initial", remedy)
+    if spec.plant is not None and not spec.node:
+        yield Breach(f"{key}.plant", "says where a node is, and the input has none", "Remove it.")
+    if spec.on_bad:
+        yield from _on_bad_breaches(f"{key}.on_bad", spec, spec.on_bad)
+    if [spec.node, spec.initial, spec.formula].count(None) != 2:
+        remedy = "Give node to read it from the plant, initial to have the gateway hold it, or formula to work it out."
+        yield Breach(key, "needs exactly one of node, initial and formula", remedy)
+    elif spec.formula and (spec.frozen_after_s or spec.scale):
+        yield Breach(key, "is a formula, yet has frozen_after_s or scale", "Put them on the inputs that it uses.")
     elif spec.initial is not None:
         if not crossed and not spec.valid[0] <= spec.initial <= spec.valid[1]:
             yield Breach(f"{key}.initial", f"{spec.initial:g} is outside valid", "Start from a valid value.")
@@ -210,6 +236,44 @@ def _input_breaches(key: str, spec: InputSpec) -> Iterator[Breach]:
             yield Breach(key, "is held by the gateway, yet has frozen_after_s or scale", "Remove them.")
     if spec.trip_below is not None and spec.trip_above is not None and spec.trip_below >= spec.trip_above:
         yield Breach(f"{key}.trip_below", "is not below trip_above", "Swap them.")
+
+
+def _on_bad_breaches(key: str, spec: InputSpec, on_bad: OnBad) -> Iterator[Breach]:
+    if on_bad.model_dump(exclude_none=True).keys() not in ({"keep_last_s"}, {"value", "for_s"}):
+        remedy = "Write { keep_last_s = 300 }, or { value = 12, for_s = 300 }."
+        yield Breach(key, "does not name one substitute and its time", remedy)
+    if on_bad.value is not None and not spec.valid[0] <= on_bad.value <= spec.valid[1]:
+        yield Breach(f"{key}.value", f"{on_bad.value:g} is outside valid", "State a valid value.")
+    if spec.initial is not None:
+        yield Breach(key, "is on an input that the gateway holds, which cannot fail", "Remove it.")
+
+
+def _derived_breaches(key: str, loop: LoopSpec) -> Iterator[Breach]:
+    for name, spec in loop.inputs.items():
+        if spec.formula:
+            yield from _formula_breaches(f"{key}.{name}.formula", spec.formula, [*loop.inputs, *loop.outputs])
+        if role := _needs_the_truth(loop, name):
+            for source in sorted(sources_of(loop, [name]) & loop.inputs.keys()):
+                if loop.inputs[source].on_bad:
+                    which = source if source == name else f"{source} feeds {name}, which"
+                    cause = f"{which} {role}, and a substitute would hide what it really does"
+                    yield Breach(
+                        f"{key}.{source}.on_bad", cause, "Remove it: the loop must hold when this input fails."
+                    )
+    try:
+        formulas_of(loop)
+    except CycleError as error:
+        circle = error.args[1][::-1]
+        yield Breach(f"{key}.{circle[0]}.formula", f"goes in a circle: {' uses '.join(circle)}", "Break the circle.")
+
+
+def _needs_the_truth(loop: LoopSpec, name: str) -> str:
+    spec = loop.inputs[name]
+    if spec.target:
+        return "is controlled"
+    if loop.constraints and name in loop.constraints.limits:
+        return "is constrained"
+    return "" if spec.trip_above is spec.trip_below is None else "has a trip limit"
 
 
 def _formula_breaches(key: str, text: str, names: Collection[str]) -> Iterator[Breach]:

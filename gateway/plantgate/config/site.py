@@ -126,8 +126,22 @@ class Scale(SiteTable):
     value: Span
 
 
+class OnBad(SiteTable):
+    """What stands in for an input that has failed: its last Good value, or a stated one."""
+
+    keep_last_s: Seconds | None = None
+    value: Number | None = None
+    for_s: Seconds | None = None
+
+    @property
+    def limit_s(self) -> float:
+        return self.keep_last_s or self.for_s or 0
+
+
 class InputSpec(SiteTable):
     node: NodeId | None = None
+    plant: str | None = None  # whose server has the node, if not the loop's own
+    formula: FormulaText | None = None
     initial: Number | None = None  # with no node: the gateway holds the value, and operators set it
     unit: str
     server_unit: str | None = None
@@ -138,6 +152,8 @@ class InputSpec(SiteTable):
     trip_above: Number | None = None
     trip_below: Number | None = None
     frozen_after_s: Seconds | None = None
+    filter_s: Seconds | None = None
+    on_bad: OnBad | None = None
     recommendation_drift: Positive | None = None
 
 
@@ -229,6 +245,11 @@ class LoopSpec(SiteTable):
         """Each controlled input, and its target."""
         return {name: spec.target for name, spec in self.inputs.items() if spec.target}
 
+    @property
+    def borrowed(self) -> dict[str, str]:
+        """Each input that is read from another plant, and that plant."""
+        return {name: spec.plant for name, spec in self.inputs.items() if spec.plant and spec.plant != self.plant}
+
     def is_measured(self, name: str) -> bool:
         """Whether the input comes from an instrument, and not from a person."""
         spec = self.inputs[name]
@@ -246,7 +267,7 @@ class Site(SiteTable):
         return any(plant.rehearsal for plant in self.plants.values())
 
     def with_only(self, name: str | None) -> "Site":
-        """The site with one loop, and its plant. The name may be left out if there is no other."""
+        """The site with one loop, and the plants that it reads. The name may be left out if there is no other."""
         name = name or (next(iter(self.loops)) if len(self.loops) == 1 else None)
         if name not in self.loops:
             cause = f"has no loop {name!r}" if name else f"has {len(self.loops)} loops"
@@ -254,4 +275,5 @@ class Site(SiteTable):
                 cause, f"Name one of them: {', '.join(list(self.loops)[:20])}." if self.loops else "Add one."
             )
         loop = self.loops[name]
-        return self.model_copy(update={"loops": {name: loop}, "plants": {loop.plant: self.plants[loop.plant]}})
+        plants = {plant: self.plants[plant] for plant in (loop.plant, *loop.borrowed.values())}
+        return self.model_copy(update={"loops": {name: loop}, "plants": plants})

@@ -3,7 +3,7 @@
 import math
 
 from plantgate.config.site import Span
-from plantgate.core.records import WRITING_MODES, Approve, Feedback, Mode, Phase, Scan, Values, Written
+from plantgate.core.records import WRITING_MODES, Approve, Feedback, Mode, Phase, Scan, Substitute, Values, Written
 from plantgate.core.setup import Output, Setup
 from plantgate.core.state import Authority, Handshake, State
 
@@ -33,7 +33,14 @@ def _veto_data(setup: Setup, scan: Scan) -> str:
         return "the last write failed"
     if isinstance(scan.in_control, str) or isinstance(scan.heartbeat, str) or scan.request not in (None, 0, 1):
         return "the handshake cannot be read"
-    for (name, spec), reading in zip(setup.inputs, scan.inputs, strict=True):
+    if scan.seen and any(isinstance(value, str) or not math.isfinite(value) for value in scan.seen):
+        return "a filtered input is not a number"
+    inputs = list(scan.inputs)
+    for substitute in scan.substitutes:
+        if not _is_named(setup, scan, substitute):
+            return f"the site file names no such substitute for {setup.names[substitute.place]}"
+        inputs[substitute.place] = substitute.value
+    for (name, spec), reading in zip(setup.inputs, inputs, strict=True):
         if isinstance(reading, str) or not spec.valid[0] <= reading <= spec.valid[1]:
             return f"{name} is not Good and valid"
         if (spec.trip_above is not None and reading > spec.trip_above) or (
@@ -44,6 +51,17 @@ def _veto_data(setup: Setup, scan: Scan) -> str:
         if reading != permissive.equals:
             return f"the permissive {permissive.node} is not met"
     return ""
+
+
+def _is_named(setup: Setup, scan: Scan, substitute: Substitute) -> bool:
+    """Only for an input that has failed, with the value that is stated, and within the time that is stated."""
+    spec, reading = setup.inputs[substitute.place][1], scan.inputs[substitute.place]
+    if not spec.on_bad or (not isinstance(reading, str) and spec.valid[0] <= reading <= spec.valid[1]):
+        return False
+    age_s = scan.now - substitute.since
+    if spec.on_bad.keep_last_s:
+        return 0 <= age_s < spec.on_bad.keep_last_s
+    return substitute.value == spec.on_bad.value and 0 <= age_s < (spec.on_bad.for_s or 0)
 
 
 def _veto_move(setup: Setup, before: State, mode: Mode, scan: Scan, setpoints: Values) -> str:

@@ -118,6 +118,19 @@ class Proposal(Struct, frozen=True, array_like=True):
     hold: Finding | None = None
 
 
+class Substitute(Struct, frozen=True, array_like=True):
+    """A value that stands in for an input that has failed."""
+
+    place: int  # of the input
+    value: float
+    since: float  # when the input was last Good
+
+
+def with_substitutes(inputs: tuple[Reading, ...], substitutes: tuple[Substitute, ...]) -> tuple[Reading, ...]:
+    values = {substitute.place: substitute.value for substitute in substitutes}
+    return tuple([values.get(place, reading) for place, reading in enumerate(inputs)])
+
+
 class Scan(Struct, frozen=True, array_like=True):
     """All that one scan brings to one loop."""
 
@@ -136,6 +149,9 @@ class Scan(Struct, frozen=True, array_like=True):
     commands: tuple[AnyCommand, ...] = ()
     fallback: Proposal | None = None
     cycling: bool = False
+
+    seen: tuple[Reading, ...] = ()  # the inputs after filters and substitutes; empty where that changes nothing
+    substitutes: tuple[Substitute, ...] = ()
 
 
 class Recommendation(Struct, frozen=True, array_like=True):
@@ -170,6 +186,8 @@ class EventKind(StrEnum):
     WITHDRAW = "withdraw"
     REFUSE = "refuse"  # the kind of command
     INPUT = "input"  # the input's name
+    SUBSTITUTE = "substitute"  # the input's name, as for the next
+    SUBSTITUTE_END = "substitute_end"
     POLICY = "policy"  # the digest
     CHALLENGER = "challenger"  # the digest, or nothing when it is removed
     FALLBACK = "fallback"  # the condition for which it takes over, or nothing when the policy steers again

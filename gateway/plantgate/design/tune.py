@@ -14,8 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from plantgate.config.derived import sources_of
+from plantgate.config.site import LoopSpec
 from plantgate.core.constraints.dynamics import Array, Dynamics
-from plantgate.core.constraints.model import Model
+from plantgate.core.constraints.model import Model, Path
 from plantgate.design.margins import Controller, Spectrum, worst_peak
 from plantgate.design.probe.steps import probe, refusal
 from plantgate.design.scenarios.scenario import Scenario
@@ -54,14 +56,14 @@ def tune(source: ScenarioSource) -> Tuning:
     first = _first_guess(source)
     quick = source.quick()
     scenarios = quick.draw(_SCENARIOS, _SEED)
-    nominal = Spectrum(_paired(source.model, first))
+    nominal = Spectrum(_paired(source.model, first, spec))
     variants = [
         Spectrum(dynamics, gain, dead_time * dynamics.dead_time_s)
         for model in _across_the_range(source)
-        for dynamics in [_paired(model, first)]
+        for dynamics in [_paired(model, first, spec)]
         for gain, dead_time in source.corners()[1:]
     ]
-    dynamics = _paired(source.model, first)
+    dynamics = _paired(source.model, first, spec)
     variants.append(Spectrum(dynamics, 1, dynamics.dead_time_s + spec.interval_s / 2))  # a real DCS is never prompt
     guess = np.array([[pairing.kp, pairing.ki] for pairing in first])
 
@@ -123,7 +125,7 @@ def _first_guess(source: ScenarioSource) -> list[Pairing]:
     for row, column in zip(*linear_sum_assignment(distance), strict=True):
         if not gains[row, column]:
             continue
-        path, period_s = model.outputs[names[row]].paths[outputs[column]], model.period_s
+        path, period_s = _as_seen(model.outputs[names[row]].paths[outputs[column]], spec, names[row]), model.period_s
         lags_s = sorted(path.lags_s * 2 if path.damping else path.lags_s, reverse=True)
         late_s = path.dead_time_s + period_s + max(0.0, -path.lead_s)
         if path.integrates:
@@ -150,14 +152,27 @@ def _across_the_range(source: ScenarioSource) -> Iterator[Model]:
             continue
 
 
-def _paired(model: Model, pairings: list[Pairing]) -> Dynamics:
+def _paired(model: Model, pairings: list[Pairing], spec: LoopSpec) -> Dynamics:
     inputs = {pairing.output: model.inputs[pairing.output] for pairing in pairings}
     outputs = {
-        name: item.model_copy(update={"paths": {key: path for key, path in item.paths.items() if key in inputs}})
+        name: item.model_copy(
+            update={"paths": {key: _as_seen(path, spec, name) for key, path in item.paths.items() if key in inputs}}
+        )
         for name, *_ in pairings
         for item in [model.outputs[name]]
     }
     return Dynamics(model.model_copy(update={"inputs": inputs, "loads": {}, "outputs": outputs}))
+
+
+def _as_seen(path: Path, spec: LoopSpec, name: str) -> Path:
+    """Behind the input's filters. A path holds two lags, so the shortest of three counts as dead time, to be safe."""
+    for source in sorted(sources_of(spec, [name]) & spec.inputs.keys()):
+        if filter_s := spec.inputs[source].filter_s:
+            lags_s = [*path.lags_s, filter_s] if path.damping else sorted([*path.lags_s, filter_s], reverse=True)
+            room = len(path.lags_s) if path.damping else 2
+            late_s = path.dead_time_s + sum(lags_s[room:])
+            path = path.model_copy(update={"lags_s": tuple(lags_s[:room]), "dead_time_s": late_s})
+    return path
 
 
 def _controller(gains: Array) -> Controller:

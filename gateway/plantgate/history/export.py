@@ -113,6 +113,7 @@ def _as_text(text: str) -> str:
 
 def _number_columns(setup: Summary) -> Iterable[str]:
     yield from (f"{name} [{spec.unit}]" for name, spec in setup.inputs.items())
+    yield from (f"{name}.seen [{spec.unit}]" for name, spec in setup.inputs.items() if spec.conditioned)
     yield from (f"{name}.{stage} [{setup.units[name]}]" for name in setup.outputs for stage in _STAGES)
 
 
@@ -120,6 +121,8 @@ def _row(stored: StoredDecision, places: list[int | None], width: int) -> Row:
     setup, facts = stored.setup, stored.facts
     sent = facts.writes.setpoints if facts.writes and stored.written not in ("withheld", "late") else None
     values: list[Reading | None] = list(facts.inputs)
+    seen = zip(setup.inputs.values(), facts.seen or facts.inputs, strict=True)
+    values += [value for spec, value in seen if spec.conditioned]
     for index, readback in enumerate(facts.readbacks):
         values.append(readback)
         values += [stage[index] if stage else None for stage in (facts.proposed, facts.values, sent)]

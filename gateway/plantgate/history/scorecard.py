@@ -70,7 +70,7 @@ class TrackingErrors:
         self._errors: dict[Pair, dict[str, Error]] = defaultdict(lambda: defaultdict(Error))
 
     def add(self, stored: StoredDecision) -> None:
-        if read := stored.sample:
+        if read := stored.unfiltered_sample:
             for name, target in stored.setup.targets:
                 self._errors[Pair(name, target, stored.setup.units[name])][stored.facts.mode].add(
                     read[name] - read[target]

@@ -29,7 +29,7 @@ _USABLE = {
 def heartbeat_breaches(name: str, plant: PlantSpec, facts: Sequence[NodeFacts]) -> list[Breach]:
     if not plant.heartbeat:
         return []
-    return list(_tag_breaches(f"plants.{name}.heartbeat", Tag("", plant.heartbeat, Use.READ_FLAG), facts[0], plant))
+    return list(tag_breaches(f"plants.{name}.heartbeat", Tag("", plant.heartbeat, Use.READ_FLAG), facts[0], plant))
 
 
 def node_breaches(
@@ -37,7 +37,7 @@ def node_breaches(
 ) -> list[Breach]:
     breaches: list[Breach] = []
     for tag in tags(loop):
-        breaches += _tag_breaches(f"loops.{name}.{tag.key}", tag, facts[wiring.places[tag.key]], plant)
+        breaches += tag_breaches(f"loops.{name}.{tag.key}", tag, facts[wiring.places[tag.key]], plant)
     for (output_name, output), (data_type, _) in zip(
         loop.outputs.items(), data_types(loop, wiring, facts), strict=True
     ):
@@ -55,7 +55,7 @@ def data_types(loop: LoopSpec, wiring: LoopWiring, facts: Sequence[NodeFacts]) -
     return tuple((of(f"outputs.{name}"), of(f"outputs.{name}.readback")) for name in loop.outputs)
 
 
-def _tag_breaches(key: str, tag: Tag, facts: NodeFacts, plant: PlantSpec) -> Iterator[Breach]:
+def tag_breaches(key: str, tag: Tag, facts: NodeFacts, plant: PlantSpec) -> Iterator[Breach]:
     node = f"node {tag.node}"
     if facts.cause:
         yield Breach(key, f"{node} {facts.cause}", facts.remedy)

@@ -22,6 +22,7 @@ from plantgate.core.records import (
     SetMode,
     Stop,
 )
+from plantgate.runtime.borrowing import Bulletin
 from plantgate.runtime.loop import Change, Loop, Reply
 from plantgate.runtime.policy_folders import PolicyFolders
 from plantgate.runtime.policy_runner import Role, make_setup
@@ -70,11 +71,12 @@ class Gateway:
         self.loaded, self.journal, self.policy_folders = loaded, journal, PolicyFolders(loaded.path)
         self._evidence, self._clock, self._closing = evidence, clock, False
         self.scanners: dict[str, Scanner] = {}
+        self._bulletins: dict[str, Bulletin] = {}
         self._starts: list[tuple[Loop, Entry]] = []
         for name, spec in loaded.site.plants.items():
-            wiring = Wiring(spec, {key: loop for key, loop in loaded.site.loops.items() if loop.plant == name})
+            wiring = Wiring.of(loaded.site, name)
             loops = [self._restore(loop_name, wiring) for loop_name in wiring.loops]
-            self.scanners[name] = Scanner(name, spec, plants[name], wiring, loops, journal, clock)
+            self.scanners[name] = Scanner(name, spec, plants[name], wiring, loops, journal, clock, self._bulletins)
         running = {loop.name: loop for scanner in self.scanners.values() for loop in scanner.loops}
         self.loops = {name: running[name] for name in loaded.site.loops}
 
@@ -180,6 +182,8 @@ class Gateway:
         loop = self.loop(name)
         if not (spec := loop.setup.spec.inputs.get(input_name)):
             raise UnknownError(f"Loop {name} has no input {input_name!r:.80}.")
+        if spec.formula:
+            raise RefusedError(f"{input_name} is worked out by a formula. Change the inputs that it uses.")
         if spec.node:
             raise RefusedError(f"{input_name} is read from the plant ({spec.node}). Change it in the DCS.")
         low = spec.valid[0] if spec.trip_below is None else max(spec.valid[0], spec.trip_below)

@@ -69,6 +69,15 @@ class Facts(Struct, frozen=True, array_like=True):
     live_limits: tuple[tuple[Reading | None, ...], ...] = ()  # of each output: low, high, windup low, windup high
     steering: str | None = None
     fallback: ProposalFacts | None = None  # only where it steered
+    seen: tuple[Reading, ...] = ()  # the inputs after filters and substitutes; empty where that changed nothing
+    substituted: tuple[int, ...] = ()  # the places of the inputs for which `seen` holds a substitute
+
+    @property
+    def unfiltered(self) -> tuple[Reading, ...]:
+        """The inputs as read, and the substitute for each that had failed."""
+        if not self.substituted:
+            return self.inputs
+        return tuple([self.seen[at] if at in self.substituted else read for at, read in enumerate(self.inputs)])
 
     @property
     def readings_only(self) -> bool:
@@ -91,11 +100,14 @@ class Facts(Struct, frozen=True, array_like=True):
 class InputSummary(Struct, frozen=True):
     unit: str
     valid: tuple[float, float]
-    node: str | None = None  # None: the gateway holds the value
+    node: str | None = None  # None: the gateway holds the value, or works it out
     trip_above: float | None = None
     trip_below: float | None = None
     min: float | None = None  # this and `max` are its constraint
     max: float | None = None
+    plant: str | None = None  # where the node is, if not on the loop's own plant
+    formula: str | None = None
+    conditioned: bool = False  # a filter or a substitute may change what the policy sees of it
 
 
 class OutputSummary(Struct, frozen=True):
@@ -152,8 +164,15 @@ class StoredDecision(NamedTuple):
 
     @property
     def sample(self) -> dict[str, float] | None:
-        """Inputs and read-backs by name, if all are Good and finite."""
-        read = zip(self.setup.units, self.facts.inputs + self.facts.readbacks, strict=True)
+        """Inputs and read-backs by name, as a policy sees them, if all are Good and finite."""
+        return self._named(self.facts.seen or self.facts.inputs)
+
+    @property
+    def unfiltered_sample(self) -> dict[str, float] | None:
+        return self._named(self.facts.unfiltered)
+
+    def _named(self, inputs: tuple[Reading, ...]) -> dict[str, float] | None:
+        read = zip(self.setup.units, inputs + self.facts.readbacks, strict=True)
         good = {name: value for name, value in read if not isinstance(value, str) and math.isfinite(value)}
         return good if len(good) == len(self.setup.units) else None
 

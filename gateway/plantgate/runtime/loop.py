@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from plantgate.config.rules import Breach
 from plantgate.core.authority.commands import lowers
 from plantgate.core.conditions import Condition, Finding
@@ -21,15 +23,19 @@ from plantgate.core.records import (
     Phase,
     PolicyChanged,
     Proposal,
+    Reading,
     Scan,
     Stop,
     Verdict,
     Written,
 )
+from plantgate.core.sensing.conditioning import Conditioned
 from plantgate.core.sensing.watch import Watch
 from plantgate.core.setup import Setup
 from plantgate.core.state import Authority, Motion, Record, State
+from plantgate.runtime.borrowing import Bulletins
 from plantgate.runtime.early_warning import EarlyWarning
+from plantgate.runtime.intake import Intake
 from plantgate.runtime.policy_runner import Lineup, PolicyRunner, Role, make_setup
 from plantgate.runtime.ports import Clock, Entry, Kept
 from plantgate.runtime.restart import travel_so_far
@@ -42,7 +48,8 @@ from plantgate_policies.policy import Answer, Policy
 log = logging.getLogger("plantgate")
 
 Reply = asyncio.Future[str]  # why not; empty text if it was done
-_LOUD = (EventKind.TRIP, EventKind.FALLBACK, EventKind.WARNING)
+_LOUD = (EventKind.TRIP, EventKind.FALLBACK, EventKind.WARNING, EventKind.SUBSTITUTE)
+_AS_READ = Conditioned(())
 _PLANT_WIDE = ("", Condition.LINK_DOWN, Condition.PLANT_STALE, Condition.PLANT_PAUSED)
 _NOT_WRITTEN = {
     Written.REFUSED: "The DCS refused the write",
@@ -70,6 +77,7 @@ class Step:
     loop: "Loop"
     sensed: Sensed
     faults: tuple[Finding, ...]
+    conditioned: Conditioned = _AS_READ
     sample: Sample | None = None
     answers: dict[Role, Answer | Finding] = field(default_factory=dict)
     asked: Sequence[tuple[AnyCommand, Reply | None]] = ()
@@ -97,6 +105,7 @@ class Loop:
         self.breaches: Sequence[Breach] = ()  # against the live server
         self.tally = LoopTally()
         self.watch = Watch(setup)
+        self._intake = Intake(self.name, setup.spec, setup.scan_s)
         self._warning = EarlyWarning(self.policy, setup)
         self._written: tuple[Written | None, str] = (None, "")
         self._cycling = False
@@ -127,6 +136,25 @@ class Loop:
         stopped = any(isinstance(command, Stop) for command, _ in self.inbox)
         return owes_hand_back or stopped or self.inhibited(self.state.mode) or not hasattr(self, "view")
 
+    def begin(
+        self,
+        readings: Sequence[Reading],
+        bulletins: Bulletins,
+        now: float,
+        plant_fault: Finding | None,
+        faults: tuple[Finding, ...],
+    ) -> Step:
+        if self._intake.spec is not self.setup.spec:
+            self._intake = Intake(self.name, self.setup.spec, self.setup.scan_s, self._intake)
+        if not self._intake.is_needed:
+            return Step(self, self.wiring.sense(readings, self.kept.inputs), faults)
+        sensed, conditioned = self._intake.take(self.wiring, readings, self.kept.inputs, bulletins, now, plant_fault)
+        return Step(self, sensed, faults, conditioned)
+
+    def keep_watch(self, step: Step, bulletins: Bulletins, now: float) -> None:
+        repeats = set(self._intake.borrower.repeats(bulletins)) if self._intake.is_needed else ()
+        self.watch.see(self.state, step.sensed.inputs, step.sensed.outputs, now, step.conditioned.substitutes, repeats)
+
     def take_commands(self, step: Step) -> None:
         """An approval waits out an overdue plant heartbeat, which is no fault of the operator's."""
         paused = any(fault.condition is Condition.PLANT_PAUSED for fault in step.faults)
@@ -141,6 +169,8 @@ class Loop:
             step.challenger = self.lineup[Role.CHALLENGER].restated(challenger, self.setup, step.sample or {})
         proposal, spare = proposals.get(Role.POLICY), (proposals.get(Role.FALLBACK), bool(self.watch.cycling))
         step.scan = Scan(now, nonce, *step.sensed, proposal, *self._written, step.faults, commands, *spare)
+        if (conditioned := step.conditioned).seen:
+            step.scan = structs.replace(step.scan, seen=conditioned.seen, substitutes=conditioned.substitutes)
         try:
             step.outcome = decide(self.setup, self.state, step.scan)
         except Exception as error:
@@ -159,7 +189,7 @@ class Loop:
 
     def finish(self, step: Step, at: float) -> Entry | None:
         """Adopt the scan's outcome, publish it, and only then answer those who asked. Returns any news to journal."""
-        news: list[Event] = []
+        news = list(step.conditioned.events)
         state, decision, findings = step.outcome
         moment = Moment(at, self.setup, self.policy, step.scan, decision, state, step.challenger)
         if self.lineup.advance(step.outcome, step.sample, step.answers, step.scan.now) and step.sample:

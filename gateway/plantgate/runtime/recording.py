@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 from pydantic import TypeAdapter
 
+from plantgate.config.derived import sources_of
 from plantgate.config.site import Bounds, ConstraintsSpec, InputSpec, LoopSpec, OutputSpec
 from plantgate.core.conditions import MEANINGS, Condition, Finding
 from plantgate.core.constraints.model import Model
@@ -83,6 +84,8 @@ def facts_of(state: State, scan: Scan, decision: Decision, challenger: ProposalF
         live_limits=tuple(live) if live.count(_NO_LIVE_LIMITS) < len(live) else (),
         steering=decision.steering,
         fallback=proposal_facts(scan.fallback) if decision.steering is Steering.FALLBACK else None,
+        seen=scan.seen,
+        substituted=tuple([each.place for each in scan.substitutes]) if scan.substitutes else (),
     )
 
 
@@ -97,8 +100,19 @@ def summary_of(setup: Setup) -> Summary:
     spec = setup.spec
     limits, inputs = spec.constraints.limits if spec.constraints else {}, {}
     for name, i in spec.inputs.items():
-        bounds = limits.get(name) or Bounds()
-        inputs[name] = InputSummary(i.unit, i.valid, i.node, i.trip_above, i.trip_below, bounds.min, bounds.max)
+        bounds, sources = limits.get(name) or Bounds(), sources_of(spec, [name]) & spec.inputs.keys()
+        inputs[name] = InputSummary(
+            i.unit,
+            i.valid,
+            i.node,
+            i.trip_above,
+            i.trip_below,
+            bounds.min,
+            bounds.max,
+            i.plant,
+            i.formula,
+            any(spec.inputs[each].filter_s or spec.inputs[each].on_bad for each in sources),
+        )
     outputs = {
         name: OutputSummary(
             o.unit, o.range, o.max_move, delta, o.max_travel_per_min, o.deadband, o.skip_bands, o.min_recommended_move
@@ -200,7 +214,7 @@ class Trial:
                 Feedback(readback=readback, low_limit=low, high_limit=high, windup_low=down, windup_high=up)
                 for readback, (low, high, down, up) in zip(facts.readbacks, live, strict=True)
             ]
-            scan = Scan(now=facts.now, nonce=0, inputs=facts.inputs, outputs=tuple(outputs))
+            scan = Scan(now=facts.now, nonce=0, inputs=facts.unfiltered, outputs=tuple(outputs))
         self._state, decision, _ = decide(
             setup or setup_of(stored.setup), state, replace(scan, proposal=proposal, fallback=None)
         )

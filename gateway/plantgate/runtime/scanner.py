@@ -11,6 +11,7 @@ from plantgate.core.conditions import Condition, Consequence, Finding
 from plantgate.core.records import Mode, Stop, Written
 from plantgate.core.sensing.plant_heartbeat import Pulse
 from plantgate.runtime import checks
+from plantgate.runtime.borrowing import Bulletin
 from plantgate.runtime.inference import Inference
 from plantgate.runtime.link import Link
 from plantgate.runtime.loop import Change, Loop, Reply, Step, answer_with
@@ -38,7 +39,10 @@ class Scanner:
         loops: list[Loop],
         journal: Journal,
         clock: Clock,
+        bulletins: dict[str, Bulletin],
     ) -> None:
+        """Every plant posts to `bulletins` what it reads for the loops of others."""
+        self._bulletins, bulletins[name] = bulletins, Bulletin(spec, wiring)
         self.name, self.spec, self.loops = name, spec, loops
         self.link = Link(name, plant, wiring)
         self.tally = PlantTally()
@@ -175,14 +179,15 @@ class Scanner:
                 pulse = self._pulse.after(readings[self._wiring.heartbeat], now)
                 plant_fault, self._pulse = pulse.finding(now, self.spec.stale_s), pulse if in_turn else self._pulse
         self._judge_readiness(plant_fault)
+        self._bulletins[self.name].post(readings, plant_fault, now)
 
         faults = tuple(filter(None, (plant_fault, self._journal_failure())))
         loops = self.loops if in_turn else [loop for loop in self.loops if loop.urgent]
-        steps = [Step(loop, loop.wiring.sense(readings, loop.kept.inputs), faults) for loop in loops]
+        steps = [loop.begin(readings, self._bulletins, now, plant_fault, faults) for loop in loops]
         for step in steps if not plant_fault else ():
             loop = step.loop
             if in_turn:
-                loop.watch.see(loop.state, step.sensed.inputs, step.sensed.outputs, now)
+                loop.keep_watch(step, self._bulletins, now)
             step.faults += loop.watch.findings
         for step in steps if self.link.suspects and not self.link.failure else ():
             if breaches := step.loop.breaches:
@@ -213,7 +218,9 @@ class Scanner:
                 suspects.update(loop.wiring.places.values())
             elif (data_types := checks.data_types(spec, loop.wiring, facts)) != loop.setup.data_types:
                 loop.setup = replace(loop.setup, data_types=data_types)
-        self.link.suspects = suspects
+        for breach in (bulletin := self._bulletins[self.name]).check(facts):
+            log.warning("plant %s: %s: %s. %s", self.name, *breach)
+        self.link.suspects = suspects | bulletin.misfits
 
     async def _propose(self, steps: list[Step], now: float) -> None:
         questions: dict[Policy, list[Question]] = {}
@@ -222,7 +229,7 @@ class Scanner:
             loop = step.loop
             if step.faults or not loop.lineup.wants_sample(loop.setup, loop.state, now):
                 continue
-            step.sample = take_sample(loop.setup, step.sensed.inputs, step.sensed.outputs)
+            step.sample = take_sample(loop.setup, step.conditioned.seen or step.sensed.inputs, step.sensed.outputs)
             for role, question in loop.lineup.questions(loop.state, step.sample, now).items() if step.sample else ():
                 questions.setdefault(policy := loop.lineup[role].policy, []).append(question)
                 askers.append((step, role, policy))

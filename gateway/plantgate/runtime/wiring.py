@@ -1,15 +1,17 @@
 """Which node is which: one list of nodes for a plant, and each loop's places in it."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from plantgate.config.nodes import Node, parse_node
-from plantgate.config.rules import Use, tags
-from plantgate.config.site import LoopSpec, PlantSpec, Scale
+from plantgate.config.rules import Tag, Use, input_tags, tags
+from plantgate.config.site import LoopSpec, PlantSpec, Scale, Site
 from plantgate.core.limits.encoding import unscale
 from plantgate.core.records import Feedback, Reading, Writes
 from plantgate.core.setup import Setup
 from plantgate.runtime.ports import NodeFacts, Poll
+
+NOT_READ = "BadNoCommunication"
 
 
 class Sensed(NamedTuple):
@@ -44,14 +46,17 @@ class LoopWiring:
         self._in_control, self._heartbeat = places.get("handshake.in_control"), places.get("handshake.heartbeat")
         self.commit = places.get("handshake.commit")
 
-    def sense(self, readings: Sequence[Reading], held: Mapping[str, float]) -> Sensed:
+    def sense(self, readings: Sequence[Reading], held: Mapping[str, Reading]) -> Sensed:
+        """`held` has the inputs that this plant does not give."""
         inputs: tuple[Reading, ...] = ()
         for name, at, scale in self._inputs:
-            inputs += (held[name] if at is None else _scaled(readings[at], scale) if scale else readings[at],)
+            inputs += (
+                held.get(name, NOT_READ) if at is None else scaled(readings[at], scale) if scale else readings[at],
+            )
         outputs: tuple[Feedback, ...] = ()
         for at, scale, extras in self._outputs:
-            more = {field: _scaled(readings[place], by) for field, place, by in extras} if extras else {}
-            outputs += (Feedback(_scaled(readings[at], scale), **more),)
+            more = {field: scaled(readings[place], by) for field, place, by in extras} if extras else {}
+            outputs += (Feedback(scaled(readings[at], scale), **more),)
         permissives = tuple(map(readings.__getitem__, self._permissives))
         if self._in_control is None or self._heartbeat is None:
             return Sensed(inputs, outputs, permissives, None, None, None)
@@ -74,10 +79,16 @@ class LoopWiring:
 class Wiring:
     """A node that several loops name is listed once."""
 
-    def __init__(self, plant: PlantSpec, loops: Mapping[str, LoopSpec]) -> None:
+    def __init__(
+        self, plant: PlantSpec, loops: Mapping[str, LoopSpec], lent: Mapping[tuple[str, str], Tag] | None = None
+    ) -> None:
+        """`lent` has the inputs that the loops of other plants read here, by loop and input."""
+        loans = {key: (tag, parse_node(tag.node, plant.namespace)) for key, tag in (lent or {}).items()}
         named = [
             (name, tag, parse_node(tag.node, plant.namespace)) for name, loop in loops.items() for tag in tags(loop)
         ]
+        own = len(named)
+        named += [(loop, tag, node) for (loop, _), (tag, node) in loans.items()]
         heartbeat = [parse_node(plant.heartbeat, plant.namespace)] if plant.heartbeat else []
         read = [node for _, tag, node in named if not tag.use.writes or tag.key == "handshake.heartbeat"]
         self._read = frozenset(heartbeat + read)
@@ -88,9 +99,17 @@ class Wiring:
 
         place_of = {node: place for place, node in enumerate(self.nodes)}
         places: dict[str, dict[str, int]] = {name: {} for name in loops}
-        for name, tag, node in named:
+        for name, tag, node in named[:own]:
             places[name][tag.key] = place_of[node]
         self.loops = {name: LoopWiring(loop, places[name]) for name, loop in loops.items()}
+        self.lent = {key: (tag, place_of[node]) for key, (tag, node) in loans.items()}
+
+    @classmethod
+    def of(cls, site: Site, plant: str) -> Self:
+        own = {name: loop for name, loop in site.loops.items() if loop.plant == plant}
+        others = [(name, loop) for name, loop in site.loops.items() if name not in own]
+        lent = {(name, key): tag for name, loop in others for key, tag in input_tags(loop, plant).items()}
+        return cls(site.plants[plant], own, lent)
 
     def polled(self, place: int, facts: NodeFacts) -> Poll:
         """A node that is only written is not read, unless it is a request that could hold somebody else's value."""
@@ -100,5 +119,5 @@ class Wiring:
         return Poll.NEVER
 
 
-def _scaled(reading: Reading, scale: Scale | None) -> Reading:
+def scaled(reading: Reading, scale: Scale | None) -> Reading:
     return reading if scale is None or isinstance(reading, str) else unscale(scale, reading)

@@ -91,6 +91,7 @@ def _load(path: Path, reader: "_Reader") -> LoadedSite:
             remedy = f"Use one of: {', '.join(plant_tables)}." if plant_tables else f"Add [plants.{loop.plant}]."
             reader.breaches([(f"loops.{name}.plant", f"there is no plant {loop.plant!r}", remedy)])
         reader.breaches(rules.loop_breaches(name, loop, plants.get(loop.plant)))
+        reader.breaches(rules.borrowing_breaches(name, loop, dict.fromkeys(plant_tables) | plants))
     policies, fallbacks = (
         {name: found for name, table in loop_tables.items() if (found := reader.policy(name, table, key, loops))}
         for key in ("policy", "fallback")
@@ -169,7 +170,7 @@ class _Reader:
         except ValidationError as error:
             self._report(key, error)
             faulty = [item["loc"] for item in error.errors()]
-        if any(place[-1:] in (("node",), ("initial",)) for place in faulty):
+        if any(place[-1:] in (("node",), ("initial",), ("formula",)) for place in faulty):
             return None  # dropping these would make up a problem
         # Without its faulty keys the table may still be whole enough for the rules that span keys.
         try:

@@ -27,7 +27,7 @@ def _urgency(view: LoopView) -> int:
         return _INTERRUPTED
     return (
         _WARNING
-        if view.warning or state.steering is Steering.FALLBACK
+        if view.warning or view.latest.scan.substitutes or state.steering is Steering.FALLBACK
         else _TROUBLE
         if view.findings or state.hold
         else _CALM

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import PurePath
 
 from plantgate.core.conditions import MEANINGS, Condition, Finding
-from plantgate.core.records import Decision, Event, Phase, Proposal, Reading, Written
+from plantgate.core.records import Decision, Event, Phase, Proposal, Reading, Substitute, Written
 from plantgate.runtime.journal_reading import Cause, EventFacts, Facts, ProposalFacts, StoredDecision, StoredEvent
 from plantgate.runtime.views import LoopView, Moment
 from plantgate.web import schemas
@@ -21,10 +21,10 @@ def number(reading: Reading | None) -> float | None:
 def readings(moment: Moment) -> tuple[list[Reading], list[Reading]]:
     """Inputs and read-backs. A server goes on calling its last values Good after the controller behind it stops."""
     scan = moment.scan
-    inputs, readbacks = list(scan.inputs), [output.readback for output in scan.outputs]
+    inputs, readbacks = list(scan.seen or scan.inputs), [output.readback for output in scan.outputs]
     if any(fault.condition is Condition.PLANT_STALE for fault in scan.faults):
         specs = moment.setup.spec.inputs.values()
-        inputs = ["Stale" if spec.node else value for spec, value in zip(specs, inputs, strict=True)]
+        inputs = ["Stale" if spec.initial is None else value for spec, value in zip(specs, inputs, strict=True)]
         readbacks = ["Stale"] * len(readbacks)
     return inputs, readbacks
 
@@ -106,6 +106,7 @@ def decision(stored: StoredDecision) -> schemas.Decision:
         **_choice(stored.at, setup.outputs, facts.proposal, facts),
         "mode": facts.mode,
         "inputs": named(setup.inputs, facts.inputs),
+        "seen": named(setup.inputs, facts.seen or facts.inputs),
         "readbacks": named(setup.outputs, facts.readbacks),
         "steering": facts.steering,
         "observations": list(map(number, facts.proposal.observations)) if facts.proposal else None,
@@ -131,20 +132,31 @@ def _inputs(moment: Moment, values: Sequence[Reading]) -> dict[str, schemas.Inpu
     constraints = moment.setup.spec.constraints
     limits = constraints.limits if constraints else {}
     targets = {target: controlled for controlled, target in moment.setup.spec.targets.items()}
+    standing = {substitute.place: substitute for substitute in moment.scan.substitutes}
     return {
         name: {
             "value": number(value),
-            "status": _status(value),
+            "status": "Substitute" if place in standing and value != "Stale" else _status(value),
+            "raw": None if value == "Stale" else number(moment.scan.inputs[place]),
+            "substitute": _substitute(moment, standing[place]) if place in standing else None,
             "unit": spec.unit,
             "valid": spec.valid,
-            "settable": not spec.node,
+            "settable": spec.initial is not None,
             "target_for": targets.get(name),
             "trip_below": spec.trip_below,
             "trip_above": spec.trip_above,
             "min": limits[name].min if name in limits else None,
             "max": limits[name].max if name in limits else None,
         }
-        for (name, spec), value in zip(moment.setup.inputs, values, strict=True)
+        for place, ((name, spec), value) in enumerate(zip(moment.setup.inputs, values, strict=True))
+    }
+
+
+def _substitute(moment: Moment, standing: Substitute) -> schemas.StandIn:
+    on_bad, status = moment.setup.inputs[standing.place][1].on_bad, _status(moment.scan.inputs[standing.place])
+    return {
+        "cause": "OutOfRange" if status == "Good" else status,
+        "until": time_text(moment.wall(standing.since + (on_bad.limit_s if on_bad else 0))),
     }
 
 

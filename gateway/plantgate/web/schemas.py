@@ -91,9 +91,18 @@ class Trip(Trouble):
     at: Time | None
 
 
+class StandIn(TypedDict):
+    cause: Annotated[str, Field(description="The status of the reading that has failed.")]
+    until: Annotated[Time, Field(description="Then the loop holds, and trips.")]
+
+
 class Input(TypedDict):
-    value: Annotated[float | None, Field(description="Null unless it is Good, finite and from a running controller.")]
+    value: Annotated[
+        float | None, Field(description="As policies see it: filtered, or a substitute. Null if unusable.")
+    ]
     status: str
+    raw: Annotated[float | None, Field(description="As read. Null unless Good, finite and from a running controller.")]
+    substitute: Annotated[StandIn | None, Field(description="Set while `value` stands in for a failed reading.")]
     unit: str
     valid: tuple[float, float]
     settable: Annotated[bool, Field(description="The gateway holds it, and operators set it.")]
@@ -196,6 +205,7 @@ class Decision(Choice):
     id: int
     mode: Annotated[Mode | str, Field(description="As the scan began.")]
     inputs: Numbers
+    seen: Annotated[Numbers, Field(description="The inputs after filters and substitutes.")]
     readbacks: Numbers
     steering: Steering | str | None
     observations: Annotated[list[float | None] | None, Field(description="In the order of the policy's manifest.")]

@@ -52,7 +52,8 @@ class DrillReport:
         return printable(f"{ending} A trip is left to acknowledge: {self.trip}" if self.trip else ending)
 
     def text(self) -> str:
-        (plant,) = self.loaded.site.plants.values()
+        (loop,) = self.loaded.site.loops.values()
+        plant = self.loaded.site.plants[loop.plant]
         facts = {
             "Result": self.result,
             "Started": f"{self.started:%Y-%m-%d %H:%M:%S} UTC, by {self.who}",

@@ -60,7 +60,8 @@ async def run_drill(loaded: LoadedSite, report: DrillReport) -> None:
 class _Drill:
     def __init__(self, gateway: Gateway, report: DrillReport) -> None:
         loaded = gateway.loaded
-        (self._loop,), (self._scanner,) = gateway.loops.values(), gateway.scanners.values()
+        (self._loop,) = gateway.loops.values()
+        self._scanner = gateway.scanners[self._loop.setup.spec.plant]
         self._gateway, self._report, self._who = gateway, report, f"drill ({report.who})"
         spec, link = self._scanner.spec, self._scanner.link
         plant = partial(OpcUaPlant, self._scanner.name, spec, loaded.path, loaded.state_dir)

@@ -116,7 +116,7 @@ def _falls_short(setup: Setup, motion: Motion, survey: Survey, standing: Recomme
 def _overtaken(setup: Setup, standing: Recommendation, survey: Survey) -> str:
     for (name, spec), before, now in zip(setup.inputs, standing.inputs, survey.inputs, strict=True):
         # A value that the gateway holds has no noise: any change to it is meant.
-        usual = _DRIFT_SHARE * (spec.valid[1] - spec.valid[0]) if spec.node else 0
+        usual = _DRIFT_SHARE * (spec.valid[1] - spec.valid[0]) if spec.initial is None else 0
         if abs(now - before) > (spec.recommendation_drift or usual):
             return f"{name} moved from {before:.4g} to {now:.4g} {spec.unit}."
     for output, before, now in zip(setup.outputs, standing.readbacks, survey.readbacks, strict=True):

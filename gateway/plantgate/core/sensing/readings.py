@@ -12,7 +12,7 @@ from msgspec import Struct
 from plantgate.core.conditions import Condition, Consequence, Finding
 from plantgate.core.limits import travel
 from plantgate.core.limits.outputs import Position, allowed
-from plantgate.core.records import Feedback, Reading, Scan, Values
+from plantgate.core.records import Feedback, Reading, Scan, Values, with_substitutes
 from plantgate.core.setup import Output, Setup
 from plantgate.core.state import Leg
 
@@ -62,8 +62,10 @@ def number(name: str, reading: Reading | None, findings: list[Finding]) -> float
 
 
 def inputs(setup: Setup, scan: Scan, findings: list[Finding]) -> Values:
+    """As read, or as substituted, and never as filtered."""
     values: Values = ()
-    for (name, spec), reading in zip(setup.inputs, scan.inputs, strict=True):
+    judged = with_substitutes(scan.inputs, scan.substitutes) if scan.substitutes else scan.inputs
+    for (name, spec), reading in zip(setup.inputs, judged, strict=True):
         if (value := number(name, reading, findings)) is None:
             continue
         values += (value,)
@@ -76,6 +78,9 @@ def inputs(setup: Setup, scan: Scan, findings: list[Finding]) -> Values:
         else:
             continue
         findings.append(Finding(condition, f"{name} is {value:g} {spec.unit}, {where}"))
+    if scan.seen and len(values) == len(judged):  # a formula may have no result over filtered values alone
+        for name, reading in zip(setup.spec.inputs, scan.seen, strict=True):
+            number(name, reading, findings)
     return values
 
 

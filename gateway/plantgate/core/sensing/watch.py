@@ -5,11 +5,11 @@ the scan, like those on the plant heartbeat.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import cast
 
 from plantgate.core.conditions import Finding
-from plantgate.core.records import Feedback, Mode, Phase, Reading, Values
+from plantgate.core.records import Feedback, Mode, Phase, Reading, Substitute, Values, with_substitutes
 from plantgate.core.sensing.cycling import Cycling
 from plantgate.core.sensing.frozen import Stillness
 from plantgate.core.sensing.response import Response
@@ -28,6 +28,12 @@ class Watch:
             if spec.is_measured(name) or given.frozen_after_s
         }
         self._signals = [(setup.names.index(name), signal) for name, signal in watched.items()]
+        # A formula may rightly stand still, as max(0, x) does. If it is controlled, it must still answer moves.
+        worked_out = {
+            name: Stillness(name, spec.inputs[name]) for name, _ in setup.targets if spec.inputs[name].formula
+        }
+        self._formulas = [(setup.names.index(name), signal) for name, signal in worked_out.items()]
+        self._names, watched = setup.names, watched | worked_out
         self._responses = [
             Response(setup, name, target, watched[name]) for name, target in setup.targets if name in watched
         ]
@@ -36,14 +42,29 @@ class Watch:
         self.findings: tuple[Finding, ...] = ()
         self.cycling = ""  # the warning
 
-    def see(self, state: State, inputs: Sequence[Reading], outputs: Sequence[Feedback], now: float) -> None:
+    def see(
+        self,
+        state: State,
+        inputs: tuple[Reading, ...],
+        outputs: Sequence[Feedback],
+        now: float,
+        substitutes: tuple[Substitute, ...] = (),
+        repeats: Collection[str] = (),
+    ) -> None:
+        """`inputs` are unfiltered. `repeats` names those that were not read afresh for this scan."""
+        signals = self._signals
+        if substitutes or repeats:
+            inputs, idle = with_substitutes(inputs, substitutes), {substitute.place for substitute in substitutes}
+            signals = [(at, signal) for at, signal in signals if at not in idle and self._names[at] not in repeats]
         readings = (*inputs, *[output.readback for output in outputs])
         if str in map(type, readings) or not math.isfinite(sum(cast(Values, readings))):
             self.findings = ()  # that is a finding already
             return
         values, readbacks = cast(Values, readings[: len(inputs)]), cast(Values, readings[len(inputs) :])
         moved, self._readbacks = readbacks != self._readbacks, readbacks
-        found = [signal.see(values[place], moved, now) for place, signal in self._signals]
+        found = [signal.see(values[place], moved, now) for place, signal in signals]
+        for place, signal in self._formulas:
+            signal.see(values[place], moved, now)
 
         ours = state.handshake.phase is Phase.ENGAGED
         in_auto = ours and state.authority.mode is Mode.AUTO

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plantgate.config.derived import formulas_of, with_formulas
 from plantgate.core.records import Mode, Verdict
 from plantgate.design.closed_loop import ClosedLoop
 from plantgate.design.evaluate.bench import Bench
@@ -42,11 +43,12 @@ def run_trial(bench: Bench, scenario: Scenario) -> Trace:
     plant, spec = scenario.start(bench.twin), bench.spec
     shadow = max(_SHADOW_DECISIONS, bench.policy.history)
     loop = ClosedLoop(spec, bench.policy, plant, scenario.rest.held, bench.model, shadow_decisions=shadow)
+    formulas = formulas_of(spec)
     times_s, rows, errors, decisions = [], [], [], []
 
     def sample(stage: Stage) -> None:
         times_s.append(loop.time_s)
-        rows.append({**stage.held, **plant.true_values(), **plant.setpoints})
+        rows.append(with_formulas(formulas, {**stage.held, **plant.true_values(), **plant.setpoints}))
         errors.append([rows[-1][name] - target for name, target in stage.targets.items()])
 
     samples = max(1, math.ceil(spec.interval_s / bench.sample_s))

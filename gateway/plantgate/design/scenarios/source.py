@@ -17,6 +17,7 @@ Each step is tried on the twin first, and is kept only if the outputs can answer
 """
 
 import copy
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,8 +26,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from plantgate.config.derived import sources_of
 from plantgate.config.objective import Objective
 from plantgate.core.constraints.dynamics import Array, Dynamics
+from plantgate.core.sensing.conditioning import SignalConditioner
 from plantgate.design.probe.curves import step_response
 from plantgate.design.probe.steps import MAX_DECISIONS, probe, refusal
 from plantgate.design.scenarios.scenario import Scenario, Stage
@@ -138,16 +141,17 @@ class ScenarioSource:
         """
         batch = scenarios.pick(np.tile(np.arange(len(scenarios.gain)), candidates))
         plant, interval_s = batch.start(self.binding.twin.batch(len(batch.gain))), self.model.period_s
-        control({**batch.rest.held, **plant.measure(), **plant.setpoints})
+        see, clock = SignalConditioner(self.binding.loop.spec, interval_s).see_batch, itertools.count(0, interval_s)
+        control(see({**batch.rest.held, **plant.measure(), **plant.setpoints}, next(clock)))
         total = np.zeros(len(batch.gain))
         for stage in batch.play(plant, interval_s):
             before = dict(plant.setpoints)
-            for name, move in control({**stage.held, **plant.measure(), **before}).items():
+            for name, move in control(see({**stage.held, **plant.measure(), **before}, next(clock))).items():
                 low, high, largest = self.limits[name]
                 plant.setpoints[name] = (before[name] + move.clip(-largest, largest)).clip(low, high)
             plant.advance(interval_s)
             moves = {name: plant.setpoints[name] - before[name] for name in self.limits}
-            values = {**stage.held, **plant.true_values(), **plant.setpoints}
+            values = self.binding.completed({**stage.held, **plant.true_values(), **plant.setpoints})
             total += self.objective.loss(self.objective.terms(values, moves))
         means = total.reshape(candidates, -1).mean(axis=1) / (len(batch.stages) * self.stage_decisions)
         return np.where(np.isnan(means), np.inf, means)
@@ -194,6 +198,7 @@ class ScenarioSource:
             return replace(plain, steps=steps)
         at = {**self.binding.held, **dict(zip(self.model.sources, self._rest, strict=True))}
         at |= {name: output.at_rest for name, output in self.model.outputs.items()}
+        at = self.binding.completed(at)
         if not math.isfinite(cost := plain.cost(at)):
             raise refusal(self.binding, "cost_per_hour has no value where the twin rests", "Correct the formula.")
         moved = [
@@ -229,7 +234,7 @@ class _Walk:
         self._values = self._settled(np.arange(count), self.start, None)
         self._held = {name: np.full(count, value) for name, value in binding.held.items()}
         cost = source.objective.cost
-        priced = cost.names if cost else ()
+        priced = dict.fromkeys([*cost.names, *sorted(sources_of(binding.loop.spec, cost.names))] if cost else ())
         self.prices = [
             name for name in priced if name in binding.held and name not in binding.loop.spec.targets.values()
         ]

@@ -4,20 +4,29 @@
     twin = binding.start(gain=1.25, seed=3)      # or binding.twin.batch(n), reset at binding.setpoints
     ClosedLoop(binding.loop.spec, policy, twin, binding.held, binding.loop.model)
 
-Each of the loop's inputs is then one of `measured`, `loads` or `held`. Show `notes` to the user.
+Each of the loop's inputs is then one of `measured`, `loads` or `held`, or else a formula over them.
+Show `notes` to the user.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from plantgate.config.derived import formulas_of, sources_of, with_formulas
+from plantgate.config.formulas import Formula
+from plantgate.config.objective import Objective
+from plantgate.config.rehearsal import on_one_plant
 from plantgate.config.site import InputSpec, LoopSpec, OutputSpec
 from plantgate.core.constraints.model import Model
+from plantgate.design.twins.formula_twin import FormulaTwin
 from plantgate.service.site_file import load_draft, with_one_loop
 from plantgate_common.problems import BadValueError, Problem, ProblemError
 from plantgate_common.units import same_unit
 from plantgate_sim.twin import LoopShape, Signal, Twin, clip
+
+_NO_NODE = "nsu=urn:plantgate:twin;s="
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,14 @@ class Binding:
     setpoints: Mapping[str, float]  # where the loop's outputs start. The twin's other outputs stay nominal
     notes: tuple[str, ...]
 
+    @cached_property
+    def formulas(self) -> Mapping[str, Formula]:
+        return formulas_of(self.loop.spec)
+
+    def completed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Held values, the twin's true ones and the setpoints, with the formulas over them."""
+        return with_formulas(self.formulas, values)
+
     def start(self, **settings: Any) -> Twin:
         """A twin of its own, at rest inside the loop's ranges. It takes the keywords of `Twin.reset`."""
         twin = self.twin.another()
@@ -52,7 +69,7 @@ def read_loop(path: Path, name: str | None = None) -> SiteLoop:
     path = path / "site.toml" if path.is_dir() else path
     draft = with_one_loop(load_draft(path), name)
     ((name, spec),) = draft.site.loops.items()
-    return SiteLoop(str(path), name, spec, draft.models.get(name))
+    return SiteLoop(str(path), name, on_one_plant(draft.site, spec), draft.models.get(name))
 
 
 def bind(twin: Twin, loop: SiteLoop, step_s: float | None = None) -> Binding:
@@ -64,20 +81,32 @@ def bind(twin: Twin, loop: SiteLoop, step_s: float | None = None) -> Binding:
         twin.fit_loop(LoopShape(valid, given, tuple(spec.outputs), spec.interval_s, step_s or spec.interval_s))
     except BadValueError as error:
         raise ProblemError(error.at(loop.file, f"loops.{loop.name}")) from None
-    if problems := [Problem(loop.file, f"loops.{loop.name}.{key}", *rest) for key, *rest in _misfits(twin, spec)]:
+    loop, replaced = _without_idle_formulas(loop, twin)
+    spec = loop.spec
+    worked_out = _formulas_to_measure(spec, twin)
+    if problems := [
+        Problem(loop.file, f"loops.{loop.name}.{key}", *rest) for key, *rest in _misfits(twin, spec, worked_out)
+    ]:
         raise ProblemError(*problems)
     setpoints = {name: clip(twin.nominal_setpoints[name], *output.range) for name, output in spec.outputs.items()}
     twin.reset(setpoints)
     rest = twin.true_values() | twin.setpoints
+    if worked_out:
+        first = {name: _first_value(item, rest.get(name)) for name, item in spec.inputs.items()}
+        twin = FormulaTwin(twin, formulas_of(spec), worked_out, first)
+        rest |= twin.true_values()
     measured = tuple(signal.name for signal in twin.inputs if signal.name in spec.inputs)
     loads = tuple(signal.name for signal in twin.loads if signal.name in spec.inputs)
     wanted = {target: twin.nominal_targets.get(name, rest[name]) for name, target in spec.targets.items()}
     held = {
         name: _first_value(item, wanted.get(name, rest.get(name)))
         for name, item in spec.inputs.items()
-        if name not in measured + loads
+        if name not in measured + loads and not item.formula
     }
     notes = list(twin.notes)
+    notes += [
+        f"The twin has {name} and nothing that its formula uses, so the formula is not tried." for name in replaced
+    ]
     notes += [
         f"The twin does not simulate {name}, so it stands at {value:g} {spec.inputs[name].unit}."
         for name, value in held.items()
@@ -96,7 +125,26 @@ def bind(twin: Twin, loop: SiteLoop, step_s: float | None = None) -> Binding:
     return Binding(twin, loop, measured, loads, held, setpoints, tuple(notes))
 
 
-def _misfits(twin: Twin, spec: LoopSpec) -> Iterator[tuple[str, str, str]]:
+def _without_idle_formulas(loop: SiteLoop, twin: Twin) -> tuple[SiteLoop, list[str]]:
+    """A model may have been identified on a formula's results. Then it is read from the twin, like a node."""
+    spec, known = loop.spec, {signal.name for signal in (*twin.inputs, *twin.loads)}
+    idle = [name for name in formulas_of(spec) if sources_of(spec, [name]) & known == {name}]
+    read = {name: spec.inputs[name].model_copy(update={"formula": None, "node": _NO_NODE + name}) for name in idle}
+    return replace(loop, spec=spec.model_copy(update={"inputs": spec.inputs | read})), idle
+
+
+def _formulas_to_measure(spec: LoopSpec, twin: Twin) -> list[Signal]:
+    """Those by which the loop is judged, and which its moves can change."""
+    objective, measured = Objective.of(spec), {signal.name for signal in twin.inputs}
+    judged = {*objective.targets, *objective.limits, *(objective.cost.names if objective.cost else ())}
+    return [
+        Signal(name, spec.inputs[name].unit)
+        for name in formulas_of(spec)
+        if name in judged - measured and sources_of(spec, [name]) & {*measured, *spec.outputs}
+    ]
+
+
+def _misfits(twin: Twin, spec: LoopSpec, worked_out: list[Signal]) -> Iterator[tuple[str, str, str]]:
     outputs = {signal.name: signal for signal in twin.outputs}
     for name, output in spec.outputs.items():
         if (signal := outputs.get(name)) is None:
@@ -109,7 +157,7 @@ def _misfits(twin: Twin, spec: LoopSpec) -> Iterator[tuple[str, str, str]]:
     readable = {signal.name: signal for signal in (*twin.inputs, *twin.loads)}
     needed = {*spec.targets, *(spec.constraints.limits if spec.constraints else ())}
     for name, item in spec.inputs.items():
-        if name in needed and name not in {signal.name for signal in twin.inputs}:
+        if name in needed and name not in {signal.name for signal in (*twin.inputs, *worked_out)}:
             role = "has a target" if name in spec.targets else "has a constraint"
             yield f"inputs.{name}", f"{role}, but the twin has no measurement of this name", _use_one_of(twin.inputs)
         elif name in readable:

@@ -115,7 +115,7 @@ class LoopEnv(gymnasium.Env[Scaled, Scaled]):
         loop, spec, before = self.loop, self.binding.loop.spec, self._setpoints()
         self._learner.moves = np.clip(np.ravel(action), -1, 1) * self._max_moves
         decision = loop.step().decision
-        true, cost = loop.held | loop.process.true_values(), 0.0
+        true, cost = loop.true_values(), 0.0
         for controlled, target in spec.targets.items():
             low, high = self.ranges.get(target) or spec.inputs[target].valid
             cost += min(WORST_ERROR, abs(true[controlled] - true[target]) / ((high - low) / 2))
@@ -166,7 +166,7 @@ class LoopEnv(gymnasium.Env[Scaled, Scaled]):
         return np.array([self.loop.process.setpoints[name] for name in self.binding.loop.spec.outputs])
 
     def _info(self) -> dict[str, Any]:
-        return {"true": self.loop.held | self.loop.process.true_values() | self.loop.process.setpoints}
+        return {"true": self.loop.true_values()}
 
     def _problem(self, cause: str, remedy: str) -> ProblemError:
         return ProblemError(Problem(self.binding.loop.file, f"loops.{self.binding.loop.name}", cause, remedy))

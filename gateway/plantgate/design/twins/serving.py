@@ -11,6 +11,7 @@ from plantgate.config.rules import Tag, Use, tags
 from plantgate.config.site import LoopSpec, Permissive, PlantSpec, Scale
 from plantgate.core.limits.encoding import Encoding, unscale
 from plantgate.design.twins.binding import Binding
+from plantgate.design.twins.formula_twin import FormulaTwin
 from plantgate_sim.dcs import Fallback
 from plantgate_sim.layouts import Layout, layouts
 from plantgate_sim.options import Options, SimulatorError
@@ -74,7 +75,8 @@ def site_simulator(binding: Binding, plant: PlantSpec, options: Options) -> Simu
 def _layout(binding: Binding, options: Options) -> Layout:
     """A bundled plant keeps its own fallbacks. Of any other, nothing says what they are."""
     twin, unit, outputs = binding.twin, binding.loop.name.upper(), binding.loop.spec.outputs
-    bundled = next((layouts(name, 1)[0] for name, kind in TWINS.items() if type(twin) is kind), None)
+    inner = twin.twin if isinstance(twin, FormulaTwin) else twin
+    bundled = next((layouts(name, 1)[0] for name, kind in TWINS.items() if type(inner) is kind), None)
     layout = Layout(
         unit,
         sensors={signal.name: f"{unit}.{signal.name}" for signal in (*twin.inputs, *twin.loads)},

@@ -45,6 +45,10 @@ def observations(binding: Binding, ranges: Mapping[str, Span]) -> Iterator[Keys]
             yield {"name": name, **keys, "mean": middle, "std": reach, **trained}
         if name not in binding.held:
             yield {"name": f"{name}_change", **keys, "change": 1, "mean": 0.0, "std": reach / 2}
+    for name in binding.formulas:
+        if name not in (*binding.measured, *binding.loads):
+            (low, high), unit = _within(binding, None, name), spec.inputs[name].unit
+            yield {"name": name, "input": name, "unit": unit, "mean": (low + high) / 2, "std": (high - low) / 2}
     late = math.ceil(twin.dead_time_s * max(1.2, twin.dead_time_bounds[1]) / spec.interval_s)
     for name, output in spec.outputs.items():
         keys, (low, high) = {"readback": name, "unit": output.unit}, output.range

@@ -107,7 +107,7 @@ def _curve(line: Line, points: NDArray[np.complex128], gap_s: float) -> Curve:
 
 def _lines(setup: Summary) -> Iterator[Line]:
     for name, spec in setup.inputs.items():
-        yield Line(spec.unit, name, "line" if spec.node else "held")
+        yield Line(spec.unit, name, "line" if spec.node or spec.formula else "held")
     for name, output in setup.outputs.items():
         panel = f"{name}, {output.unit}"
         yield Line(panel, f"{name}, working", "step")

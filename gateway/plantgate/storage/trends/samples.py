@@ -35,7 +35,7 @@ def sample(views: Sequence[LoopView]) -> NDArray[np.float32] | None:
         latest, decided = view.latest, view.decided
         scan, decision = latest.scan, latest.decision
         blank = (None,) * len(scan.outputs)
-        row += scan.inputs
+        row += scan.seen or scan.inputs
         for output in scan.outputs:
             row.append(output.readback)
         row += (decision.verdict in _MOVED and decision.values) or blank

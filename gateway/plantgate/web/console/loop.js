@@ -104,6 +104,14 @@ function troubles(loop, now) {
       `${loop.fallback.cause.message} ${loop.fallback.cause.remedy}`,
     ],
     loop.steering === "filter" && ["warning", "Only the constraints are steering.", "The target is not being followed."],
+    ...Object.entries(loop.inputs).map(
+      ([name, { substitute }]) =>
+        substitute && [
+          "warning",
+          `A substitute stands in for ${name}, which reads ${substitute.cause}.`,
+          `At ${clock(substitute.until)} its time is up, and the loop cannot go on. Check the instrument and its link.`,
+        ],
+    ),
     loop.warning && ["warning", "Warning", loop.warning],
   ].filter(Boolean);
 }

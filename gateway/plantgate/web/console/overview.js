@@ -219,6 +219,8 @@ function standing(loop, now) {
     return ["recommendation", "Waiting", `Recommends ${setpoints(loop.recommendation.values, loop)}`];
   if (loop.resume_mode) return ["warning", "To resume", trouble?.message ?? `It was in ${loop.resume_mode}.`];
   if (loop.steering === "fallback") return ["warning", "Fallback", loop.fallback.cause.message];
+  const failed = Object.keys(loop.inputs).filter((name) => loop.inputs[name].substitute);
+  if (failed.length) return ["warning", "Substitute", `A substitute stands in for ${failed.join(", ")}.`];
   if (loop.warning) return ["warning", "Warning", loop.warning];
   return trouble ? ["hold", "Holding", trouble.message] : ["", "Normal", ""];
 }

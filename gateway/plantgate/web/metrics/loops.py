@@ -89,6 +89,16 @@ def _process(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
         ),
     )
     yield from gauge(
+        "plantgate_input_substituted",
+        "1 while a substitute stands in for an input that has `on_bad`.",
+        (
+            (f"{labels},{label('input', name)}", any(each.place == place for each in view.latest.scan.substitutes))
+            for labels, view, _ in loops
+            for place, (name, spec) in enumerate(view.latest.setup.inputs)
+            if spec.on_bad
+        ),
+    )
+    yield from gauge(
         "plantgate_working_setpoint",
         "The setpoint that the DCS follows. Absent while it cannot be read.",
         _by_output(live, lambda moment: [output.readback for output in moment.scan.outputs]),
