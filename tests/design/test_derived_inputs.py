@@ -60,3 +60,22 @@ def test_a_batch_sees_what_a_closed_loop_does():
     alone = [loop.step().record.scan.proposal.observations[0] for _ in scenario.play(staged, 5)]
     assert np.ptp(alone) > 1
     assert alone == pytest.approx(batched[1:])
+
+
+def test_a_target_that_is_a_formula_follows_it_in_a_loop_and_is_stepped_in_scenarios():
+    ratio = {"y_target": {"node": None, "formula": "0.5 * d + 10"}}
+    model, spec = plant({"y": {"u": lag(1, 20), "d": lag(0.5, 30)}}, interval_s=5, inputs=ratio)
+    binding = bind(IdentifiedTwin(model), SiteLoop("site.toml", "loop", spec, None))
+    assert binding.completed({"d": 40})["y_target"] == 30
+    source = ScenarioSource(binding)
+    stage = source.draw(1, seed=0).pick(0).stages[0]
+    assert source.binding.completed({**stage.held, "d": 40})["y_target"] == stage.targets["y"]
+    assert "y_target is stepped like any other" in source.binding.notes[-1]
+
+
+def test_a_model_of_a_formulas_results_stands_in_for_the_formula():
+    model, spec = plant({"y": {"u": lag(1, 20)}}, interval_s=5, inputs={"y": {"node": None, "formula": "2 * price"}})
+    spec = spec.model_copy(update={"inputs": spec.inputs | {"price": InputSpec(initial=3, **KEYS)}})
+    binding = bind(IdentifiedTwin(model), SiteLoop("site.toml", "loop", spec, None))
+    assert (binding.measured, binding.formulas) == (("y",), {})
+    assert "the formula is not tried" in binding.notes[-1]

@@ -40,7 +40,7 @@ def open_source(site: Path, loop: str | None, plant: str) -> "ScenarioSource":
     from plantgate.design.twins.binding import bind, read_loop
     from plantgate.design.twins.loading import open_twin
 
-    binding = bind(open_twin(plant), read_loop(site, loop))
+    binding = bind(open_twin(plant), read_loop(site, loop)).with_free_targets()
     for note in binding.notes:
         print(f"Note: {note}")
     return ScenarioSource(binding)

@@ -51,6 +51,7 @@ _TRIES, _DRAWS = 5, 24
 
 class ScenarioSource:
     def __init__(self, binding: Binding) -> None:
+        binding = binding.with_free_targets()
         spec, twin = binding.loop.spec, binding.twin
         if not (spec.targets or spec.objective):
             remedy = 'Give each controlled input a target = "...", or the loop an objective.'

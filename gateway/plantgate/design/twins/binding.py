@@ -8,7 +8,7 @@ Each of the loop's inputs is then one of `measured`, `loads` or `held`, or else 
 Show `notes` to the user.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +54,18 @@ class Binding:
     def completed(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Held values, the twin's true ones and the setpoints, with the formulas over them."""
         return with_formulas(self.formulas, values)
+
+    def with_free_targets(self) -> "Binding":
+        """For scenarios, which step each target to where the plant can go. A formula would put it somewhere else."""
+        spec, rest = self.loop.spec, self.twin.true_values()
+        freed = {target: name for name, target in spec.targets.items() if spec.inputs[target].formula}
+        freed = {target: name for target, name in freed.items() if target not in self.measured + self.loads}
+        if not freed:
+            return self
+        held = {target: _first_value(spec.inputs[target], rest[name]) for target, name in freed.items()}
+        notes = [f"The target {target} is stepped like any other, in place of its formula." for target in freed]
+        loop = _read_in_place_of_formulas(self.loop, freed)
+        return replace(self, loop=loop, held={**self.held, **held}, notes=(*self.notes, *notes))
 
     def start(self, **settings: Any) -> Twin:
         """A twin of its own, at rest inside the loop's ranges. It takes the keywords of `Twin.reset`."""
@@ -129,8 +141,13 @@ def _without_idle_formulas(loop: SiteLoop, twin: Twin) -> tuple[SiteLoop, list[s
     """A model may have been identified on a formula's results. Then it is read from the twin, like a node."""
     spec, known = loop.spec, {signal.name for signal in (*twin.inputs, *twin.loads)}
     idle = [name for name in formulas_of(spec) if sources_of(spec, [name]) & known == {name}]
-    read = {name: spec.inputs[name].model_copy(update={"formula": None, "node": _NO_NODE + name}) for name in idle}
-    return replace(loop, spec=spec.model_copy(update={"inputs": spec.inputs | read})), idle
+    return _read_in_place_of_formulas(loop, idle), idle
+
+
+def _read_in_place_of_formulas(loop: SiteLoop, names: Iterable[str]) -> SiteLoop:
+    spec = loop.spec
+    read = {name: spec.inputs[name].model_copy(update={"formula": None, "node": _NO_NODE + name}) for name in names}
+    return replace(loop, spec=spec.model_copy(update={"inputs": spec.inputs | read}))
 
 
 def _formulas_to_measure(spec: LoopSpec, twin: Twin) -> list[Signal]:
