@@ -7,6 +7,7 @@ import pytest
 
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Feedback
+from plantgate.core.state import Following
 from support.watched_loops import KINDS, Sensor, WatchedLoop, healthy_run
 
 
@@ -52,6 +53,43 @@ def test_a_noisy_flow_that_stops_at_zero_is_not_frozen():
     loop.sensor.frozen, loop.sensor.value = True, 0.0
     loop.run(60)
     assert loop.watch.findings == ()
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+@pytest.mark.parametrize("dead", [0.0, -50.0, 150.0])
+def test_a_controlled_input_that_drops_out_with_good_status_gets_no_move_and_trips(noise, dead):
+    loop = loop_with(noise)
+    loop.run(60)
+    loop.sensor.frozen, loop.sensor.value, valve = True, dead, loop.valve
+    assert (loop.run(3), loop.valve) == ("frozen", valve)
+    assert f"to exactly {dead:g}" in loop.state.trip.message
+    loop.scan()
+    assert loop.watch.findings == ()  # so that a stopped flow can be started again in auto
+
+
+def test_one_reading_of_zero_costs_one_hold():
+    loop = loop_with(0.3)
+    loop.run(60)
+    loop.sensor.frozen, loop.sensor.value = True, 0.0
+    loop.scan()
+    loop.sensor.frozen = False
+    assert (loop.run(60), loop.holds) == (None, 1)
+
+
+def test_a_flow_that_the_loops_own_move_shuts_off_has_not_dropped_out():
+    loop = loop_with(gain=5, lag_s=0.01, dead_s=3)
+    loop.run(20)
+    loop.valve = 40.0
+    loop.state = loop.state.but(handshake=loop.state.handshake.but(following=Following((40.0,))))
+    assert (loop.run(5), loop.sensor.value, loop.holds) == (None, 0, 0)
+
+
+def test_a_coarse_input_that_freezes_near_the_end_of_the_outputs_range_trips():
+    loop = loop_with(sensor={"step": 0.2}, detune=4)
+    loop.load = -30
+    step_the_target(loop, 55, 50, 50, scans=600)
+    loop.sensor.frozen, loop.target = True, 53.0
+    assert loop.run(600) == "unresponsive"
 
 
 def test_a_stated_time_catches_any_input_and_overrules_what_it_has_shown():

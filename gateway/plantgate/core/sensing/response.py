@@ -9,15 +9,17 @@ from plantgate.core.sensing.frozen import Stillness
 from plantgate.core.setup import Setup
 
 # Shares of an input's valid range.
-_LEAST_CHANGE, _NEAR_TARGET = 0.005, 0.02
-# Shares of an output's range: a move whose answer is worth timing, and those that must show in a reading that is
-# exactly constant and finely resolved, and in any reading.
-_SMALL_MOVE, _CLEAR_MOVE, _LARGE_MOVE = 0.02, 0.05, 0.25
+_LEAST_CHANGE, _NEAR_TARGET, _LEAP = 0.005, 0.02, 0.15
+# Shares of an output's range: a move whose answer is worth timing, and those that must show in a reading. One that is
+# exactly constant must show the first that is worth `_COUNTS` of its steps, and any reading must show the last.
+_SMALL_MOVE, _CLEAR_MOVES = 0.02, (0.05, 0.1, 0.15, 0.2, 0.25)
+_COUNTS = 99
 _NOISE_BAND = 8
 _AT_REST_INTERVALS = 10
 # Intervals to wait, by whether the reading is exactly constant, and whether it has been seen to answer from rest.
 _PATIENCE = {(True, True): 1, (True, False): 120, (False, True): 120, (False, False): 600}
 _STEPS_AWAY = 3
+_FORGETTING = 0.99
 
 
 class Response:
@@ -35,6 +37,24 @@ class Response:
         self._moved_at: dict[float, float] = {}  # when the moves since then came to each size
         self._delay_s, self._timed = 0.0, False
         self._error, self._error_at, self._steps_away = math.inf, 0.0, 0
+        self._last, self._largest_step = math.nan, 0.0
+        self._dropped_out: Finding | None = None
+
+    def dropped_out(self, inputs: Values, ours: bool) -> Finding | None:
+        """A dead instrument or a stopped machine: a leap to exactly 0 or an end of the range, that no move explains."""
+        value, span = inputs[self._place], self._spans[self._place]
+        if not ours or value != self._last:
+            self._dropped_out, step = None, abs(value - self._last)
+            leapt = step > max(_LEAP * span, 3 * self._largest_step) and _CLEAR_MOVES[0] not in self._moved_at
+            if ours and leapt and self._stillness.at_an_end and abs(value - inputs[self._target]) > _LEAP * span:
+                detail = f"{self._name} leapt from {self._last:.4g} to exactly {value:g}, with no move to explain it"
+                self._dropped_out = Finding(Condition.FROZEN, detail)
+            elif not self._stillness.at_an_end and step > self._largest_step * _FORGETTING:
+                self._largest_step = step
+            else:
+                self._largest_step *= _FORGETTING
+            self._last = value
+        return self._dropped_out
 
     def unanswered(self, inputs: Values, readbacks: Values, ours: bool, now: float) -> Finding | None:
         value, band = inputs[self._place], self._band()
@@ -42,7 +62,7 @@ class Response:
         moved = min(
             abs(a - b) / span for a, b, span in zip(readbacks, self._readbacks or readbacks, self._ranges, strict=True)
         )
-        sizes = (size for size in (_SMALL_MOVE, _CLEAR_MOVE, _LARGE_MOVE) if moved >= size)
+        sizes = (size for size in (_SMALL_MOVE, *_CLEAR_MOVES) if moved >= size)
         self._moved_at = {size: self._moved_at.get(size, now) for size in sizes}
         if answered := abs(value - self._stood) > band:
             self._time_the_answer(now)
@@ -52,8 +72,9 @@ class Response:
             return None
         signal = self._stillness
         constant = signal.since <= self._began_at and not signal.at_an_end
-        fine = constant and signal.finest < _LEAST_CHANGE / 10 * self._spans[self._place]
-        waited_s = now - self._moved_at.get(_CLEAR_MOVE if fine else _LARGE_MOVE, now)
+        unseen = _COUNTS * signal.finest / self._spans[self._place] if constant else math.inf
+        clear = next((size for size in _CLEAR_MOVES if size > unseen), _CLEAR_MOVES[-1])
+        waited_s = now - self._moved_at.get(clear, now)
         if not waited_s or waited_s <= self._patience_s(constant):
             return None
         stood = f"{self._name} has stayed at {value:.4g} {self._setup.inputs[self._place][1].unit}"

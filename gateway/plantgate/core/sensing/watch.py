@@ -70,6 +70,7 @@ class Watch:
         in_auto = ours and state.authority.mode is Mode.AUTO
         unsteered = in_auto and state.motion.hold is not None and state.steering is None
         for response in self._responses:
+            found.append(response.dropped_out(values, ours))
             found += response.unanswered(values, readbacks, ours, now), response.running_away(values, unsteered, now)
         self.findings, self.cycling = tuple(filter(None, found)), ""
         for cycle in self._cycles:
