@@ -15,7 +15,7 @@ from plantgate.core.records import EventKind, Mode
 from plantgate.demo.starter import EXAMPLES
 from plantgate.web import live
 from support.browser import button, chromium, log_in, new_page
-from support.policies import copy_policy
+from support.policies import copy_policy, edit_manifest
 from support.sites import INTERVAL_S
 from support.waiting import eventually
 from support.web import PUMP, served
@@ -109,6 +109,20 @@ async def cable(address):
 
 def card(page):
     return page.get_by_role("region", name="Recommendation")
+
+
+async def test_a_fallback_that_steers_is_named_and_its_proposals_are_its_own(browser, tmp_path):
+    narrow = copy_policy(tmp_path / "policies/narrow", interval_s=INTERVAL_S, selection="greedy")
+    edit_manifest(narrow, "^minus.*", r"\g<0>\ntrained = [100, 200]")
+
+    def edit(site):
+        site["loops"]["pump"] |= {"fallback": site["loops"]["pump"]["policy"], "policy": "policies/narrow"}
+
+    async with served(tmp_path, edit) as web, visitor(browser, web.address, "omar") as page:
+        await web.rig.engage()
+        await expect(page.get_by_text("The policy takes over again once it has answers.")).to_be_visible()
+        await expect(page.get_by_role("row", name=re.compile("Fallback, steering"))).to_contain_text("Hz")
+        await expect(page.get_by_role("row", name=re.compile("narrow Active"))).not_to_contain_text("Hz")
 
 
 async def test_an_operator_goes_to_advisory_approves_and_sees_the_pump_move(web, page):

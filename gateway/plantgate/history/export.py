@@ -18,7 +18,7 @@ MAX_COLUMNS = 2000
 _STAGES = ("readback", "proposed", "allowed", "sent")
 _FIRST = {"id": int, "time": datetime, "loop": str, "mode": str, "verdict": str}
 _LAST = dict.fromkeys(("write_result", "write_detail", "limits", "hold", "bad_readings", "events", "who"), str)
-_LAST |= {"policy": str, "policy_digest": str}
+_LAST |= {"policy": str, "policy_digest": str, "steering": str, "fallback_digest": str}
 # A spreadsheet runs a cell that starts like this. One that is set to semicolons or tabs starts a cell after each.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@])""")
 # Bare, these would steer a terminal, or end the text for a reader that stops at NUL.
@@ -148,6 +148,8 @@ def _row(stored: StoredDecision, places: list[int | None], width: int) -> Row:
         ", ".join(dict.fromkeys(event.who for event in facts.events if event.who)),
         setup.policy,
         setup.policy_digest,
+        facts.steering or "",
+        setup.fallback_digest,
     ]
 
 

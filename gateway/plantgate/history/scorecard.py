@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from plantgate.config.site import EvidenceSpec
 from plantgate.core.conditions import Condition
-from plantgate.core.records import EventKind, Mode
+from plantgate.core.records import EventKind, Mode, Steering
 from plantgate.history.reading import Progress, Reader
 from plantgate.runtime.journal_reading import Facts, Past, ProposalFacts, StoredDecision, StoredEvent
 from plantgate.runtime.recording import Trial
@@ -214,9 +214,11 @@ def _read_decisions(card: Scorecard, reader: Reader, stint: Stint, budget: Budge
         if not (facts.proposal and facts.asked):
             continue
         if active and stored.setup.policy_digest == card.digest:
-            if _count(card, stored, facts.proposal):
-                _judge(card, facts)
-            card.tracking.add(stored)
+            answered = _count(card, stored, facts.proposal)
+            if facts.steering != Steering.FALLBACK:  # whose limits and errors are not this policy's
+                card.tracking.add(stored)
+                if answered:
+                    _judge(card, facts)
         elif not active and facts.challenger and stint.first.id <= stored.id <= stint.last.id:
             answered = _count(card, stored, facts.challenger)
             card.as_challenger += answered

@@ -7,7 +7,7 @@ from itertools import islice
 
 from plantgate.charts.figure import Figure
 from plantgate.core.conditions import MEANINGS, Condition
-from plantgate.core.records import EventKind, Mode, Verdict, Written
+from plantgate.core.records import EventKind, Mode, Steering, Verdict, Written
 from plantgate.history.reading import Progress, Reader
 from plantgate.history.report.trend import BUCKETS, LoopTrend
 from plantgate.history.scorecard import Budget, Scorecard, scorecards
@@ -30,6 +30,11 @@ _ROUTINE = (EventKind.RECOMMEND, EventKind.WITHDRAW, EventKind.EXPIRE)
 _MINOR = (EventKind.HOLD, EventKind.RESUME, EventKind.APPROVE, EventKind.ENGAGE, EventKind.HAND_BACK)
 _ROOM = (1, 2, 2, 2)  # of each rank, in MAX_ROWS: trips leave half of the timeline to people's actions
 _RUN, _RUN_PAGE = (EventKind.START, EventKind.STOP), 2
+_STEERERS: dict[str | None, str] = {
+    Steering.POLICY: "the policy",
+    Steering.FALLBACK: "the fallback",
+    Steering.FILTER: "the constraints alone",
+}
 _DEEDS = {
     EventKind.MODE: "Mode changes",
     EventKind.STOP: "Stops",
@@ -46,7 +51,11 @@ _DEEDS = {
 def closed_span(past: Past, loop: str | None, span: Span) -> Span | None:
     """An open end becomes the last record, and an open start a day earlier. None if the range holds nothing."""
     reader = Reader(past)
-    last, event = reader.end(loop, *span, newest=True), next(past.events(loop, *span, newest_first=True), None)
+    last = reader.end(loop, *span, newest=True)
+    # A clock that was once ahead has left events in the future, so the latest need not be the last that was stored.
+    ends = (span.until, min(span.until, last.at + DEFAULT_S)) if last else (span.until,)
+    latest = (next(past.events(loop, span.since, end, newest_first=True), None) for end in ends)
+    event = max(filter(None, latest), key=lambda stored: stored.id, default=None)
     if not (times := [found.at for found in (last, event) if found]):
         return None
     until = span.until if math.isfinite(span.until) else max(times) + 0.001
@@ -160,9 +169,12 @@ class Report:
             )
 
     def _detail(self, name: str, cards: Sequence[Scorecard], progress: Progress) -> Iterator[str | Table | Figure]:
-        trend = LoopTrend(self._drawn)
+        trend, steered, moved = LoopTrend(self._drawn), Counter[str](), Counter[str]()
         for stored in self._reader.decisions(name, *self._span):
             trend.add(stored)
+            if by := _STEERERS.get(stored.facts.steering):
+                steered[by] += 1
+                moved[by] += stored.facts.verdict in (Verdict.MOVE, Verdict.RECOMMEND)
             progress()
         if not trend.lines:
             return
@@ -172,6 +184,9 @@ class Report:
             yield f"Each line shows the lowest and the highest value recorded in every {_duration(slice_s)}."
         if trend.crowded:
             yield "This loop has more signals than fit here. For all of them, run plantgate export."
+        if steered:
+            rows = [[by.capitalize(), n, _percent(n / steered.total()), moved[by]] for by, n in steered.most_common()]
+            yield Table(["Who steered", "Decisions", "Share", "Moves made or recommended"], rows)
         yield _scorecard_table(cards[:MAX_POLICIES])
         if len(cards) > MAX_POLICIES:
             yield f"These are the latest {MAX_POLICIES} of {len(cards)} policies. An earlier range has the others."
@@ -251,6 +266,7 @@ def _numbers(stored: StoredDecision) -> list[float | str]:
 def _story(stored: StoredDecision) -> str:
     decision = stored.facts
     told = [] if decision.verdict in (Verdict.NONE, Verdict.HOLD) else [decision.verdict]
+    told += [f"steered by {_STEERERS[by]}"] if (by := decision.steering) in (Steering.FALLBACK, Steering.FILTER) else []
     told += [f"limited by {', '.join(decision.limits)}"] if decision.limits else []
     events = [event for event in decision.events if event.kind != EventKind.HOLD]
     told += [_title(event) + (event.who and f" by {event.who}") for event in events]
@@ -295,6 +311,8 @@ def _meaning(condition: str) -> str:
 
 
 def _title(event: EventFacts) -> str:
+    if event.kind == EventKind.FALLBACK:
+        return "fallback took over" if event.subject else "policy steers again"
     unnamed = event.kind in (*_ROUTINE, EventKind.APPROVE, EventKind.REJECT, EventKind.PRUNE)
     subject = event.subject[:_DIGEST] if event.kind in (EventKind.POLICY, EventKind.CHALLENGER) else event.subject
     return f"{event.kind} {'' if unnamed else subject}".replace("_", " ").strip()

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantgate.charts.figure import Axis, Chart, Curve, Figure, Style
-from plantgate.core.records import EventKind, Mode, Verdict
+from plantgate.core.records import EventKind, Mode, Steering, Verdict
 from plantgate.downsampling import Extremes, empty, fold, gaps
 from plantgate.history.timespan import Span
 from plantgate.runtime.journal_reading import Reading, StoredDecision, Summary
@@ -28,7 +28,12 @@ class Line(NamedTuple):
     style: Style = "line"
 
 
-_MODE, _BAD, _TRIP = _STATES = Line("", "mode", "held"), Line("", "bad data"), Line("", "trip")
+_MODE, _BAD, _TRIP = Line("", "mode", "held"), Line("", "bad data"), Line("", "trip")
+_STAND_INS = {
+    Steering.FALLBACK: Line("", "the fallback steers", "dots"),
+    Steering.FILTER: Line("", "only the constraints steer", "rings"),
+}
+_STATES = (_MODE, _BAD, _TRIP, *_STAND_INS.values())
 
 
 class LoopTrend:
@@ -56,7 +61,8 @@ class LoopTrend:
                 mode = event.subject
             elif event.kind == EventKind.TRIP:
                 trip = 0
-        row = np.array([*good, _LEVELS.get(mode), None if good == values else 0, trip], float)
+        stand_ins = [_LEVELS.get(mode) if facts.steering == by else None for by in _STAND_INS]
+        row = np.array([*good, _LEVELS.get(mode), None if good == values else 0, trip, *stand_ins], float)
         fold(self._filling[min(max(0, int((at - self._span.since) / self._slice_s)), BUCKETS)], row + at * 1j)
 
     @property
@@ -84,6 +90,9 @@ class LoopTrend:
             charts.append(Chart(x, Axis(panel), curves, levels=levels, marks=marks, height=210))
         bad = self._points(_BAD)
         curves = [_curve(_MODE, self._points(_MODE), gap_s), Curve("bad data", bad.imag, bad.real, "rings", "trip")]
+        for line in _STAND_INS.values():
+            if len(points := self._points(line)):
+                curves.append(Curve(line.name, points.imag, points.real, line.style, "pen1"))
         strip = Axis("mode", names=["", *map(str, _LEVELS)])
         dated = replace(x, label=f"From {span.show(span.since)} ({span.zone})")
         return Figure([[*charts, Chart(dated, strip, curves, marks=trips, height=150)]])

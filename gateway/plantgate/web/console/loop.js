@@ -101,7 +101,9 @@ function troubles(loop, now) {
     loop.steering === "fallback" && [
       "warning",
       `The fallback, ${loop.fallback.name}, is steering.`,
-      `${loop.fallback.cause.message} ${loop.fallback.cause.remedy}`,
+      loop.fallback.cause.condition === "cycling"
+        ? `${loop.fallback.cause.message} It steers until someone changes the mode or the policy.`
+        : `${loop.fallback.cause.message} The policy takes over again once it has answers.`,
     ],
     loop.steering === "filter" && ["warning", "Only the constraints are steering.", "The target is not being followed."],
     ...Object.entries(loop.inputs).map(

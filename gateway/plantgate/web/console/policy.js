@@ -64,11 +64,14 @@ export function policyPanel(first, command) {
         h("td.number.value", proposal),
       );
     const proposed = (values) => setpoints(loop.mode === "off" ? null : values, loop);
-    draw(proposals, [policy, challenger, decision?.proposed, loop.mode], () =>
+    const { fallback, steering } = loop;
+    const proposedBy = (role) => proposed((steering ?? "policy") === role ? decision?.proposed : null);
+    draw(proposals, [policy, challenger, fallback, steering, decision?.proposed, loop.mode], () =>
       table(
         ["Name", "#Last proposal"],
         [
-          row("Active", policy, proposed(decision?.proposed)),
+          row("Active", policy, proposedBy("policy")),
+          fallback && row(steering === "fallback" ? "Fallback, steering" : "Fallback", fallback, proposedBy("fallback")),
           challenger && row("Challenger", challenger, challenger.why_not ?? proposed(challenger.proposed)),
         ],
       ),
