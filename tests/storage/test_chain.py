@@ -93,12 +93,21 @@ def test_a_forged_record_of_retention_excuses_no_removal(state):
         ("UPDATE loops SET kept = substr(kept, 1, 30)", "loop pump: what it kept is damaged"),
         ("DELETE FROM loops", "was changed"),
         ("DELETE FROM chain", "has been emptied"),
+        ("DELETE FROM events", "has been emptied"),
     ],
 )
 def test_an_edited_trip_or_target_is_refused_at_the_start(state, statement, cause):
     sql(state, statement)
     with pytest.raises(ProblemError, match=f"{cause}.* Restore a backup"):
         SqliteJournal(state)
+
+
+def test_replay_finds_a_damaged_page_that_holds_none_of_the_chains_rows(state):
+    ((page,),) = sql(state, "SELECT rootpage FROM sqlite_master WHERE type = 'index' AND tbl_name = 'setups'")
+    with (state / "journal.db").open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"garbage!" * 512)
+    assert "a page of the file is damaged" in replayed(state).first.cause
 
 
 async def test_the_gateways_own_change_does_not_carry_somebody_elses_into_the_chain(tmp_path):

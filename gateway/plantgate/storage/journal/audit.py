@@ -25,6 +25,8 @@ def audit(db: sqlite3.Connection, decisions: range | None, held: str) -> Audit:
                 head = chain.head(db).name
         if decisions is None and not flaws:
             flaws.extend(_block_flaws(db))
+        if decisions is None and (found := schema.quick_check(db)) != "ok":  # the chain's rows need only some pages
+            flaws.append(Flaw(f"a page of the file is damaged ({found})"))
     except (*chain.DAMAGE, AttributeError):
         flaws.append(Flaw("the chain is damaged"))
     return Audit(head, flaws)
@@ -35,6 +37,8 @@ def standing_flaws(db: sqlite3.Connection) -> Iterator[str]:
     head = chain.head(db)
     if chain.loops_digest(db) != chain.standing(db).loops:
         yield "a loop's name, latched trip, held input or chosen policy was changed after it was written"
+    if head.events and not db.execute("SELECT 1 FROM events LIMIT 1").fetchone():  # retention leaves every start
+        yield "it has been emptied of its events"
     for table, last in (("decisions", head.decisions), ("events", head.events)):
         if db.execute(f"SELECT 1 FROM {table} WHERE id > ? LIMIT 1", [last]).fetchone():
             yield f"there are {table} past the end of the chain"
