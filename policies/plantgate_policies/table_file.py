@@ -19,9 +19,10 @@ from plantgate_policies.observations import Floats
 
 _CELLS_IN_SAMPLE = 50_000
 _NUMBER = re.compile(r"(?<![\d.])[-+−]?(?:\d+(?:\.\d+)?(?:e[-+]\d+)?|inf\b)", re.IGNORECASE)
+_HYPHEN = re.compile(r"(?<=\w)(?<!\d[eE])-(?=-?\d)")  # as in `action-3`, where it is no minus
 _PAIR_OR_DECIMAL = re.compile(r"[^(\[]*\d,\d")
 _HEADER_LINES = 2  # pandas may put the index's names on a line of their own
-_UNMISTAKABLE_RUN = 5  # a shorter run of numbers, such as 0 1 2, may well be Q-values
+_UNMISTAKABLE_RUN = 5  # a shorter run of numbers, such as 0 1 2, may be labels or Q-values
 
 
 def points_of(observation: Observation) -> int:
@@ -90,7 +91,9 @@ def _from_text(table: TextTable, manifest: Manifest) -> Floats:
     filled = sorted({place for row in sample for place, cell in enumerate(row.cells) if cell})
     first = [sample[0].cells[place] for place in filled if place < _width(sample[0])]
     below = [sample[len(sample) // 2].cells[place] for place in filled]
-    if len(lines) > 1 and _is_header(first, below, columns, manifest, spare=len(lines) == height + 1):
+    labels_on_top = _labels_actions(first, columns, manifest)
+    if len(lines) > 1 and _is_header(first, below, columns, manifest, labels_on_top, spare=len(lines) == height + 1):
+        labels_on_top = False
         index_names = len(lines) > 2 and all(number(cell) is None for cell in sample[1].cells)  # as pandas writes
         lines = lines[1 + index_names :]
 
@@ -99,10 +102,18 @@ def _from_text(table: TextTable, manifest: Manifest) -> Floats:
     for row in rows(lines if len(lines) == height and 0 < spare <= len(leading) else lines[: len(sample)]):
         for place, cells in leading.items():
             cells.append(sys.intern(row.cells[place]))
-    _check_header(table, lines[0], len(filled), columns, manifest)
-    count = _state_columns(table, list(leading.values()), spare, manifest)
+    headed = _check_header(table, lines[0], len(filled), columns, manifest)
+    count, labels_beside = _state_columns(table, list(leading.values()), spare, manifest)
     _check_shape(table.path, (len(lines), len(filled) - count), manifest)
-    return table.numbers(lambda: rows(lines), filled[count:])
+    q = table.numbers(lambda: rows(lines), filled[count:])
+    # Among single digits, as in a table written by hand, a run such as 0 1 2 is nothing out of the way.
+    if (labels_on_top or labels_beside) and not headed and not np.isin(q, range(-9, 10)).all():
+        part, run = ("row", q[0]) if labels_on_top else ("column", q[:, 0])
+        listed = ", ".join(f"{value:g}" for value in run)
+        cause = f"the first {part} of values, {listed}, looks like labels, so one {part} may be missing"
+        remedy = f"Add the missing {part}. If these are Q-values, put a header row with the actions' values above them."
+        raise table.refusal(lines[0] if labels_on_top else 0, cause, remedy)
+    return q
 
 
 def _width(row: TableRow) -> int:
@@ -129,19 +140,26 @@ def _body(table: TextTable) -> tuple[Sequence[int], int]:
     return table.lines[first : last + 1], width
 
 
-def _is_header(first: list[str], below: list[str], columns: int, manifest: Manifest, *, spare: bool) -> bool:
-    """Whether the first row that holds numbers labels the columns. `spare` says that there is one row too many."""
+def _labels_actions(first: list[str], columns: int, manifest: Manifest) -> bool:
+    """Whether these are the actions' values or positions, rising or falling."""
     cells, values = np.array(list(map(number, first)), float)[:, None], manifest.actions[0].values or ()
-    runs = [run for run in (cells[-columns:], cells[1:], cells) if run.size]
-    labelled = any(_are_positions(run, [len(run)]) or _are_points(run, [values]) for run in runs)
+    runs = [run[::way] for run in (cells[-columns:], cells[1:], cells) for way in (1, -1) if len(run) > 1]
+    return any(_are_positions(run, [len(run)]) or _are_points(run, [values]) for run in runs)
+
+
+def _is_header(
+    first: list[str], below: list[str], columns: int, manifest: Manifest, labelled: bool, *, spare: bool
+) -> bool:
+    """Whether the first row that holds numbers labels the columns. `spare` says that there is one row too many."""
     corner = len(first) < len(below) or not first[0] or (number(first[0]) is None and number(below[0]) is not None)
     corner = corner or bool(places(first[:1], manifest.observations[0].name))
     return (labelled and (corner or spare or columns >= _UNMISTAKABLE_RUN)) or (corner and len(below) > columns)
 
 
-def _check_header(table: TextTable, first_line: int, width: int, columns: int, manifest: Manifest) -> None:
-    """A table in another order than the manifest's would load, run and be wrong. numpy's header is a comment."""
-    for line in table.written[: bisect_left(table.written, first_line)][-_HEADER_LINES:]:
+def _check_header(table: TextTable, first_line: int, width: int, columns: int, manifest: Manifest) -> bool:
+    """Whether a header numbers every action. In another order than the manifest's, a table would run and be wrong."""
+    headed = False
+    for line in table.written[: bisect_left(table.written, first_line)][-_HEADER_LINES:]:  # numpy's is a comment
         cells = [cell for cell in table.split(line).cells if cell]
         states = cells[: max(width - columns, 0)]
         listed = [place for observation in manifest.observations for place in places(states, observation.name)]
@@ -151,12 +169,15 @@ def _check_header(table: TextTable, first_line: int, width: int, columns: int, m
         if columns <= len(cells) <= width and not _fit_actions(cells[-columns:], manifest):
             cause = f"the header lists the actions {', '.join(cells[-columns:]):.80}, unlike the manifest's values"
             raise table.refusal(line, cause, "Make actions.0.values list the table's columns, in order.")
+        headed |= columns <= len(cells) <= width and _numbers_in(cells[-columns:]).size > 0
+    return headed
 
 
-def _state_columns(table: TextTable, leading: list[list[str]], spare: int, manifest: Manifest) -> int:
+def _state_columns(table: TextTable, leading: list[list[str]], spare: int, manifest: Manifest) -> tuple[int, bool]:
     """How many of the `leading` columns label the rows, where `spare` of them are not needed for values.
 
-    The first may be an index. Each other repeats one label for each point of the next observation.
+    The first may be an index. Each other repeats one label for each point of the next observation. Also says
+    whether the first column of values could be labels too.
     """
     axes, axis = axes_of(manifest)[0], 0
     for count, cells in enumerate(leading):
@@ -173,13 +194,13 @@ def _state_columns(table: TextTable, leading: list[list[str]], spare: int, manif
                 on_axis = on_axis and (_are_points(np.sort(numbers, 0), [grid]) if grid else labels != cells)
         is_index = count == 0 and (words or (counted and len(labels) == len(cells)))
         if not (on_axis or is_index) or (count >= spare and len(cells) < _UNMISTAKABLE_RUN):
-            return count
+            return count, on_axis or is_index
         if whole and not counted and not _in_order(numbers, axes):
             name = manifest.observations[axis].name if on_axis else "the states"
             cause = f"column {count + 1} lists {name} in another order than the manifest: {', '.join(labels):.60}"
             raise table.refusal(0, cause, "Sort the rows by each observation in turn, from low to high.")
         axis += on_axis
-    return len(leading)
+    return len(leading), False
 
 
 def _fit_actions(labels: Sequence[str], manifest: Manifest) -> bool:
@@ -196,12 +217,13 @@ def _numbers_in(labels: Sequence[str]) -> Floats:
     """
     if None not in (plain := list(map(number, labels))):
         return np.array(plain, float)[:, None]
+    if all(map(_HYPHEN.search, labels)):
+        labels = [_HYPHEN.sub(" ", label) for label in labels]
     if len({tuple(_NUMBER.split(label)) for label in labels}) > 1 or any(map(_PAIR_OR_DECIMAL.match, labels)):
         return np.empty((len(labels), 0))
     numbers = np.array([[float(text.replace("−", "-")) for text in _NUMBER.findall(label)] for label in labels])
     varying: Floats = numbers[:, (numbers != numbers[0]).any(axis=0)]
-    hyphens = all(re.search(r"\w-\d", label) for label in labels)  # as in `action-3`, where they are no minus
-    return np.abs(varying) if hyphens else varying
+    return varying
 
 
 def _are_positions(numbers: Floats, sizes: Sequence[int]) -> bool:

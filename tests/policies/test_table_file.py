@@ -15,6 +15,9 @@ from support.policies import ERROR, SPEED, document
 BUNDLED = load_policy(PUMP)
 Q = BUNDLED.rule.q
 ERRORS, MOVES = range(-20, 21, 2), range(-10, 11)
+TINY = parse_manifest(
+    Path(), document("qtable", [{**ERROR, "grid": [-2, 0, 2]}], [{**SPEED, "values": [-1, 0, 1]}], file="q.csv")
+)
 
 
 def frame(regions=(1, 2, 3, 4), errors=ERRORS, moves=MOVES):
@@ -97,6 +100,7 @@ WRONG = {
     "other states": (frame(errors=range(-40, 41, 4)).to_csv(), "84 x 23, .* 84 x 21"),
     "falling actions": (frame(moves=MOVES[::-1]).to_csv(), "the header lists the actions 10, 9"),
     "falling actions with a unit": (named("{} Hz", MOVES[::-1]).to_csv(), "the actions 10 Hz, 9 Hz"),
+    "falling actions after a hyphen": (named("a-{}", MOVES[::-1]).to_csv(), "the actions a-10, a-9"),
     "other actions with a unit": (named("{} Hz", range(-20, 21, 2)).to_csv(index=False), "the actions -20 Hz"),
     "falling actions as a comment": (savetxt(header=" ".join(map(str, MOVES[::-1]))), "the actions 10, 9"),
     "falling states with a unit": (frame(errors=[f"{e} kPa" for e in ERRORS[::-1]]).to_csv(), "column 1 .* order"),
@@ -137,5 +141,26 @@ def test_a_table_that_disagrees_with_its_manifest_is_refused(fault):
     ],
 )
 def test_a_tiny_table_whose_values_look_like_labels(text):
-    keys = document("qtable", [{**ERROR, "grid": [-2, 0, 2]}], [{**SPEED, "values": [-1, 0, 1]}], file="q.csv")
-    assert read(text, parse_manifest(Path(), keys)).tolist() == [[0, 1, 2], [1, 0, 0], [2, 5, 0]]
+    assert read(text, TINY).tolist() == [[0, 1, 2], [1, 0, 0], [2, 5, 0]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("-1,0,1\n4.5,2,3\n7,8,9\n", "line 1: the first row of values, -1, 0, 1, looks like labels"),
+        ("0,1,2\n4.5,2,3\n7,8,9\n", "one row may be missing"),
+        ("1,0,-1\n4.5,2,3\n7,8,9\n", "one row may be missing"),
+        ("0,4.5,3\n1,7,8\n2,5,6\n", "the first column of values, 0, 1, 2, looks like labels"),
+        ("-2,4.5,3\n0,7,8\n2,5,6\n", "one column may be missing"),
+        (",down,up\n0,4.5,3\n1,7,8\n2,5,6\n", "one column may be missing"),
+        ("1,0,-1\n4.5,2,3\n7,8,9\n5,3,1\n", "the header lists the actions 1, 0, -1"),
+    ],
+)
+def test_labels_do_not_pass_for_the_values_that_a_tiny_table_lacks(text, message):
+    with pytest.raises(ProblemError, match=message):
+        read(text, TINY)
+
+
+@pytest.mark.parametrize("text", ["-1,0,1\n4.5,2,3\n7,8,9\n", "0,4.5,3\n1,7,8\n2,5,6\n"])
+def test_a_header_settles_that_they_are_values(text):
+    np.testing.assert_array_equal(read("-1,0,1\n" + text, TINY), np.loadtxt(io.StringIO(text), delimiter=","))
