@@ -18,7 +18,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.campaign import READY_WITHIN_S, Outcome, run_campaign
+from support.campaign import READY_WITHIN_S, CampaignResult, run_campaign
 
 WEIGHTS = {
     "cut": 14,
@@ -35,7 +35,7 @@ WEIGHTS = {
 LONGEST_OUTAGE_S = 15  # longer than a session lasts, and than the back-off takes to reach its bound
 
 
-def run_lane(folder: Path, count: int, seed: int, secure: bool) -> Outcome:
+def run_lane(folder: Path, count: int, seed: int, secure: bool) -> CampaignResult:
     chance = random.Random(seed)
     weights = {fault: weight for fault, weight in WEIGHTS.items() if not (secure and fault == "held_write")}
     faults = chance.choices(list(weights), list(weights.values()), k=count)
@@ -45,7 +45,7 @@ def run_lane(folder: Path, count: int, seed: int, secure: bool) -> Outcome:
     return asyncio.run(run_campaign(folder, faults, seed, secure=secure, longest_outage_s=LONGEST_OUTAGE_S))
 
 
-def show(outcomes: list[Outcome]) -> None:
+def show(outcomes: list[CampaignResult]) -> None:
     def total(name: str) -> int:
         values = [getattr(outcome, name) for outcome in outcomes]
         return sum(value if isinstance(value, int) else len(value) for value in values)

@@ -36,7 +36,7 @@ PASSWORD = "campaign password"
 
 
 @dataclass
-class Outcome:
+class CampaignResult:
     faults: Counter = field(default_factory=Counter)
     setpoint_writes: int = 0
     writes_at_a_limit: int = 0
@@ -152,7 +152,7 @@ class Faults:
 
 class Bench:
     def __init__(self, folder, secure):
-        self.folder, self.outcome = folder, Outcome()
+        self.folder, self.outcome = folder, CampaignResult()
         security = Security(folder / "pki", "apc", PASSWORD) if secure else None
         self.options = Options(
             pumps=len(UNITS), time_scale=25, watchdog_s=WATCHDOG_S, max_sessions=10, security=security

@@ -52,7 +52,7 @@ async def browse(session: PlantSession, start: Node | None, find: str, max_nodes
     """Each node appears once, at its shallowest place. `find` keeps those whose path or id holds that text."""
     namespaces = await session.namespaces()
     tree = Tree(await _top(session, start, namespaces))
-    await _Walk(session, namespaces, tree, max_nodes).run()
+    await _TreeWalk(session, namespaces, tree, max_nodes).run()
     _keep_matches(tree.top, find.casefold())
     variables = [branch for _, branch in tree.top.descend() if branch.is_variable]
     for branch, facts in zip(variables, await describe(session, [b.node_id for b in variables]), strict=True):
@@ -75,7 +75,7 @@ async def _top(session: PlantSession, start: Node | None, namespaces: list[str])
     raise LinkError(f"the server has no node {start}", "Give its whole id, with nsu= or ns=, as browse shows it.")
 
 
-class _Walk:
+class _TreeWalk:
     """Breadth first, so that the bound leaves out depth, and not whole branches."""
 
     def __init__(self, session: PlantSession, namespaces: list[str], tree: Tree, max_nodes: int) -> None:

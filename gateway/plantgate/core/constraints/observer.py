@@ -42,7 +42,7 @@ class Tracking(msgspec.Struct, frozen=True, array_like=True):
     """How far the estimate would trail the plant, if the plant's gain were twice the model's."""
 
 
-class History(NamedTuple):
+class RecentPeriods(NamedTuple):
     """(periods back, part) and (periods back, source)."""
 
     parts: Array
@@ -81,10 +81,10 @@ class Observer:
             self.trust, self.learning_rate = 1 - left**2 / np.maximum(kept, 1e-9), (1 - left) ** 2
             self._lasting_rate = LASTING_UPSET_LEARNING
 
-    def history(self, tracking: Tracking) -> History:
+    def history(self, tracking: Tracking) -> RecentPeriods:
         count, order, rows = len(self._dynamics.constant), self._dynamics.order, tracking.history
         sources = np.array([row[-len(self._dynamics.sources) :] for row in rows])
-        return History(
+        return RecentPeriods(
             np.array([row[:count] for row in rows[:order]]), sources[np.minimum(np.arange(self._depth), len(rows) - 1)]
         )
 
@@ -128,13 +128,13 @@ class Observer:
         dynamics, width = self._dynamics, self._dynamics.width
         parts = dynamics.settled(np.einsum("zbsp,sp->z", dynamics.drive, dynamics.powers(sources)))
         parts[:width] += measured - dynamics.readout @ parts
-        history = History(np.tile(parts, (dynamics.order, 1)), np.tile(sources, (self._depth, 1)))
+        history = RecentPeriods(np.tile(parts, (dynamics.order, 1)), np.tile(sources, (self._depth, 1)))
         expected, driven = self._next(history, sources, (0.0,) * width)
         bias = np.where(dynamics.integrating, 0, measured - dynamics.readout @ expected)
         loads = tuple(sources[len(dynamics.inputs) :].tolist())
         return Tracking(now, 1, _rows(history), tuple(bias.tolist()), tuple(driven.tolist()), (), suspicions, loads)
 
-    def _next(self, history: History, sources: Array, bias: Sequence[float]) -> tuple[Array, Array]:
+    def _next(self, history: RecentPeriods, sources: Array, bias: Sequence[float]) -> tuple[Array, Array]:
         """The parts one period on, and the setpoints' share of each output's equation."""
         dynamics, width = self._dynamics, self._dynamics.width
         powers = dynamics.powers(np.vstack([sources, history.sources])[: dynamics.drive.shape[1]])
@@ -144,7 +144,9 @@ class Observer:
         of_paths = self._of_inputs @ parts - self._kept * (self._of_inputs @ history.parts[0])
         return parts, self._drive[:width] @ powers.ravel() + of_paths
 
-    def _stood(self, tracking: Tracking, history: History, measured: Array, sources: Array, noise: Array) -> Array:
+    def _stood(
+        self, tracking: Tracking, history: RecentPeriods, measured: Array, sources: Array, noise: Array
+    ) -> Array:
         """A load changed at some moment between two readings. Take the moment that best explains the measurements."""
         if not tracking.loads:
             return sources
@@ -155,22 +157,24 @@ class Observer:
         share = (effect @ error + 0.5) / (effect @ effect + 1)  # a half, where the noise hides it
         return np.asarray(earlier + min(max(share, 0), 1) * (sources - earlier))
 
-    def _bridge(self, tracking: Tracking, periods: float) -> History:
+    def _bridge(self, tracking: Tracking, periods: float) -> RecentPeriods:
         """The history as it was one period ago. A decision that comes late comes one period after its move."""
         history = self.history(tracking)
         while periods > 1e-3:
             held = history.sources[0]
             later = _shifted(history, self._next(history, held, tracking.bias)[0], held)
-            history = History(*(old + min(periods, 1) * (new - old) for old, new in zip(history, later, strict=True)))
+            history = RecentPeriods(
+                *(old + min(periods, 1) * (new - old) for old, new in zip(history, later, strict=True))
+            )
             periods -= 1
         return history
 
 
-def _shifted(history: History, parts: Array, sources: Array) -> History:
-    return History(np.vstack([parts, history.parts[:-1]]), np.vstack([sources, history.sources[:-1]]))
+def _shifted(history: RecentPeriods, parts: Array, sources: Array) -> RecentPeriods:
+    return RecentPeriods(np.vstack([parts, history.parts[:-1]]), np.vstack([sources, history.sources[:-1]]))
 
 
-def _rows(history: History) -> tuple[tuple[float, ...], ...]:
+def _rows(history: RecentPeriods) -> tuple[tuple[float, ...], ...]:
     order = len(history.parts)
     changing = np.flatnonzero((history.sources != history.sources[-1]).any(axis=1))
     older = history.sources[order : changing.max(initial=-1) + 2]
