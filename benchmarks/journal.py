@@ -112,7 +112,7 @@ async def beside_commits(folder):
         await load("commits alone", journal, asyncio.sleep(10))
         print((await load("10 scorecards", journal, asyncio.to_thread(ten_scorecards)))[0]["basis"])
         before_mb = journal.path.stat().st_size / 1e6
-        upkeep = asyncio.create_task(keep_up(journal, ServiceSpec(journal_max_mb=1)))
+        upkeep = asyncio.create_task(keep_up(journal, lambda: ServiceSpec(journal_max_mb=1)))
         await load("retention", journal, asyncio.sleep(10))
         upkeep.cancel()
         after_mb = journal.path.stat().st_size / 1e6

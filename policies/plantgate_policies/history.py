@@ -19,9 +19,13 @@ class PolicyHistory:
         self._summed = [place for place, item in enumerate(policy.manifest.observations) if item.sum]
         self._sums: Sums = {}
         self._sampled_at = -math.inf
-        self._period_s = policy.manifest.interval_s - scan_s / 10
+        self._interval_s = policy.manifest.interval_s
+        self.pace(scan_s)
+
+    def pace(self, scan_s: float) -> None:
+        self._period_s = self._interval_s - scan_s / 10
         # An approval can put a decision off by up to one interval. A longer gap is a break.
-        self._max_gap_s = 2 * policy.manifest.interval_s + scan_s
+        self._max_gap_s = 2 * self._interval_s + scan_s
 
     def question(self, sample: Sample, now: float) -> Question:
         self._mind_gap(now)

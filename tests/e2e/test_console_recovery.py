@@ -1,10 +1,13 @@
 """Getting a unit back into service from the console."""
 
+import tomllib
+
 from playwright.async_api import expect
 
 from plantgate.core.records import Mode
 from plantgate_sim.faults import Fault
 from support.browser import button, chromium, log_in, new_page
+from support.sites import write_site
 from support.waiting import eventually
 from support.web import served
 
@@ -36,3 +39,31 @@ async def test_one_confirmed_action_resumes_every_loop_that_can_be(tmp_path):
         assert rig.state("pump3").trip
         assert rig.state("pump3").resume_mode is Mode.AUTO
         assert page.complaints == []
+
+
+async def test_the_console_reloads_the_site_file_and_its_pages_trends_and_metrics_follow(tmp_path):
+    async with served(tmp_path, pumps=2) as web, chromium() as browser:
+        page, watcher = [await new_page(browser, web.address) for _ in range(2)]
+        await log_in(page, "erin", "/")
+        await log_in(watcher, "omar")
+        await expect(watcher.get_by_placeholder("3 to 40")).to_be_visible()
+        site = tomllib.loads(web.rig.site_file.read_text(encoding="utf-8"))
+        site["loops"]["second"] = site["loops"].pop("pump2")
+        site["loops"]["pump"]["inputs"]["target"]["valid"] = [3, 35]
+
+        for max_move, told in ((-1, "Nothing has changed"), (5, "3 changes, 0 loops handed back")):
+            site["loops"]["pump"]["outputs"]["speed"]["max_move"] = max_move
+            write_site(tmp_path, site)
+            await button(page, "Reload site file").click()
+            await button(page, "Reload").click()
+            await expect(page.get_by_text(told)).to_be_visible()
+        await expect(page.get_by_role("link", name="second")).to_be_visible()
+        await expect(page.get_by_role("link", name="pump2")).to_have_count(0)
+        await expect(watcher.get_by_placeholder("3 to 35")).to_be_visible()
+        await expect(watcher.get_by_text("outputs.speed.max_move: 10 to 5")).to_be_visible()
+
+        for name in ("pump", "second"):
+            assert any((await web.viewer.get(f"/api/v1/loops/{name}/trend")).json()["series"][0]["low"])
+        metrics = (await web.viewer.get("/metrics")).text
+        assert ('loop="second"' in metrics, 'loop="pump2"' in metrics) == (True, False)
+        assert [text for text in page.complaints + watcher.complaints if "loop=pump2" not in text] == []

@@ -96,7 +96,11 @@ class PolicyChanged(Command, frozen=True, tag="policy"):
     pass
 
 
-AnyCommand = SetMode | Stop | Acknowledge | Resume | Approve | Reject | PolicyChanged
+class SettingsChanged(Command, frozen=True, tag="settings"):
+    pass
+
+
+AnyCommand = SetMode | Stop | Acknowledge | Resume | Approve | Reject | PolicyChanged | SettingsChanged
 
 
 class Feedback(Struct, frozen=True, array_like=True):
@@ -192,8 +196,9 @@ class EventKind(StrEnum):
     CHALLENGER = "challenger"  # the digest, or nothing when it is removed
     FALLBACK = "fallback"  # the condition for which it takes over, or nothing when the policy steers again
     WARNING = "warning"  # "raised" or "cleared"
-    START = "start"  # the mode
-    STOP = "stop"  # by nobody: the gateway shut down
+    RELOAD = "reload"  # what it did to the loop, or "site" for the event of the whole gateway
+    START = "start"  # the mode. By a person: a reload started the loop
+    STOP = "stop"  # by nobody: the gateway shut down, or a reload ended the loop
     PRUNE = "prune"  # the id of the last decision removed
 
 

@@ -148,6 +148,14 @@ class Channel:
         if self._transport:
             self._transport.abort()
 
+    def set_timeout(self, timeout_s: float) -> None:
+        self.timeout_s = timeout_s
+        if self._failure or not (protocol := self.client.uaclient.protocol):
+            return
+        protocol.timeout = timeout_s
+        if option := getattr(socket, "TCP_USER_TIMEOUT", None):  # Linux: holds while this process is frozen, too
+            self._set_option(socket.IPPROTO_TCP, option, struct.pack("i", min(int(timeout_s * 1000), 2**31 - 1)))
+
     async def close(self) -> None:
         with suppress(LinkError):
             await self.call(self._say_goodbye)
@@ -160,8 +168,7 @@ class Channel:
         self.client.uaclient.attach_socket(self._transport)
         # A plain close, even of a killed process, leaves the kernel resending a write long after it was given up.
         self._set_option(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER.pack(1, 0))
-        if option := getattr(socket, "TCP_USER_TIMEOUT", None):  # Linux: holds while this process is frozen, too
-            self._set_option(socket.IPPROTO_TCP, option, struct.pack("i", min(int(self.timeout_s * 1000), 2**31 - 1)))
+        self.set_timeout(self.timeout_s)
 
     async def _say_hello(self) -> None:
         """asyncua does not hold requests to the acknowledged size, and a server hangs up on one that is over it."""

@@ -108,6 +108,11 @@ class Connection:
         self._offer = None if self._rehearsal else offer  # a rehearsal asks who is there before anything else
         return session
 
+    def set_timeout(self, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
+        if self._session:
+            self._session.channel.set_timeout(timeout_s)
+
     async def close(self) -> None:
         try:
             if self._session and await _end_session(self._session.channel):

@@ -22,7 +22,7 @@ from plantgate.opcua.describe import describe, namespace_index, to_node_id
 from plantgate.opcua.namespace_pins import load_ties, save_ties, ties_path
 from plantgate.opcua.session import MAX_BATCH, PlantSession, attribute, status_name
 from plantgate.opcua.trust import command_line
-from plantgate.runtime.ports import LinkError, NodeFacts, Poll, Polled
+from plantgate.runtime.ports import NODES_AT_A_TIME, LinkError, NodeFacts, Poll, Polled, Staged
 from plantgate.text import printable
 from plantgate_common.problems import ProblemError
 
@@ -86,6 +86,26 @@ class OpcUaPlant:
     async def describe(self, places: Sequence[int]) -> Sequence[NodeFacts]:
         with _ending_on_failure(self._tags) as tags:
             return await self._resolve(tags, places)
+
+    async def stage(self, nodes: Sequence[Node], polled: Polled) -> Staged:
+        with _ending_on_failure(self._tags) as present:
+            tags, old = _Tags(present.session, nodes, polled), {present.nodes[place] for place in present.usable}
+            known, new = (
+                [place for place, node in enumerate(nodes) if (node in old) is is_old] for is_old in (True, False)
+            )
+            facts = dict(zip(known, await self._resolve(tags, known, present), strict=True))
+            for some in (new[start : start + NODES_AT_A_TIME] for start in range(0, len(new), NODES_AT_A_TIME)):
+                facts |= zip(some, await self._resolve(tags, some), strict=True)
+
+        def adopt() -> bool:
+            if self._tags is present:
+                self._tags = self._earlier = tags
+            return self._tags is tags
+
+        return Staged([facts[place] for place in range(len(nodes))], adopt)
+
+    def set_timeout(self, timeout_s: float) -> None:
+        self._link.set_timeout(timeout_s)
 
     async def read(self) -> Sequence[Reading]:
         with _ending_on_failure(self._tags) as tags:

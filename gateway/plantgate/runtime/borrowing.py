@@ -28,6 +28,14 @@ class Bulletin:
         self.read_at = -math.inf  # when the last scan with fresh data began
         self.misfits: set[int] = set()  # places of the nodes that failed their checks
 
+    def rewire(self, spec: PlantSpec, wiring: Wiring) -> None:
+        """What was last read stands, at its new places, so that a reload leaves no gap."""
+        readings: list[Reading] = [NOT_READ] * len(wiring.nodes)
+        for key, (tag, place) in wiring.lent.items() if self._readings else ():
+            if (old := self._lent.get(key)) and old[0].node == tag.node:
+                readings[place] = MISFIT if old[1] in self.misfits else self._readings[old[1]]
+        self._spec, self._lent, self._readings, self.misfits = spec, wiring.lent, readings, set()
+
     def check(self, facts: Sequence[NodeFacts]) -> list[Breach]:
         found = {
             (loop, name): list(checks.tag_breaches(f"loops.{loop}.{tag.key}", tag, facts[place], self._spec))

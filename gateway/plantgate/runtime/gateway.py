@@ -35,6 +35,7 @@ from plantgate_common.problems import ProblemError
 from plantgate_policies.policy import Policy
 
 MAX_WAITING = 200  # commands for one loop
+RELOADING = "A reload of the site file is changing this loop. Look at it again in a moment."
 
 Evidence = Callable[[Loop, Policy], Awaitable[str]]
 """What the journal lacks before this policy may run this loop in auto; empty text if nothing."""
@@ -58,6 +59,7 @@ class LoadedSite:
     policies: Mapping[str, Policy]  # by loop
     models: Mapping[str, Model]
     fallbacks: Mapping[str, Policy]
+    read_again: Callable[[], "LoadedSite"]  # in the same way: a rehearsal stays a rehearsal
 
     @property
     def state_dir(self) -> Path:
@@ -69,14 +71,21 @@ class Gateway:
         self, loaded: LoadedSite, plants: Mapping[str, Plant], journal: Journal, evidence: Evidence, clock: Clock
     ) -> None:
         self.loaded, self.journal, self.policy_folders = loaded, journal, PolicyFolders(loaded.path)
-        self._evidence, self._clock, self._closing = evidence, clock, False
-        self.scanners: dict[str, Scanner] = {}
+        self.evidence, self.clock, self._closing = evidence, clock, False
+        self.scanners: dict[str, Scanner] = {}  # a reload replaces this and `loops` whole
         self._bulletins: dict[str, Bulletin] = {}
+        self._listeners: list[Listener] = []
+        self._tasks: dict[Scanner, asyncio.Task[None]] = {}
+        self._ended = asyncio.Event()
+        self._running = False
         self._starts: list[tuple[Loop, Entry]] = []
-        for name, spec in loaded.site.plants.items():
+        for name in loaded.site.plants:
             wiring = Wiring.of(loaded.site, name)
-            loops = [self._restore(loop_name, wiring) for loop_name in wiring.loops]
-            self.scanners[name] = Scanner(name, spec, plants[name], wiring, loops, journal, clock, self._bulletins)
+            built = [self.build(loaded, key, wiring, journal.kept(key), self.policy_folders) for key in wiring.loops]
+            for loop, events in built:
+                entry = Entry(loop.setup, clock.wall(), None, [self.start_event(loop), *events], loop.kept)
+                self._starts.append((loop, entry))
+            self.open_plant(name, plants[name], wiring, [loop for loop, _ in built])
         running = {loop.name: loop for scanner in self.scanners.values() for loop in scanner.loops}
         self.loops = {name: running[name] for name in loaded.site.loops}
 
@@ -90,24 +99,54 @@ class Gateway:
 
     async def run(self) -> None:
         """Until `close` has been called and every loop is handed back."""
-        tasks = [asyncio.create_task(scanner.run()) for scanner in self.scanners.values()]
+        self._running = True
+        for scanner in self.scanners.values():
+            self._launch(scanner)
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            await self._ended.wait()
         finally:
             self.close()  # should one plant's task fail, the others still hand back
-            await asyncio.wait(tasks)
-        for task in tasks:
+            if self._tasks:
+                await asyncio.wait(self._tasks.values())
+        for task in self._tasks.values():
             task.result()
+
+    def open_plant(self, name: str, plant: Plant, wiring: Wiring, loops: list[Loop]) -> Scanner:
+        spec = self.loaded.site.plants[name]
+        scanner = Scanner(name, spec, plant, wiring, loops, self.journal, self.clock, self._bulletins)
+        scanner.listeners = self._listeners
+        self.scanners = self.scanners | {name: scanner}
+        if self._running:
+            self._launch(scanner)
+        return scanner
+
+    async def close_plant(self, name: str) -> None:
+        """Once it has no loops left."""
+        scanner = self.scanners[name]
+        self.scanners = {key: other for key, other in self.scanners.items() if key != name}
+        scanner.close()
+        if task := self._tasks.get(scanner):
+            await asyncio.shield(task)
+            self.refuse_if_closing()
+            del self._tasks[scanner]
+
+    def _launch(self, scanner: Scanner) -> None:
+        def ended(_: object) -> None:
+            if scanner in self.scanners.values():
+                self._ended.set()
+
+        self._tasks[scanner] = asyncio.create_task(scanner.run())
+        self._tasks[scanner].add_done_callback(ended)
 
     def close(self) -> None:
         if not self._closing:
             self._closing = True
+            self._ended.set()
             for scanner in self.scanners.values():
                 scanner.close()
 
     def listen(self, listener: Listener) -> None:
-        for scanner in self.scanners.values():
-            scanner.listeners.append(listener)
+        self._listeners.append(listener)
 
     @property
     def unready(self) -> dict[str, str]:
@@ -127,7 +166,7 @@ class Gateway:
             # The look takes time. Any mode command or new policy in that time moves the revision on, and voids this.
             expected_revision = loop.state.revision if expected_revision is None else expected_revision
         await self._vet_raise(loop, mode)
-        _refuse_if(await self._queue(loop, SetMode(who, mode, storable(reason), expected_revision)))
+        _refuse_if(await self.queue(loop, SetMode(who, mode, storable(reason), expected_revision)))
 
     async def resume(self, seen: Mapping[str, int | None], who: str, reason: str = "") -> dict[str, str]:
         """Acknowledge each loop, and return it to its `resume_mode`. For each, why not: empty text if it was done.
@@ -145,7 +184,7 @@ class Gateway:
                 if revision not in (None, state.revision):
                     return "The loop has changed since you saw it. Look at it again."
                 await self._vet_raise(loop, state.resume_mode)
-                return await self._queue(loop, Resume(who, state.revision, storable(reason)))
+                return await self.queue(loop, Resume(who, state.revision, storable(reason)))
             except (RefusedError, UnknownError) as error:
                 return str(error)
 
@@ -156,17 +195,17 @@ class Gateway:
         if mode in WRITING_MODES and loop.state.mode.below(mode):
             _refuse_if(self.journal.damage)
             if mode is Mode.AUTO and loop.setup.spec.require_for_auto:
-                _refuse_if(await self._evidence(loop, loop.policy))
+                _refuse_if(await self.evidence(loop, loop.policy))
 
     async def acknowledge(self, name: str, who: str) -> None:
-        _refuse_if(await self._queue(self.loop(name), Acknowledge(who)))
+        _refuse_if(await self.queue(self.loop(name), Acknowledge(who)))
 
     async def approve(self, recommendation: str, who: str) -> None:
         """Returns once the DCS has accepted the approved values."""
-        _refuse_if(await self._queue(self.loop_of(recommendation), Approve(who, recommendation)))
+        _refuse_if(await self.queue(self.loop_of(recommendation), Approve(who, recommendation)))
 
     async def reject(self, recommendation: str, who: str, reason: str = "") -> None:
-        _refuse_if(await self._queue(self.loop_of(recommendation), Reject(who, recommendation, storable(reason))))
+        _refuse_if(await self.queue(self.loop_of(recommendation), Reject(who, recommendation, storable(reason))))
 
     def loop_of(self, recommendation: str) -> Loop:
         if not (loop := self.loops.get(recommendation.rpartition(".")[0])):
@@ -176,7 +215,7 @@ class Gateway:
     async def stop_all(self, who: str, reason: str = "") -> None:
         """Inhibits every write at once. Returns when each loop has handed back, or tried to."""
         if not self._closing:
-            await asyncio.gather(*[self._queue(loop, Stop(who, storable(reason))) for loop in self.loops.values()])
+            await asyncio.gather(*[self.queue(loop, Stop(who, storable(reason))) for loop in self.loops.values()])
 
     async def set_input(self, name: str, input_name: str, value: float, who: str) -> None:
         loop = self.loop(name)
@@ -218,7 +257,7 @@ class Gateway:
             raise RefusedError(f"The files of {folder} have changed since it last ran. Try it as a challenger first.")
         if loop.challenger and loop.kept.challenger == folder and loop.challenger.digest != policy.digest:
             raise RefusedError(f"The files of {folder} changed after it became the challenger. Try it again first.")
-        lacking = await self._evidence(loop, policy) if loop.setup.spec.require_for_auto else ""
+        lacking = await self.evidence(loop, policy) if loop.setup.spec.require_for_auto else ""
 
         def keep(kept: Kept) -> Kept:
             active = kept.policy or self.policy_folders.own_name(loop.setup.spec)
@@ -233,9 +272,15 @@ class Gateway:
 
         await self._change(loop, Event(EventKind.POLICY, policy.digest, folder, who), keep, policy, lacking)
 
-    def _queue(self, loop: Loop, command: AnyCommand) -> Reply:
+    def queue(self, loop: Loop, command: AnyCommand) -> Reply:
         lowering = isinstance(command, Stop) or lowers([command], loop.state.mode)
+        if loop.leaving and not lowering and not (isinstance(command, SetMode) and command.mode not in WRITING_MODES):
+            raise RefusedError(RELOADING)
         self._admit(0 if lowering else len(loop.inbox))
+        if not loop.scanned:  # it has been handed back, and its successor takes the command over
+            loop.inbox.append((command, None))
+            (done := asyncio.get_running_loop().create_future()).set_result("")
+            return done
         scanner = self.scanners[loop.setup.spec.plant]
         loop.inbox.append((command, reply := scanner.new_reply()))
         if lowering:
@@ -250,15 +295,20 @@ class Gateway:
         policy: Policy | None = None,
         not_in_auto: str = "",
     ) -> None:
+        if loop.leaving:
+            raise RefusedError(RELOADING)
         scanner = self.scanners[loop.setup.spec.plant]
         self._admit(sum(waiting is loop for waiting, _ in scanner.changes))
         change = Change(event, keep, scanner.new_reply(), policy, not_in_auto)
         scanner.changes.append((loop, change))
         _refuse_if(await change.reply)
 
-    def _admit(self, waiting: int) -> None:
+    def refuse_if_closing(self) -> None:
         if self._closing:
             raise RefusedError("The gateway is shutting down.")
+
+    def _admit(self, waiting: int) -> None:
+        self.refuse_if_closing()
         if waiting >= MAX_WAITING:
             raise RefusedError(f"{MAX_WAITING} commands are already waiting for this loop's next scan.")
 
@@ -268,20 +318,18 @@ class Gateway:
         except ProblemError as error:
             raise RefusedError(str(error)) from None
 
-    def _restore(self, name: str, wiring: Wiring) -> Loop:
-        site, at = self.loaded.site, self._clock.wall()
-        spec = site.loops[name]
-        last = self.journal.kept(name)
-        kept, policy, challenger, events = restore(
-            name, spec, last, self.loaded.policies[name], self.policy_folders, at
-        )
-        fallback = self.loaded.fallbacks.get(name)
-        setup = make_setup(name, spec, site.plants[spec.plant].scan_s, policy, self.loaded.models.get(name), fallback)
+    def build(
+        self, loaded: LoadedSite, name: str, wiring: Wiring, last: Kept, folders: PolicyFolders
+    ) -> tuple[Loop, list[Event]]:
+        """A loop as a start makes it, and what that had to change. It may read files, and changes nothing."""
+        spec, fallback = loaded.site.loops[name], loaded.fallbacks.get(name)
+        kept, policy, challenger, events = restore(name, spec, last, loaded.policies[name], folders, self.clock.wall())
+        setup = make_setup(name, spec, loaded.site.plants[spec.plant].scan_s, policy, loaded.models.get(name), fallback)
         policies = {Role.POLICY: policy, Role.FALLBACK: fallback, Role.CHALLENGER: challenger}
-        loop = Loop(setup, wiring.loops[name], kept, policies, self._clock)
-        start = Event(EventKind.START, loop.state.mode, f"plantgate {__version__}, site {self.loaded.digest}")
-        self._starts.append((loop, Entry(setup, at, None, [start, *events], kept)))
-        return loop
+        return Loop(setup, wiring.loops[name], kept, policies, self.clock), events
+
+    def start_event(self, loop: Loop, who: str = "") -> Event:
+        return Event(EventKind.START, loop.state.mode, f"plantgate {__version__}, site {self.loaded.digest}", who)
 
 
 def _refuse_if(refusal: str) -> None:

@@ -12,8 +12,8 @@ Answers = Sequence[Answer | Finding]
 
 
 class Inference:
-    def __init__(self, deadline_s: float) -> None:
-        self._deadline_s = deadline_s
+    def __init__(self, deadline_s: float = 1) -> None:
+        self.deadline_s = deadline_s
         self._overdue: dict[Policy, Future[Answers]] = {}
 
     async def ask(self, questions: Mapping[Policy, Sequence[Question]]) -> dict[Policy, Answers]:
@@ -21,10 +21,10 @@ class Inference:
         self._overdue = {policy: call for policy, call in self._overdue.items() if not call.done()}
         calls = {policy: _start(policy, asked) for policy, asked in questions.items() if policy not in self._overdue}
         if calls:
-            await asyncio.wait([asyncio.wrap_future(call) for call in calls.values()], timeout=self._deadline_s)
+            await asyncio.wait([asyncio.wrap_future(call) for call in calls.values()], timeout=self.deadline_s)
         answers = {policy: call.result() for policy, call in calls.items() if call.done()}
         self._overdue |= {policy: call for policy, call in calls.items() if policy not in answers}
-        late = Finding(Condition.POLICY_TIMEOUT, f"no answer within {self._deadline_s:g} s")
+        late = Finding(Condition.POLICY_TIMEOUT, f"no answer within {self.deadline_s:g} s")
         return {policy: answers.get(policy) or [late] * len(asked) for policy, asked in questions.items()}
 
 

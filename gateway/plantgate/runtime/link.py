@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from plantgate.core.records import Reading
-from plantgate.runtime.ports import LinkError, NodeFacts, Plant
+from plantgate.runtime.ports import NODES_AT_A_TIME, LinkError, NodeFacts, Plant, Staged
 from plantgate.runtime.wiring import Wiring
 
 log = logging.getLogger("plantgate")
@@ -15,7 +15,6 @@ QUICK_RETRY_S, SLOW_RETRY_S = 0.1, 3.0
 QUICK_FOR_S = 10.0  # while a DCS's watchdog may still be running
 RECHECK_S = 5.0
 CONFIRM_AFTER_S = 1.0  # so that the scan which ends an outage has the link to itself
-_NODES_AT_A_TIME = 100  # a scan's read may have to wait behind them
 
 
 def retry_delay_s(outage_s: float) -> float:
@@ -55,13 +54,30 @@ class Link:
             return await self.plant.write(values)
         return None
 
+    async def stage(self, wiring: Wiring) -> Staged | None:
+        """None while the link is down."""
+        if not self.failure:
+            with self._failing_this_connection():
+                return await self.plant.stage(wiring.nodes, wiring.polled)
+        return None
+
+    def rewire(self, wiring: Wiring, staged: Staged | None) -> None:
+        """Between two scans. A link that is down takes the new wiring up when it connects."""
+        self._wiring, self.suspects = wiring, ()
+        if staged and staged.adopt():
+            self.facts = staged.facts
+        elif not self.failure:
+            self._fail(LinkError("it connected just as a reload changed its tags, and connects again"))
+
     async def _connect(self) -> None:
         now = asyncio.get_running_loop().time
         lost_at = now()
         while True:
             try:
-                self.facts = await self.plant.connect(self._wiring.nodes, self._wiring.polled)
-                break
+                wiring = self._wiring
+                self.facts = await self.plant.connect(wiring.nodes, wiring.polled)
+                if wiring is self._wiring:
+                    break
             except Exception as error:
                 self._fail(error)
             await asyncio.sleep(retry_delay_s(now() - lost_at))
@@ -89,11 +105,14 @@ class Link:
         """So that a tag mended on the server comes into use without a restart, and nothing stays remembered."""
         places = sorted({*self.suspects, *(place for place, facts in enumerate(self.facts) if facts.remembered)})
         fresh: dict[int, NodeFacts] = {}
-        for start in range(0, len(places), _NODES_AT_A_TIME):
+        wiring = self._wiring
+        for start in range(0, len(places), NODES_AT_A_TIME):
             if self.failure:
                 return
-            some = places[start : start + _NODES_AT_A_TIME]
+            some = places[start : start + NODES_AT_A_TIME]
             fresh |= zip(some, await self.plant.describe(some), strict=True)
+            if wiring is not self._wiring:
+                return
         if any(self.facts[place] != facts for place, facts in fresh.items()):
             self.facts = [fresh.get(place, facts) for place, facts in enumerate(self.facts)]
 

@@ -17,6 +17,7 @@ from plantgate.core.records import (
     WRITING_MODES,
     AnyCommand,
     Approve,
+    Decision,
     Event,
     EventKind,
     Mode,
@@ -40,7 +41,7 @@ from plantgate.runtime.policy_runner import Lineup, PolicyRunner, Role, make_set
 from plantgate.runtime.ports import Clock, Entry, Kept
 from plantgate.runtime.restart import travel_so_far
 from plantgate.runtime.views import LoopTally, LoopView, Moment
-from plantgate.runtime.wiring import LoopWiring, Sensed
+from plantgate.runtime.wiring import NOT_READ, LoopWiring, Sensed
 from plantgate.text import one_line
 from plantgate_policies.history import Sample
 from plantgate_policies.policy import Answer, Policy
@@ -95,14 +96,14 @@ class Loop:
     def __init__(
         self, setup: Setup, wiring: LoopWiring, kept: Kept, policies: Mapping[Role, Policy | None], clock: Clock
     ) -> None:
-        self.name, self.setup, self.wiring, self.kept = setup.name, setup, wiring, kept
-        mode, travel = Mode.OFF if kept.off else Mode.SHADOW, travel_so_far(setup.spec, kept, clock)
-        authority = Authority(mode, kept.revision, kept.trip, resume_mode=kept.resume_mode)
-        self.state = State(authority, motion=Motion(travel=travel))
+        self.name, self.setup, self.wiring = setup.name, setup, wiring
+        self.start_from(kept, clock)
         self.lineup = Lineup.of(setup, policies)
         self.inbox: list[tuple[AnyCommand, Reply | None]] = []
         self.policy_change = asyncio.Lock()  # loading takes time, and the last command must be the one that counts
         self.breaches: Sequence[Breach] = ()  # against the live server
+        self.leaving = False  # a reload is ending it, so it may only be lowered
+        self.scanned = True  # until that reload has taken it from its plant
         self.tally = LoopTally()
         self.watch = Watch(setup)
         self._intake = Intake(self.name, setup.spec, setup.scan_s)
@@ -112,6 +113,30 @@ class Loop:
         self._decided: Moment | None = None
         self._recommended: Moment | None = None
         self._recorded_at = -math.inf
+
+    def start_from(self, kept: Kept, clock: Clock) -> None:
+        self.kept = kept
+        mode, travel = Mode.OFF if kept.off else Mode.SHADOW, travel_so_far(self.setup.spec, kept, clock)
+        authority = Authority(mode, kept.revision, kept.trip, resume_mode=kept.resume_mode)
+        self.state = State(authority, motion=Motion(travel=travel))
+
+    def show_unread(self, clock: Clock) -> None:
+        """A first view, for a loop that joins a running gateway."""
+        sensed = self.wiring.sense([NOT_READ] * (max(self.wiring.places.values()) + 1), self.kept.inputs)
+        moment = Moment(clock.wall(), self.setup, self.policy, Scan(clock.now(), 0, *sensed), Decision(), self.state)
+        self.view = LoopView(moment, (), None, None, self.kept, self.challenger, self.fallback)
+
+    def retune(self, draft: "Loop", kept: Kept, who: str) -> None:
+        """Take the settings of a loop with the same signals, and keep all that still holds under them."""
+        old, new = self.setup, draft.setup
+        if (old.policy_digest, old.fallback_digest) != (new.policy_digest, new.fallback_digest):
+            self.inbox.insert(0, (PolicyChanged(who), None))
+        if (old.policy_digest, old.targets) != (new.policy_digest, new.targets):
+            self._warning = draft._warning
+        if old.model != new.model:
+            self.state = self.state.but(motion=self.state.motion.but(tracking=None))
+        draft.lineup.carry_on_from(self.lineup, new.scan_s)
+        self.setup, self.kept, self.lineup, self.watch = new, kept, draft.lineup, self.watch.retuned(new)
 
     @property
     def policy(self) -> Policy:

@@ -135,6 +135,21 @@ class Lineup(dict[Role, PolicyRunner]):
     def of(cls, setup: Setup, policies: Mapping[Role, Policy | None]) -> Self:
         return cls({role: PolicyRunner(policy, setup) for role, policy in policies.items() if policy})
 
+    def carry_on_from(self, before: "Lineup", scan_s: float) -> None:
+        """Each policy that was running keeps its history, even in another role."""
+        spare = {
+            runner.policy: runner
+            for role, runner in before.items()
+            if role not in self or self[role].policy is not runner.policy
+        }
+        for role, runner in self.items():
+            if role in before and before[role].policy is runner.policy:
+                self[role] = before[role]
+            elif runner.policy in spare:
+                self[role] = spare.pop(runner.policy)
+                self[role].history.reset_memory()
+            self[role].history.pace(scan_s)
+
     def wants_sample(self, setup: Setup, state: State, now: float) -> bool:
         return state.phase is Phase.ENGAGING or (is_due(setup, state, now) and self[Role.POLICY].history.is_spaced(now))
 

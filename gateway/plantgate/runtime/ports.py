@@ -16,6 +16,8 @@ from plantgate.core.setup import Setup
 from plantgate.core.state import Record
 from plantgate.runtime.journal_reading import Past
 
+NODES_AT_A_TIME = 100  # to describe on a live link: a scan's read may have to wait behind them
+
 
 class LinkError(Exception):
     """The plant could not be reached, or did not answer in time. The message is for users, and holds no secret."""
@@ -48,6 +50,13 @@ Polled = Callable[[int, NodeFacts], Poll]
 """How each scan must read the node at this place. With none given, all are read, and any Good value will do."""
 
 
+class Staged(NamedTuple):
+    """Another list of nodes, resolved on the live session and not yet in use."""
+
+    facts: Sequence[NodeFacts]
+    adopt: Callable[[], bool]  # from now on, places are those of this list. False if that session has ended.
+
+
 class Plant(Protocol):
     """One link to one server. Nodes are known by their place in the list given to `connect`.
 
@@ -66,6 +75,12 @@ class Plant(Protocol):
 
     async def describe(self, places: Sequence[int]) -> Sequence[NodeFacts]:
         """Look at some of the nodes again. May be called while a read or write is under way."""
+
+    async def stage(self, nodes: Sequence[Node], polled: Polled) -> Staged:
+        """Reads and writes go on meanwhile, on the present list."""
+
+    def set_timeout(self, timeout_s: float) -> None:
+        """For every call from now on."""
 
     async def read(self) -> Sequence[Reading]:
         """Each node: a float (true is 1.0) if it is polled, Good and a number, or else a status name."""
@@ -105,7 +120,7 @@ class Kept:
 class Entry:
     """What one scan adds to the journal for one loop."""
 
-    setup: Setup
+    setup: Setup | None  # None: events of the whole gateway
     at: float  # Unix time
     record: Record | None
     events: Sequence[Event] = ()

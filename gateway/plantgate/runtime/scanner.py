@@ -50,8 +50,9 @@ class Scanner:
         self.listeners: list[Listener] = []  # called after each scan, in this task: they must be quick
         self.unready = self._told = "not connected yet"
         self._wiring, self._journal, self._clock = wiring, journal, clock
-        patience_s = min((loop.setup.watchdog_s for loop in loops), default=5) / 4
-        self._inference = Inference(spec.policy_deadline_s or min(max(spec.scan_s / 2, 0.1), patience_s))
+        self._inference = Inference()
+        self._set_deadlines()
+        self.between_scans = asyncio.Lock()  # whoever holds it may change the loops, and must not wait meanwhile
         self._pulse = Pulse()
         self._checked: Sequence[NodeFacts] = ()
         self._wake = asyncio.Event()
@@ -73,6 +74,18 @@ class Scanner:
             await self.link.plant.close()
             for reply in list(self._awaited):
                 answer_with(reply, "The gateway is shutting down.")
+
+    def reconfigure(self, spec: PlantSpec, wiring: Wiring, loops: list[Loop]) -> None:
+        """Only between two scans. Every loop is checked against the server again before it next decides."""
+        self.spec, self._wiring, self.loops, self._checked = spec, wiring, loops, ()
+        self._bulletins[self.name].rewire(spec, wiring)
+        self._set_deadlines()
+        self.hurry()
+
+    def _set_deadlines(self) -> None:
+        spec, loops = self.spec, self.loops
+        patience_s = min((loop.setup.watchdog_s for loop in loops), default=5) / 4
+        self._inference.deadline_s = spec.policy_deadline_s or min(max(spec.scan_s / 2, 0.1), patience_s)
 
     def new_reply(self) -> Reply:
         """It is answered however this task ends."""
@@ -124,6 +137,8 @@ class Scanner:
                 raise RuntimeError(f"the task that keeps the link to plant {self.name} has ended")
             self._wake.clear()
             started = self._clock.now()
+            if period != self.spec.scan_s:
+                tick, period = min(tick, started + self.spec.scan_s), self.spec.scan_s
             # A tick more than half a period past is skipped and counted, never made up.
             missed = max(0, int((started - tick) / period + 0.5))
             self.tally.missed_scans += missed
@@ -132,14 +147,16 @@ class Scanner:
                 self.tally.start_delay_s.add(max(0, started - tick))
                 tick += period
             if in_turn or any(loop.urgent for loop in self.loops):
-                await self.scan(in_turn=in_turn)
+                async with self.between_scans:
+                    await self.scan(in_turn=in_turn)
                 self.tally.scans += 1
                 self.tally.scan_s.add(self._clock.now() - started)
             await self._clock.wait(self._wake, tick)
 
     async def _part(self) -> None:
         for _ in range(_PARTING_SCANS):
-            await self.scan(in_turn=False)
+            async with self.between_scans:
+                await self.scan(in_turn=False)
             if self.link.failure or not any(loop.urgent for loop in self.loops):
                 break
 

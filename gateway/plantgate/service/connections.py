@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -41,6 +42,7 @@ class Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
         super().__init__(config)
         self.listening = asyncio.Event()
+        self.tls: ssl.SSLContext | None = None  # for the next connection
         self._listener = listener
         self._open: dict[socket.socket, _Connection] = {}  # oldest first
 
@@ -95,7 +97,7 @@ class Server(uvicorn.Server):
 
     async def _hand_over(self, client: socket.socket, protocol: asyncio.Protocol) -> None:
         with suppress(OSError):  # a failed handshake has closed its socket
-            await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, client, ssl=self.config.ssl)
+            await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, client, ssl=self.tls)
 
     def _make_room(self) -> None:
         """uvicorn's own limit refuses the newcomer, who may bring a stop. This one drops idlers and strangers."""

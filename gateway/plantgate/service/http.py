@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -11,8 +10,11 @@ from functools import partial
 import uvicorn
 
 from plantgate.runtime.gateway import Gateway, LoadedSite
+from plantgate.runtime.reload.reloader import FollowUp, Reloader
 from plantgate.service.connections import PARTING_S, Server
 from plantgate.service.evidence import scorecard_json
+from plantgate.service.https import Https, load_https
+from plantgate.service.reloading import make_reloader
 from plantgate.storage.accounts.logins import Sessions
 from plantgate.storage.accounts.store import LiveAccounts
 from plantgate.storage.trends.store import Trends
@@ -23,17 +25,17 @@ from plantgate_common.problems import Problem, ProblemError
 
 
 @asynccontextmanager
-async def serving(gateway: Gateway, demo: Demo | None = None) -> AsyncIterator[str]:
+async def serving(gateway: Gateway, demo: Demo | None = None, reloader: Reloader | None = None) -> AsyncIterator[str]:
     """Yields the address, such as "http://127.0.0.1:8080"."""
-    loaded = gateway.loaded
-    certificate, key = _tls_files(loaded)
+    loaded, reloader = gateway.loaded, reloader or make_reloader(gateway)
+    https = load_https(loaded)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(loaded))
-        context = await stack.enter_async_context(_context(gateway, listener.getsockname()[1], demo=bool(demo)))
+        context = await stack.enter_async_context(
+            _context(gateway, reloader, listener.getsockname()[1], demo=bool(demo))
+        )
         config = uvicorn.Config(
             create_app(context, demo),
-            ssl_certfile=certificate,
-            ssl_keyfile=key,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -43,24 +45,43 @@ async def serving(gateway: Gateway, demo: Demo | None = None) -> AsyncIterator[s
             timeout_graceful_shutdown=2 * PARTING_S,
         )
         server = Server(config, listener)
+        if https:
+            _use_https(https, server, context)
         task = asyncio.create_task(server.serve())
         try:
             await server.listening.wait()
             host = loaded.site.service.listen.rpartition(":")[0]
-            yield f"{'https' if certificate else 'http'}://{host}:{context.port}"
+            yield f"{'https' if https else 'http'}://{host}:{context.port}"
         finally:
             server.should_exit = context.closing = True
             await task
 
 
+def _use_https(https: Https, server: Server, context: Context) -> None:
+    """Each reload reads the certificate again. Connections that are open keep the one that they began with."""
+
+    def use(fresh: Https) -> None:
+        nonlocal https
+        https, server.tls, context.https_expires_at = fresh, fresh.tls, fresh.expires_at
+
+    def renew(loaded: LoadedSite) -> FollowUp:
+        if not (fresh := load_https(loaded)):
+            return FollowUp()
+        return FollowUp(partial(use, fresh), ("the HTTPS certificate is new",) if fresh.pem != https.pem else ())
+
+    use(https)
+    context.reloader.followers.append(renew)
+
+
 @asynccontextmanager
-async def _context(gateway: Gateway, port: int, *, demo: bool) -> AsyncIterator[Context]:
+async def _context(gateway: Gateway, reloader: Reloader, port: int, *, demo: bool) -> AsyncIterator[Context]:
     state_dir = gateway.loaded.state_dir
     accounts = LiveAccounts(state_dir)
     sessions, trends = Sessions(state_dir, accounts), Trends(state_dir, gateway.loaded.site)
     gateway.listen(trends.record)
+    reloader.followers.append(lambda loaded: FollowUp(partial(trends.expect, loaded.site)))
     past, scorecard = gateway.journal.history, partial(scorecard_json, state_dir)
-    context = Context(gateway, accounts, sessions, past, trends, scorecard, port, demo)
+    context = Context(gateway, reloader, accounts, sessions, past, trends, scorecard, port, demo)
     try:
         yield context
     finally:
@@ -82,18 +103,3 @@ def _listen(loaded: LoadedSite) -> socket.socket:
     # Connections inherit this. Without it a reply's body waits 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def _tls_files(loaded: LoadedSite) -> tuple[str, str] | tuple[None, None]:
-    service = loaded.site.service
-    if not (service.tls_certificate and service.tls_key):
-        return None, None
-    certificate, key = (str(loaded.path.parent / name) for name in (service.tls_certificate, service.tls_key))
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
-    except OSError as error:
-        why = "they are not a matching pair" if isinstance(error, ssl.SSLError) else str(error.strerror).lower()
-        cause = f"cannot use {service.tls_certificate} with {service.tls_key} ({why})"
-        remedy = "Give a PEM certificate and its PEM key, with no passphrase."
-        raise ProblemError(Problem(str(loaded.path), "service.tls_certificate", cause, remedy)) from None
-    return certificate, key

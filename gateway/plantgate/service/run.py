@@ -8,15 +8,13 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
 
 from plantgate.config.rules import notes
-from plantgate.opcua.credentials import credential_problems
-from plantgate.opcua.plant import OpcUaPlant
 from plantgate.runtime.gateway import Gateway, LoadedSite
 from plantgate.runtime.ports import Clock
 from plantgate.service.evidence import journal_evidence
+from plantgate.service.reloading import check_credentials, make_plant, make_reloader, reloading_on_sighup
 from plantgate.service.upkeep import keeping_up
 from plantgate.storage.journal.writer import SqliteJournal
 from plantgate.storage.state_dir import exclusive
-from plantgate_common.problems import ProblemError
 
 log = logging.getLogger("plantgate")
 
@@ -27,11 +25,10 @@ _ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "S
 @asynccontextmanager
 async def opened(loaded: LoadedSite) -> AsyncIterator[Gateway]:
     """A gateway whose loops have their first views. It reaches no plant until `scanning`."""
-    specs, state_dir = loaded.site.plants, loaded.state_dir
-    if problems := [found for name, spec in specs.items() for found in credential_problems(name, spec, loaded.path)]:
-        raise ProblemError(*problems)
+    check_credentials(loaded)
+    state_dir = loaded.state_dir
     with exclusive(state_dir), closing(SqliteJournal(state_dir)) as journal:
-        plants = {name: OpcUaPlant(name, spec, loaded.path, state_dir) for name, spec in specs.items()}
+        plants = {name: make_plant(loaded, name) for name in loaded.site.plants}
         gateway = Gateway(loaded, plants, journal, journal_evidence(state_dir), Clock())
         await gateway.start()
         for note in notes(loaded.site):
@@ -68,8 +65,13 @@ async def run_site(loaded: LoadedSite) -> None:
     from plantgate.service.http import serving
 
     async with opened(loaded) as gateway:
+        reloader = make_reloader(gateway)
         with on_signals(gateway.close):
-            async with serving(gateway) as address, scanning(gateway) as scans:
+            async with (
+                reloading_on_sighup(reloader, gateway.close),
+                serving(gateway, reloader=reloader) as address,
+                scanning(gateway) as scans,
+            ):
                 # A scan's objects die with the scan. At Python's usual threshold the collector walks them, and all
                 # that start-up made, several times before that: a third of the CPU at 1,000 loops.
                 gc.freeze()

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -63,7 +64,8 @@ def load_rehearsal(path: Path, port: int, loop: str | None) -> LoadedSite:
     """One loop of the site, pointed at the simulator on this port."""
     loaded = with_one_loop(load_site(path), loop)
     try:
-        return replace(loaded, site=rehearsal_of(loaded.site, path, port))
+        site = rehearsal_of(loaded.site, path, port)
+        return replace(loaded, site=site, read_again=partial(load_rehearsal, path, port, next(iter(site.loops))))
     except BadValueError as error:
         raise ProblemError(error.at(path)) from None
 
@@ -101,7 +103,8 @@ def _load(path: Path, reader: "_Reader") -> LoadedSite:
     if reader.problems or not service:
         raise ProblemError(*dict.fromkeys(reader.problems))
     site = Site.model_construct(service=service, plants=plants, loops=loops)
-    return LoadedSite(path, site, hashlib.sha256(path.read_bytes()).hexdigest(), policies, constraints, fallbacks)
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    return LoadedSite(path, site, digest, policies, constraints, fallbacks, partial(load_site, path))
 
 
 def load_model(path: Path) -> models.Model:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from plantgate.config.site import ServiceSpec
@@ -28,7 +28,7 @@ _REMEDIES = {"size": "Raise journal_max_mb", "disk": "Free space on the state fo
 async def keeping_up(gateway: Gateway, journal: SqliteJournal) -> AsyncIterator[None]:
     """Leave it before the journal is closed."""
     await asyncio.to_thread(journal.reserve.fill)
-    task = asyncio.create_task(keep_up(journal, gateway.loaded.site.service))
+    task = asyncio.create_task(keep_up(journal, lambda: gateway.loaded.site.service))
     try:
         yield
     finally:
@@ -36,11 +36,11 @@ async def keeping_up(gateway: Gateway, journal: SqliteJournal) -> AsyncIterator[
         await asyncio.wait([task])
 
 
-async def keep_up(journal: SqliteJournal, service: ServiceSpec) -> None:
+async def keep_up(journal: SqliteJournal, settings: Callable[[], ServiceSpec]) -> None:
     """Until it is cancelled."""
     warned_at = -math.inf
     while True:
-        pruned = await _step(journal, service)
+        pruned = await _step(journal, service := settings())
         outcome = pruned.outcome if pruned else None
         if pruned and pruned.pressure:
             journal.removed_early[pruned.pressure] += pruned.early

@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from plantgate import __version__
 from plantgate.runtime.gateway import RefusedError, UnknownError
 from plantgate.runtime.journal_reading import DamagedRecordError
-from plantgate.web import explanation, health, history, live, loops, pages, policies, session
+from plantgate.web import explanation, health, history, live, loops, pages, policies, session, site
 from plantgate.web.context import Context
 from plantgate.web.demo import Demo, demo_routers
 from plantgate.web.metrics.route import metrics_router
@@ -20,8 +20,8 @@ from plantgate_common.problems import ProblemError
 
 _DESCRIPTION = """\
 Send `Authorization: Bearer TOKEN`, with a token from `plantgate token add`. Viewers read. Operators also set modes \
-and inputs, acknowledge, approve, reject and stop. Engineers also change policies. Every refusal has its reason in \
-`detail`."""
+and inputs, acknowledge, resume, approve, reject and stop. Engineers also change policies, and reload the site file. \
+Every refusal has its reason in `detail`."""
 _MEANINGS: dict[int | str, str] = {
     401: "No token, or an unknown one.",
     403: "The caller's role does not allow it.",
@@ -45,8 +45,8 @@ _STATUSES: dict[type[Exception], int] = {
 def create_app(context: Context, demo: Demo | None = None) -> FastAPI:
     app = FastAPI(title="plantgate", version=__version__, description=_DESCRIPTION, openapi_url=None)
     app.state.context = context
-    api = [loops.router, explanation.router, history.router, policies.router, session.router, live.router]
-    outer = [health.router, metrics_router(context.gateway), pages.pages_router(demo=bool(demo))]
+    api = [loops.router, explanation.router, history.router, policies.router, site.router, session.router, live.router]
+    outer = [health.router, metrics_router(context), pages.pages_router(demo=bool(demo))]
     if demo:
         panel, link = demo_routers(demo)
         api, outer = [*api, panel], [*outer, link]

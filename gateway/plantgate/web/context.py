@@ -1,6 +1,7 @@
 """All that a route may use, and the means to keep slow work from delaying a scan."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, HTTPException, Request
 
 from plantgate.runtime.gateway import Gateway
+from plantgate.runtime.reload.reloader import Reloader
 from plantgate.web.overview import Board
 from plantgate.web.ports import AccountsPort, OpenPast, Scorecard, SessionsPort, TrendsPort
 from plantgate.web.throttle import LoginThrottle
@@ -41,6 +43,7 @@ class Worker:
 @dataclass
 class Context:
     gateway: Gateway
+    reloader: Reloader
     accounts: AccountsPort
     sessions: SessionsPort
     past: OpenPast
@@ -49,6 +52,7 @@ class Context:
     port: int
     demo: bool = False
     closing: bool = False
+    https_expires_at: float = math.nan
     reader: Worker = field(default_factory=lambda: Worker("reader", 64))
     scorer: Worker = field(default_factory=lambda: Worker("scorer", 4))
     hasher: Worker = field(default_factory=lambda: Worker("hasher", 32))

@@ -21,7 +21,7 @@ router = APIRouter(tags=["history"])
 
 MAX_PAGE = 1000
 MAX_MARKS = 200
-_MARKED = (EventKind.START, EventKind.MODE, EventKind.TRIP, EventKind.POLICY)
+_MARKED = (EventKind.START, EventKind.MODE, EventKind.TRIP, EventKind.POLICY, EventKind.RELOAD)
 
 
 def _with_plus(text: str) -> str:

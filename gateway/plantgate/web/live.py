@@ -50,8 +50,11 @@ async def watch_overview(
 
 @router.get("/loops/{loop}")
 async def watch_loop(here: Here, caller: Viewer, loop: str) -> Response:
-    running = here.gateway.loops.get(loop)
-    return _stream(here, caller, lambda: {"loop": running and present.loop_state(running.view)}, LOOP_FRAME_S)
+    def frame() -> Frame:
+        running = here.gateway.loops.get(loop)
+        return {"loop": running and present.loop_state(running.view)}
+
+    return _stream(here, caller, frame, LOOP_FRAME_S)
 
 
 @router.get("/interrupted")

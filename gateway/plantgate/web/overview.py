@@ -45,6 +45,7 @@ class Board:
     def __init__(self, gateway: Gateway, now: Callable[[], float] = time.monotonic) -> None:
         self._gateway, self._now = gateway, now
         self._ranked_at = self._valued_at = -math.inf
+        self._loops = gateway.loops  # a reload puts another in its place
         self._by_value: list[Loop] = []
         self._ranked: list[tuple[int, LoopView]] = []
         self._summary: dict[str, object] = {}
@@ -63,6 +64,8 @@ class Board:
 
     def _refresh(self) -> None:
         now = self._now()
+        if self._loops is not self._gateway.loops:
+            self._loops, self._ranked_at, self._valued_at = self._gateway.loops, -math.inf, -math.inf
         if now - self._ranked_at < _FRESH_S:
             return
         if now - self._valued_at >= _VALUES_STAND_S:

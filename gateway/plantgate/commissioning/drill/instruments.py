@@ -9,7 +9,7 @@ from typing import NamedTuple
 from plantgate.config.nodes import Node
 from plantgate.core.records import Reading
 from plantgate.opcua.plant import OpcUaPlant
-from plantgate.runtime.ports import LinkError, NodeFacts, Polled
+from plantgate.runtime.ports import LinkError, NodeFacts, Polled, Staged
 from plantgate.runtime.wiring import Wiring
 
 SILENCED = "the drill has silenced the gateway"
@@ -44,6 +44,12 @@ class SwitchedPlant:
 
     async def describe(self, places: Sequence[int]) -> Sequence[NodeFacts]:
         return await self._live().describe(places)
+
+    async def stage(self, nodes: Sequence[Node], polled: Polled) -> Staged:
+        return await self._live().stage(nodes, polled)
+
+    def set_timeout(self, timeout_s: float) -> None:
+        self.plant.set_timeout(timeout_s)
 
     async def read(self) -> Sequence[Reading]:
         try:

@@ -22,6 +22,7 @@ from plantgate.core.records import (
     Resume,
     Scan,
     SetMode,
+    SettingsChanged,
     Stop,
 )
 from plantgate.core.sensing.readings import Survey
@@ -61,6 +62,9 @@ def obey(
                 result = _VOID
             case Approve() | Reject():
                 result = recommendations.answer(setup, authority, command, survey)
+            case SettingsChanged():
+                changed = authority.but(revision=authority.revision + 1)
+                result = recommendations.withdraw(changed, "The site file changed.")
             case _:
                 fresh = judge(setup, authority.but(revision=authority.revision + 1), Attempt.DECISION, None)
                 result = recommendations.withdraw(fresh, "The policy changed.")

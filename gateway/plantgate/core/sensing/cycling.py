@@ -23,8 +23,8 @@ class Cycling:
     """One output."""
 
     def __init__(self, setup: Setup, index: int) -> None:
-        self._setup, self._index, spec = setup, index, setup.outputs[index].spec
-        self._least = _LEAST_SWING * (spec.range[1] - spec.range[0])
+        self._index = index
+        self.retune(setup)
         self._targets = [setup.names.index(target) for _, target in setup.targets]
         self._judged = [setup.names.index(name) for name, _ in setup.targets] or range(len(setup.inputs))
         self._swings: deque[_Swing] = deque(maxlen=SWINGS)
@@ -32,6 +32,10 @@ class Cycling:
         self._lows: Values = ()  # of the inputs, since the last turn
         self._highs: Values = ()
         self._until, self.warning = 0.0, ""
+
+    def retune(self, setup: Setup) -> None:
+        low, high = setup.outputs[self._index].spec.range
+        self._setup, self._least = setup, _LEAST_SWING * (high - low)
 
     def see(self, inputs: Values, readbacks: Values, now: float) -> None:
         """On each scan on which an output has moved."""

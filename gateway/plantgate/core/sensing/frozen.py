@@ -8,6 +8,7 @@ import math
 
 from plantgate.config.site import InputSpec
 from plantgate.core.conditions import Condition, Finding
+from plantgate.core.setup import Setup
 
 _MEMORY = 30  # changes, over which noise is averaged
 _EVIDENCE = 10  # changes, before a signal can count as noisy
@@ -27,6 +28,9 @@ class Stillness:
         self.shortest = math.inf  # pause: a slow analyser's cycle
         self.finest = math.inf  # step: its resolution, or its deadband
         self.noise = 0.0  # about 0.6 standard deviations
+
+    def retune(self, setup: Setup) -> None:
+        self._spec = setup.spec.inputs[self._name]
 
     def see(self, value: float, outputs_moved: bool, now: float) -> Finding | None:
         if value != self._value:

@@ -26,10 +26,9 @@ class Response:
     """One controlled input, while the gateway has the loop."""
 
     def __init__(self, setup: Setup, name: str, target: str, stillness: Stillness) -> None:
-        self._setup, self._name, self._stillness = setup, name, stillness
+        self._name, self._stillness = name, stillness
         self._place, self._target = setup.names.index(name), setup.names.index(target)
-        self._spans = [spec.valid[1] - spec.valid[0] for _, spec in setup.inputs]
-        self._ranges = [output.spec.range[1] - output.spec.range[0] for output in setup.outputs]
+        self.retune(setup)
         self._stood, self._stood_at = math.inf, 0.0  # where the input has been standing, and since when
         self._inputs: Values = ()  # these three: as they were when the present moves began
         self._readbacks: Values = ()
@@ -55,6 +54,11 @@ class Response:
                 self._largest_step *= _FORGETTING
             self._last = value
         return self._dropped_out
+
+    def retune(self, setup: Setup) -> None:
+        self._setup = setup
+        self._spans = [spec.valid[1] - spec.valid[0] for _, spec in setup.inputs]
+        self._ranges = [output.spec.range[1] - output.spec.range[0] for output in setup.outputs]
 
     def unanswered(self, inputs: Values, readbacks: Values, ours: bool, now: float) -> Finding | None:
         value, band = inputs[self._place], self._band()

@@ -37,10 +37,23 @@ class Watch:
         self._responses = [
             Response(setup, name, target, watched[name]) for name, target in setup.targets if name in watched
         ]
+        self._layout = (setup.names, setup.targets, setup.scan_s, tuple(watched))
         self._cycles = [Cycling(setup, index) for index in range(len(setup.outputs))]
         self._readbacks: Values = ()
         self.findings: tuple[Finding, ...] = ()
         self.cycling = ""  # the warning
+
+    def retuned(self, setup: Setup) -> "Watch":
+        """What it has learnt holds under new limits. It counts in scans, so it does not hold at another pace."""
+        if (fresh := Watch(setup))._layout != self._layout:
+            return fresh
+        for _, signal in (*self._signals, *self._formulas):
+            signal.retune(setup)
+        for response in self._responses:
+            response.retune(setup)
+        for cycle in self._cycles:
+            cycle.retune(setup)
+        return self
 
     def see(
         self,

@@ -27,6 +27,10 @@ class Inserter:
     def insert(self, entries: Sequence[Entry], open_link: Transaction) -> None:
         decisions, blocks = [], set()
         for entry in entries:
+            if not entry.setup:
+                for e in entry.events:
+                    open_link.add_event(None, entry.at, None, EventFacts(e.kind, e.subject, e.text, e.who))
+                continue
             loop, setup = self._setup(open_link, entry.setup)
             if made := entry.record:
                 entry.id = open_link.decisions = open_link.decisions + 1

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from plantgate.config.site import Site
+from plantgate.config.site import LoopSpec, Site
 from plantgate.downsampling import Extremes, Line, Trend, empty, fold, gaps, joined
 from plantgate.runtime.views import LoopView
 from plantgate.storage.trends import database
@@ -42,9 +42,13 @@ class _Sheet:
 
 
 class _Plant:
-    def __init__(self, scan_s: float) -> None:
-        self.scan_s, self.width, self.saved_at = scan_s, 0, 0.0
+    def __init__(self, specs: dict[str, LoopSpec]) -> None:
+        self.specs, self.width, self.saved_at = list(specs.values()), 0, 0.0
         self.loops: dict[str, tuple[list[Key], slice]] = {}
+        for name, spec in specs.items():
+            keys = keys_of(spec)
+            self.loops[name] = keys, slice(self.width, self.width + len(keys))
+            self.width += len(keys)
         self.filling: dict[int, _Sheet] = {}
         self.unsaved: set[_Sheet] = set()
 
@@ -55,24 +59,42 @@ class _Plant:
 
 class Trends:
     def __init__(self, state_dir: Path, site: Site, monotonic: Callable[[], float] = time.monotonic) -> None:
-        self._path, self._site = state_dir / database.FILE, site
-        self._monotonic = monotonic
+        self._path, self._monotonic = state_dir / database.FILE, monotonic
         self._run_offset_s: float | None = None  # from `monotonic` to running time, once the file has been read
-        self._plants = {name: _Plant(spec.scan_s) for name, spec in site.plants.items()}
-        for name, spec in site.loops.items():
-            plant, keys = self._plants[spec.plant], keys_of(spec)
-            plant.loops[name] = keys, slice(plant.width, plant.width + len(keys))
-            plant.width += len(keys)
+        self._plants = {
+            plant: _Plant({name: spec for name, spec in site.loops.items() if spec.plant == plant})
+            for plant in site.plants
+        }
+        self._replaced: list[_Plant] = []  # by a reload, with sheets that may not be saved yet
+        self._loops: dict[str, tuple[LoopSpec, float]] = {}  # each loop, and its plant's scan_s
+        self.expect(site)
         self._writer = ThreadPoolExecutor(1, "plantgate-trends")
         self._lock = threading.Lock()  # over each plant's `unsaved`
         self._closed = self._failing = False
         with suppress(sqlite3.Error):  # the first save reports it
             database.connect(self._path).close()
 
+    def expect(self, site: Site) -> None:
+        """From now on `read` gives the series of this site. What is recorded follows the views."""
+        self._loops |= {name: (spec, site.plants[spec.plant].scan_s) for name, spec in site.loops.items()}
+
     def record(self, views: Sequence[LoopView]) -> None:
         """A listener for the gateway."""
         if views and not self._closed and (values := sample(views)) is not None:
-            self.add(views[0].latest.setup.spec.plant, views[0].latest.at, values)
+            name = views[0].latest.setup.spec.plant
+            self._lay_out(name, {view.latest.setup.name: view.latest.setup.spec for view in views})
+            self.add(name, views[0].latest.at, values)
+
+    def _lay_out(self, name: str, specs: dict[str, LoopSpec]) -> None:
+        old = self._plants.get(name)
+        if old and old.specs == list(specs.values()) and list(old.loops) == list(specs):
+            old.specs = list(specs.values())  # the same objects compare at once
+            return
+        if old:
+            for sheet in old.filling.values():
+                self._save_later(old, sheet)
+            self._replaced = [plant for plant in (*self._replaced, old) if plant.unsaved]
+        self._plants = self._plants | {name: _Plant(specs)}
 
     def add(self, plant_name: str, at: float, values: NDArray[np.float32]) -> None:
         plant = self._plants[plant_name]
@@ -100,11 +122,11 @@ class Trends:
         starts = range(first // strip_s * strip_s, end, strip_s)
         trends = []
         for loop, strips in zip(loops, self._strips(loops, step_s, starts), strict=True):
-            plant = self._plants[self._site.loops[loop].plant]
-            keys = plant.loops[loop][0]
+            spec, scan_s = self._loops[loop]
+            keys = keys_of(spec)
             fine = _merged(strips, keys, starts)[(first - starts[0]) // step_s : (end - starts[0]) // step_s]
             lows, highs = joined(fine.reshape(-1, per_point, 2, len(keys)), axis=1).swapaxes(0, 1)
-            shown = _shown(~np.isnan(lows).all(axis=1), 2 * plant.scan_s / wide_s)
+            shown = _shown(~np.isnan(lows).all(axis=1), 2 * scan_s / wide_s)
             lines = {key: (_line(lows[shown, i]), _line(highs[shown, i])) for i, key in enumerate(keys)}
             trends.append((wide_s, (first + shown * wide_s).tolist(), lines))
         return trends
@@ -128,10 +150,10 @@ class Trends:
         return found
 
     def _in_memory(self, loop: str, step_s: int, starts: range) -> Iterator[Strip]:
-        plant = self._plants[self._site.loops[loop].plant]
-        with self._lock:
-            sheets = {plant.filling.get(step_s), *plant.unsaved}
-        return (plant.strip(s, loop) for s in sheets if s and s.step_s == step_s and s.start in starts)
+        for plant in (plant for plant in (*self._plants.values(), *self._replaced) if loop in plant.loops):
+            with self._lock:
+                sheets = {plant.filling.get(step_s), *plant.unsaved}
+            yield from (plant.strip(s, loop) for s in sheets if s and s.step_s == step_s and s.start in starts)
 
     def _save_later(self, plant: _Plant, sheet: _Sheet) -> None:
         with self._lock:

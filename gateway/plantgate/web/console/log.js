@@ -29,8 +29,9 @@ const EVENTS = {
   challenger: (event) => (event.subject ? "Challenger set" : "Challenger removed"),
   fallback: (event) => (event.subject ? "Fallback took over" : "Policy steers again"),
   warning: (event) => `Warning ${event.subject}`,
-  start: () => "Gateway started",
-  stop: (event) => (event.who ? "Stop all" : "Gateway stopped"),
+  reload: (event) => `Site file reloaded: loop ${event.subject}`,
+  start: (event) => (event.who ? "Loop started" : "Gateway started"),
+  stop: (event) => (event.who ? "Stop all" : "Stopped by the gateway"),
 };
 const VERDICTS = {
   hold: "Held",

@@ -8,13 +8,14 @@ import { logPanel } from "./log.js";
 import { policyPanel } from "./policy.js";
 import { resume, resumeNotice } from "./resume.js";
 import { trendsPanel } from "./trends.js";
-import { MODES, clock, controller, overdue } from "./words.js";
+import { MODES, clock, controller, overdue, settingsOf } from "./words.js";
 
 export function loopPage(name, shell) {
   const node = h("div.loop");
   const [status, trip, notices] = [h("div.status.live"), h("fieldset.commands"), h("div.notices.live")];
   const interrupted = h("fieldset.commands");
-  let [panels, shownAt] = [null, ""];
+  const missing = h("p.empty", `There is no loop named ${name}. `, h("a", { href: "#/" }, "See all loops."));
+  let [panels, builtFor, shownAt] = [null, "", ""];
 
   /** Send a command about this loop, and show the loop as the reply has it. */
   async function command(method, path, body) {
@@ -37,16 +38,15 @@ export function loopPage(name, shell) {
 
   function show(loop, now) {
     if (!loop) {
-      draw(node, null, () =>
-        h("p.empty", `There is no loop named ${name}. `, h("a", { href: "#/" }, "See all loops.")),
-      );
+      if (!missing.isConnected) fill(node, missing);
+      builtFor = "";
       return;
     }
     if (loop.at < shownAt && now > Date.parse(shownAt) / 1000) return; // a reply and a frame crossed on their way
     shownAt = loop.at;
-    panels ??= build(loop);
+    if (builtFor !== settingsOf(loop)) [panels, builtFor] = [build(loop), settingsOf(loop)];
     node.classList.toggle("old", overdue(loop, now));
-    draw(status, [loop.mode, controller(loop)], () => [
+    draw(status, [loop.mode, controller(loop), builtFor], () => [
       h(`span.mode.${loop.mode}`, MODES.get(loop.mode)),
       h("span", "Control: ", h("b", controller(loop))),
       h("span.quiet", `Plant ${loop.plant} · decides every ${loop.interval_s} s`),

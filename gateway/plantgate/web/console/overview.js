@@ -1,8 +1,9 @@
 // Every loop, most urgent first. The gateway ranks, filters and pages, so a thousand loops cost no more than one page.
 
-import { read } from "./api.js";
+import { may, read } from "./api.js";
 import { badge, draw, fill, h, icon, segments, table } from "./dom.js";
 import { drawSparkline } from "./plots.js";
+import { reloadControl } from "./reload.js";
 import { resumeAll, resumeNotice } from "./resume.js";
 import {
   MODES,
@@ -12,6 +13,7 @@ import {
   measurements,
   overdue,
   setpoints,
+  settingsOf,
   short,
   standingDecision,
 } from "./words.js";
@@ -51,6 +53,7 @@ export function overviewPage(shell) {
   const filter = segments("Show", FILTERS, (show) => follow({ show, page: 0 }));
   const [totals, plants, range] = [h("p.quiet"), h("div.notices"), h("span.quiet")];
   const interrupted = h("fieldset.commands");
+  const reload = may("engineer") ? reloadControl() : {};
   const grid = table(COLUMNS, []);
   const nothing = h("p.empty", { hidden: true }, "No loop matches.");
   const back = h("button", { onclick: () => follow({ page: query.page - 1 }) }, "Previous");
@@ -58,7 +61,8 @@ export function overviewPage(shell) {
   const pager = h("footer.pager", { hidden: true }, range, back, forth);
   const node = h(
     "div.overview",
-    h("div.heading", h("h1", "Overview"), totals),
+    h("div.heading", h("h1", "Overview"), totals, reload.button),
+    reload.outcome,
     plants,
     h("div.notices", interrupted),
     h("div.tools", search, filter.node),
@@ -87,6 +91,7 @@ export function overviewPage(shell) {
       ),
     );
     draw(interrupted, summary.interrupted, () => summary.interrupted > 0 && resumeAllNotice(summary.interrupted, shell));
+    for (const loop of loops) if (rows.get(loop.name)?.settings !== settingsOf(loop)) rows.delete(loop.name);
     const newcomers = loops.some((loop) => !rows.has(loop.name));
     rows = new Map(loops.map((loop) => [loop.name, rows.get(loop.name) ?? makeRow(loop)]));
     for (const loop of loops) rows.get(loop.name).update(loop, now);
@@ -207,7 +212,7 @@ function makeRow(first) {
     drawSparkline(trend, lead, recent, now);
   }
 
-  return { node, update, spark };
+  return { node, update, spark, settings: settingsOf(first) };
 }
 
 /** The most urgent thing about a loop: its kind, a word, and the particulars. */

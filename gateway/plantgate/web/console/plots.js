@@ -11,7 +11,7 @@ const LOOKS = {
   challenger: { style: "held", colour: "rival", dash: [9, 3, 2, 3] },
   move: { style: "rings", colour: "ink" },
 };
-const MARKS = { trip: "▲ Trip", start: "Start", policy: "Policy" };
+const MARKS = { reload: "Reload", trip: "▲ Trip", start: "Start", policy: "Policy" };
 
 /** Each bucket's low and high as one curve, in the order that follows on best from the bucket before. */
 function curve(look, times, { kind, name, unit, low, high }) {

@@ -77,4 +77,14 @@ export function measurements(loop) {
   return inputs.filter((input) => !targets.includes(input)).map((input) => ({ ...input, target: targetOf(input) }));
 }
 
+/** What a reload can change, and a page is built around. */
+export function settingsOf(loop) {
+  const inputs = Object.entries(loop.inputs).map(([name, input]) => [
+    name,
+    ...["unit", "valid", "settable", "target_for", "trip_below", "trip_above", "min", "max"].map((key) => input[key]),
+  ]);
+  const outputs = Object.entries(loop.outputs).map(([name, { unit, range }]) => [name, unit, range]);
+  return JSON.stringify([loop.plant, loop.handshake, loop.interval_s, inputs, outputs]);
+}
+
 const minus = (text) => (Number(text) === 0 ? text.replace("-", "") : text.replace("-", "−"));

@@ -5,35 +5,33 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cryptography import x509
 from fastapi import APIRouter, Depends, Response
 from prometheus_client import CollectorRegistry, PlatformCollector, ProcessCollector, generate_latest
 
 from plantgate import __version__
 from plantgate.core.conditions import Condition
 from plantgate.core.records import Written
-from plantgate.runtime.gateway import Gateway, LoadedSite
+from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.scanner import Scanner
 from plantgate.runtime.views import Histogram, LoopTally, PlantTally
 from plantgate.web.auth import admit_scraper
+from plantgate.web.context import Context
 from plantgate.web.metrics.loops import ScrapedLoop, loop_families
 from plantgate.web.metrics.text import CONTENT_TYPE, bare_gauge, counter, gauge, histogram, label
 
 Plants = Sequence[tuple[str, Scanner]]  # each with its labels
 
 
-def metrics_router(gateway: Gateway) -> APIRouter:
+def metrics_router(here: Context) -> APIRouter:
+    gateway = here.gateway
     router, registry = APIRouter(dependencies=[Depends(admit_scraper)]), CollectorRegistry()
     ProcessCollector(registry=registry)
     PlatformCollector(registry=registry)
     # Taking turns bounds what any number of scrapers can put in a scan's way.
     turn = asyncio.Lock()
-    # Read once, as the server reads it: a renewed file is not in use until a restart.
-    https_expires_at = _https_expiry(gateway.loaded)
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}, tags=["health"])
     async def metrics() -> Response:
@@ -41,7 +39,7 @@ def metrics_router(gateway: Gateway) -> APIRouter:
         async with turn:
             free_bytes = await asyncio.to_thread(_free_bytes, gateway.loaded.state_dir)
             pieces = [generate_latest(registry)]
-            for piece in _families(gateway, free_bytes, https_expires_at):
+            for piece in _families(gateway, free_bytes, here.https_expires_at):
                 pieces.append(piece.encode())
                 await asyncio.sleep(0)  # a scan that is due goes first
         return Response(b"".join(pieces), media_type=CONTENT_TYPE)
@@ -174,14 +172,6 @@ def _breakdowns(plants: Plants) -> Iterator[str]:
         "From a recommendation to its approval or rejection.",
         ((labels, [loop.tally.answer_s for loop in scanner.loops]) for labels, scanner in plants),
     )
-
-
-def _https_expiry(loaded: LoadedSite) -> float:
-    if name := loaded.site.service.tls_certificate:
-        with suppress(OSError, ValueError):  # OpenSSL reads more than this parser, and a metric must not stop a start
-            certificate = x509.load_pem_x509_certificate((loaded.path.parent / name).read_bytes())
-            return certificate.not_valid_after_utc.timestamp()
-    return math.nan
 
 
 def _free_bytes(folder: Path) -> float:
