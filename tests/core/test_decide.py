@@ -31,7 +31,7 @@ def test_no_move_makes_no_write():
 
 
 def test_decisions_are_one_interval_apart_and_missed_ones_are_not_made_up():
-    desk = Desk().engage()
+    desk = Desk(handshake="none").engage()
     assert [d.verdict for d in desk.scans(7, move=1)] == ["move", *["none"] * 4, "move", "none"]
     assert [desk.scan(move=1, after_s=gap).verdict for gap in (20, 1)] == ["move", "none"]
 

@@ -7,7 +7,7 @@ import pytest
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.guard import veto
 from plantgate.core.records import Approve, Feedback, Mode, Phase, Recommendation, Reject, Scan, Written
-from plantgate.core.state import Authority, Handshake, Motion, State
+from plantgate.core.state import Authority, Handshake, Heartbeat, Interruption, Motion, State
 from support.desk import pump_setup
 
 BAND = {"skip_bands": [[44, 46]]}
@@ -18,7 +18,7 @@ TRAVEL = {"max_travel_per_min": 12}
 
 
 def ask(value, working=40.0, *, speed=None, data_type="Double", state=None, scan=None, **feedback):
-    state = {"mode": Mode.AUTO, "phase": Phase.ENGAGED} | (state or {})
+    state = {"mode": Mode.AUTO, "phase": Phase.ENGAGED, "heartbeat": Heartbeat(landed_at=95.01)} | (state or {})
     authority, handshake, motion = (
         part(**{key: state[key] for key in part.__struct_fields__ if key in state})
         for part in (Authority, Handshake, Motion)
@@ -93,6 +93,8 @@ def test_the_guard_passes_the_boundary_and_stops_one_step_beyond(last_allowed, b
         ({"scan": {"written": Written.REFUSED}}, "last write failed"),
         ({"scan": {"written": Written.UNKNOWN}}, "last write failed"),
         ({"scan": {"heartbeat": "BadNoData"}}, "handshake"),
+        ({"state": {"heartbeat": Heartbeat(landed_at=95)}}, "may have let go"),
+        ({"state": {"interruption": Interruption(Finding(Condition.LINK_DOWN), 98)}}, "may have let go"),
         ({"scan": {"request": 2.0}}, "handshake"),
         ({"state": {"moved_at": 95.11}}, "less than an interval"),
         ({"state": {"mode": Mode.ADVISORY}, "scan": APPROVED}, "approved"),

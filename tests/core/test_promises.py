@@ -18,6 +18,7 @@ from plantgate.core.records import Acknowledge, Mode, SetMode, Stop, Writes, Wri
 from plantgate.core.state import Record, State
 from support.random_runs import GAINS, MAX_KPA, RandomRun, usable
 
+FAILED = (Written.LATE, Written.UNKNOWN)
 CLEARLY_PAST_KPA = MAX_KPA + 3  # the filter may take this much for noise, on so wild a plant
 
 
@@ -97,11 +98,15 @@ def must_act(setup, before, scan, after):
         return False
     feedback = [reading for output in scan.outputs for reading in msgspec.structs.astuple(output)]
     readings = [*scan.inputs, *scan.permissives, scan.in_control, scan.heartbeat, *feedback]
-    good = not scan.faults and scan.written is not Written.LATE and all(usable(r) for r in readings if r is not None)
+    good = not scan.faults and scan.written not in FAILED and all(usable(r) for r in readings if r is not None)
     due = before.motion.decided_at is None or scan.now - before.motion.decided_at >= setup.spec.interval_s
     on_its_way = before.handshake.sent and before.handshake.sent.setpoints
     coming = (on_its_way if scan.written is Written.OK else None) or before.handshake.following.expected
-    if not (good and due) or (after.hold and after.hold.condition in ("out_of_range", "no_allowed_value")):
+    if (
+        not (good and due)
+        or after.handshake.interruption
+        or (after.hold and after.hold.condition in ("out_of_range", "no_allowed_value"))
+    ):
         return False
     moves = zip(GAINS.values(), coming or (), scan.outputs, strict=False)
     helped = sum(gain * (value - output.readback) for gain, value, output in moves) < -0.01  # by a move on its way
@@ -147,7 +152,7 @@ def test_such_runs_reach_every_kind_of_write_limit_and_trip():
     for seed in range(150):
         run(random.Random(seed), 150, seen)
     limits = "range max_move max_travel_per_min low_limit high_limit windup skip_band deadband ramp_back"
-    trips = "trip_limit permissive control_lost other_writer write_refused write_unknown readback_differs link_down"
+    trips = "trip_limit permissive control_lost other_writer write_refused gateway_paused readback_differs link_down"
     wanted = {"approved", "track", "pressure.max", "no_safe_move", "not_a_flag", *trips.split()}
     wanted |= {f"saved by the {who}" for who in ("policy", "fallback", "filter")}
     assert wanted | {f"{output}.{name}" for output in GAINS for name in limits.split()} <= seen.keys()

@@ -150,7 +150,7 @@ def test_a_pending_readback_delays_the_policy_but_not_a_constraint():
 def test_no_constraint_moves_a_setpoint_on_data_that_may_be_stale():
     desk = Constrained()
     desk.pressure = 30.0
-    desk.scan(move=ABSTAINS, after_s=5, faults=(Finding(Condition.INPUT_STILL),))
+    desk.scan(move=ABSTAINS, after_s=5 - 1e-3, faults=(Finding(Condition.INPUT_STILL),))
     assert (desk.setpoints, desk.trip, desk.state.steering) == ([], None, None)
 
 

@@ -82,7 +82,7 @@ class RandomRun:
 
     def scan(self, state):
         dice, rarely = self.dice, self.rarely
-        self.now += dice.choice([0.001, 0.5, 7, 100]) if rarely(0.1) else 1
+        self.now += dice.choice([0.001, 0.001, 0.5, 0.5, 2, 4, 7, 100]) if rarely(0.05) else 1
         self._disturb()
         inputs = (dice.choice([*UNUSABLE, 50.0, -10.0]) if rarely(0.04) else self.pressure, 20.0)
         handshake = {}

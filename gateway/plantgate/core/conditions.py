@@ -10,6 +10,7 @@ class Consequence(StrEnum):
     """In advisory and auto. The other modes only show the condition."""
 
     TRIP = "trip"
+    RIDE_THROUGH = "hold, then trip when the DCS's watchdog runs out"
     BAD_SCAN = "hold, then trip after `bad_scans` scans"
     BAD_DECISION = "fallback; with none, hold, then trip after `bad_scans` decisions"
     NO_ANSWER = "fallback; with none, hold"
@@ -40,6 +41,8 @@ class Condition(StrEnum):
     READBACK_PENDING = "readback_pending"
     READBACK_DIFFERS = "readback_differs"
     SCAN_LATE = "scan_late"
+    GATEWAY_PAUSED = "gateway_paused"
+    REPEATED_FAULTS = "repeated_faults"
     POLICY_ERROR = "policy_error"
     POLICY_TIMEOUT = "policy_timeout"
     POLICY_INVALID = "policy_invalid"
@@ -64,14 +67,14 @@ class Meaning(NamedTuple):
     remedy: str
 
 
-_TRIP, _BAD_SCAN, _BAD_DECISION, _NO_ANSWER, _HOLD, _WARNING = Consequence
+_TRIP, _RIDE_THROUGH, _BAD_SCAN, _BAD_DECISION, _NO_ANSWER, _HOLD, _WARNING = Consequence
 _INSTRUMENT = "Check the instrument and its tag in the DCS."
 _POLICY = "Ask the engineer to check the policy with `plantgate policy inspect`."
 _REPORT = "This is a fault in plantgate. Keep the journal and the log, and report it."
 
 MEANINGS = {
     Condition.LINK_DOWN: Meaning(
-        _TRIP, "The link to the plant is down", "The gateway keeps trying. If it lasts, call the engineer."
+        _RIDE_THROUGH, "The link to the plant is down", "The gateway keeps trying. If it lasts, call the engineer."
     ),
     Condition.CHECK_FAILED: Meaning(
         _TRIP, "The plant's tags do not match the site file", "Ask the engineer to run `plantgate check`."
@@ -117,7 +120,9 @@ MEANINGS = {
         _TRIP, "The DCS refused a write", "Check the tag's write access and the gateway's user on the server."
     ),
     Condition.WRITE_UNKNOWN: Meaning(
-        _TRIP, "A write got no answer, and may have landed", "Check the working setpoint in the DCS, and the network."
+        _RIDE_THROUGH,
+        "A write got no answer, and may have landed",
+        "Check the working setpoint in the DCS, and the network.",
     ),
     Condition.READBACK_PENDING: Meaning(
         _HOLD, "The working setpoint has not reached the last write", "Wait for the DCS to follow."
@@ -129,6 +134,14 @@ MEANINGS = {
     ),
     Condition.SCAN_LATE: Meaning(
         _BAD_SCAN, "A scan grew too old to act on", "Check the gateway's CPU and disk, and the link's delay."
+    ),
+    Condition.GATEWAY_PAUSED: Meaning(
+        _TRIP,
+        "The gateway stood still for longer than the DCS's watchdog allows",
+        "Ask the engineer whether its computer was suspended, or short of CPU or memory.",
+    ),
+    Condition.REPEATED_FAULTS: Meaning(
+        _TRIP, "Short faults keep coming", "Ask the engineer to check the network, the server and the gateway's disk."
     ),
     Condition.POLICY_ERROR: Meaning(_BAD_DECISION, "The policy failed", _POLICY),
     Condition.POLICY_TIMEOUT: Meaning(
@@ -170,7 +183,7 @@ MEANINGS = {
     ),
     Condition.GUARD_VETO: Meaning(_TRIP, "The guard stopped a write", _REPORT),
     Condition.JOURNAL_FAILED: Meaning(
-        _TRIP,
+        _RIDE_THROUGH,
         "The journal cannot be written",
         "Ask the engineer to check the state folder: its free space, files and permissions.",
     ),
@@ -190,6 +203,11 @@ class Finding(Struct, frozen=True, array_like=True):
     @property
     def consequence(self) -> Consequence:
         return MEANINGS[self.condition].consequence
+
+    @property
+    def is_grave(self) -> bool:
+        """Whether it trips at once, unless it is ridden through."""
+        return self.consequence is Consequence.TRIP or self.consequence is Consequence.RIDE_THROUGH
 
     @property
     def message(self) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from plantgate.core import guard, steering
-from plantgate.core.authority import commands, recommendations
+from plantgate.core.authority import commands, recommendations, ride_through
 from plantgate.core.authority import handshake as handshakes
 from plantgate.core.authority.consequences import Attempt, judge
 from plantgate.core.conditions import Condition, Finding
@@ -39,7 +39,8 @@ def is_due(setup: Setup, state: State, now: float) -> bool:
 def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
     # 1. Find what is wrong with the plant, and trip if that calls for it.
     survey, handshake = _sense(setup, state, scan)
-    authority = judge(setup, state.authority, Attempt.SCAN, survey.fault)
+    handshake, fault = ride_through.assess(setup, handshake, survey, scan.now)
+    authority = judge(setup, state.authority, Attempt.SCAN, fault)
     if readback.settles_a_move(state.handshake.sent, scan):
         authority = judge(setup, authority, Attempt.MOVE, readback.lost_move(setup, scan))
 

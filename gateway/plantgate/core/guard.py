@@ -15,6 +15,12 @@ def veto(setup: Setup, before: State, authority: Authority, handshake: Handshake
     moving = handshake.phase is Phase.ENGAGED
     if authority.mode not in WRITING_MODES or authority.trip or not (moving or handshake.phase is Phase.ENGAGING):
         return "the loop has no authority"
+    if (
+        moving
+        and setup.spec.handshake
+        and (handshake.interruption or scan.now - handshake.heartbeat.landed_at >= setup.watchdog_s)
+    ):
+        return "the DCS may have let go"
     if reason := _veto_data(setup, scan) or (moving and _veto_move(setup, before, authority.mode, scan, setpoints)):
         return reason
     for index, (output, feedback, value) in enumerate(zip(setup.outputs, scan.outputs, setpoints, strict=True)):

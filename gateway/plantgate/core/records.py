@@ -153,7 +153,7 @@ class Scan(Struct, frozen=True, array_like=True):
     commands: tuple[AnyCommand, ...] = ()
     fallback: Proposal | None = None
     cycling: bool = False
-
+    deferred: bool = False  # other loops have used up this scan, so a decision that is due waits for the next
     seen: tuple[Reading, ...] = ()  # the inputs after filters and substitutes; empty where that changes nothing
     substitutes: tuple[Substitute, ...] = ()
 

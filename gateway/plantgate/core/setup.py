@@ -1,7 +1,7 @@
 """A loop's settings at one time: its part of the site file, its policy's identity, and what the server said."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from plantgate.config.site import InputSpec, LoopSpec, OutputSpec
@@ -36,6 +36,12 @@ class Setup:
     targets: tuple[tuple[str, str], ...] = ()  # as the site declares them; if it does not, what the policy compares
     fallback_digest: str = ""
     fallback_deltas: tuple[bool, ...] = ()
+
+    def with_data_types(self, data_types: tuple[tuple[str, str], ...]) -> "Setup":
+        """The filter takes long to build, and does not depend on them."""
+        changed = replace(self, data_types=data_types)
+        vars(changed)["lookahead"] = self.lookahead
+        return changed
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -54,6 +54,7 @@ class Heartbeat(_Part, frozen=True):
     beats: int = 0  # since the request
     at: float = 0.0
     found: Reading | None = None  # what the tag held before the request
+    landed_at: float = 0.0  # `at`, of the last beat that the DCS is known to have taken
 
 
 class Following(_Part, frozen=True):
@@ -61,6 +62,14 @@ class Following(_Part, frozen=True):
 
     expected: Values | None = None  # the last setpoints that the DCS accepted
     differs_since: float | None = None
+    unknown: Values | None = None  # later ones, whose write got no answer
+
+
+class Interruption(_Part, frozen=True):
+    """A fault that the loop is riding through."""
+
+    cause: Finding
+    since: float  # the last heartbeat before it
 
 
 class Handshake(_Part, frozen=True):
@@ -71,6 +80,8 @@ class Handshake(_Part, frozen=True):
     heartbeat: Heartbeat = Heartbeat()
     sent: Writes | None = None  # the last scan's writes, until their result is in
     following: Following = Following()
+    interruption: Interruption | None = None
+    interrupted_at: tuple[float, ...] = ()  # recently
     events: tuple[Event, ...] = ()  # of the scan in progress
 
 

@@ -5,7 +5,7 @@ import math
 from msgspec.structs import replace
 
 from plantgate.core.authority.consequences import fall_back
-from plantgate.core.conditions import Condition, Consequence, Finding
+from plantgate.core.conditions import Condition, Finding
 from plantgate.core.limits import moves
 from plantgate.core.records import WRITING_MODES, Decision, Mode, Phase, Proposal, Scan, Steering, Values, Verdict
 from plantgate.core.sensing.readings import Survey
@@ -22,7 +22,7 @@ def steer(
 ) -> tuple[Motion, Decision] | None:
     """Once a decision is due. None puts it off to a later scan."""
     waiting, guarded = survey.hold or not scan.proposal, setup.lookahead and mode in WRITING_MODES
-    if survey.fault or scan.faults or (waiting and not guarded):
+    if survey.fault or scan.faults or scan.deferred or handshake.interruption or (waiting and not guarded):
         return None
     own_moves = handshake.phase is Phase.ENGAGED and handshake.requested_at < _or_never(motion.decided_at)
     tracking, mismatch = moves.observe(setup, motion.tracking, survey, scan.now, own_moves)
@@ -60,7 +60,7 @@ def steer(
 
 
 def _is_grave(decision: Decision) -> bool:
-    return decision.hold is not None and decision.hold.consequence is Consequence.TRIP
+    return decision.hold is not None and decision.hold.is_grave
 
 
 def _with_verdict(setup: Setup, mode: Mode, survey: Survey, decision: Decision) -> Decision:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from plantgate.core.records import Reading
@@ -22,8 +22,8 @@ def retry_delay_s(outage_s: float) -> float:
 
 
 class Link:
-    def __init__(self, name: str, plant: Plant, wiring: Wiring) -> None:
-        self.name, self.plant, self._wiring = name, plant, wiring
+    def __init__(self, name: str, plant: Plant, wiring: Wiring, on_connect: Callable[[], None]) -> None:
+        self.name, self.plant, self._wiring, self._on_connect = name, plant, wiring, on_connect
         self.failure = "not connected yet"  # empty while the link is up
         self.connects = 0
         self.facts: Sequence[NodeFacts] = ()  # replaced whole, never changed in place
@@ -84,6 +84,7 @@ class Link:
         self._lost.clear()
         self.failure, self.connects = "", self.connects + 1
         log.info("plant %s: connected", self.name)
+        self._on_connect()
 
     @contextmanager
     def _failing_this_connection(self) -> Iterator[None]:

@@ -79,6 +79,8 @@ class Step:
     sensed: Sensed
     faults: tuple[Finding, ...]
     conditioned: Conditioned = _AS_READ
+    due: bool = False  # its policies are asked on this scan
+    deferred: bool = False
     sample: Sample | None = None
     answers: dict[Role, Answer | Finding] = field(default_factory=dict)
     asked: Sequence[tuple[AnyCommand, Reply | None]] = ()
@@ -99,6 +101,7 @@ class Loop:
         self.name, self.setup, self.wiring = setup.name, setup, wiring
         self.start_from(kept, clock)
         self.lineup = Lineup.of(setup, policies)
+        self.setup.lookahead  # noqa: B018 (built now, with its solver, and not in a scan)
         self.inbox: list[tuple[AnyCommand, Reply | None]] = []
         self.policy_change = asyncio.Lock()  # loading takes time, and the last command must be the one that counts
         self.breaches: Sequence[Breach] = ()  # against the live server
@@ -157,9 +160,9 @@ class Loop:
     @property
     def urgent(self) -> bool:
         """Whether it cannot wait for the next tick. Other loops sit out a scan that comes early: they count scans."""
-        owes_hand_back = self.state.phase is Phase.RELEASING
+        owes_a_write = self.state.phase is Phase.RELEASING or self.state.handshake.interruption is not None
         stopped = any(isinstance(command, Stop) for command, _ in self.inbox)
-        return owes_hand_back or stopped or self.inhibited(self.state.mode) or not hasattr(self, "view")
+        return owes_a_write or stopped or self.inhibited(self.state.mode) or not hasattr(self, "view")
 
     def begin(
         self,
@@ -192,8 +195,9 @@ class Loop:
         proposals = self.lineup.proposals(step.answers) if step.answers else {}
         if challenger := proposals.get(Role.CHALLENGER):
             step.challenger = self.lineup[Role.CHALLENGER].restated(challenger, self.setup, step.sample or {})
-        proposal, spare = proposals.get(Role.POLICY), (proposals.get(Role.FALLBACK), bool(self.watch.cycling))
-        step.scan = Scan(now, nonce, *step.sensed, proposal, *self._written, step.faults, commands, *spare)
+        proposal, spare = proposals.get(Role.POLICY), proposals.get(Role.FALLBACK)
+        timing = (bool(self.watch.cycling), step.deferred)
+        step.scan = Scan(now, nonce, *step.sensed, proposal, *self._written, step.faults, commands, spare, *timing)
         if (conditioned := step.conditioned).seen:
             step.scan = structs.replace(step.scan, seen=conditioned.seen, substitutes=conditioned.substitutes)
         try:
@@ -255,7 +259,7 @@ class Loop:
         elif policy := change.policy:
             setup = self.setup
             made = make_setup(self.name, setup.spec, setup.scan_s, policy, setup.model, self.fallback)
-            self.setup = replace(made, data_types=setup.data_types)
+            self.setup = made.with_data_types(setup.data_types)
             promoted = self.challenger and self.challenger.digest == policy.digest  # its history is already full
             self.lineup[Role.POLICY] = (
                 self.lineup.pop(Role.CHALLENGER) if promoted else PolicyRunner(policy, self.setup)

@@ -4,13 +4,12 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from plantgate.config.site import PlantSpec
 from plantgate.core.conditions import Condition, Consequence, Finding
 from plantgate.core.records import Mode, Stop, Written
-from plantgate.core.sensing.plant_heartbeat import Pulse
-from plantgate.runtime import checks
+from plantgate.core.sensing.plant_heartbeat import NO_BEAT_YET, Pulse
+from plantgate.runtime import checks, pacing
 from plantgate.runtime.borrowing import Bulletin
 from plantgate.runtime.inference import Inference
 from plantgate.runtime.link import Link
@@ -44,7 +43,7 @@ class Scanner:
         """Every plant posts to `bulletins` what it reads for the loops of others."""
         self._bulletins, bulletins[name] = bulletins, Bulletin(spec, wiring)
         self.name, self.spec, self.loops = name, spec, loops
-        self.link = Link(name, plant, wiring)
+        self.link = Link(name, plant, wiring, on_connect=self.hurry)
         self.tally = PlantTally()
         self.changes: list[tuple[Loop, Change]] = []
         self.listeners: list[Listener] = []  # called after each scan, in this task: they must be quick
@@ -84,8 +83,8 @@ class Scanner:
 
     def _set_deadlines(self) -> None:
         spec, loops = self.spec, self.loops
-        patience_s = min((loop.setup.watchdog_s for loop in loops), default=5) / 4
-        self._inference.deadline_s = spec.policy_deadline_s or min(max(spec.scan_s / 2, 0.1), patience_s)
+        self._patience_s = min((loop.setup.watchdog_s for loop in loops), default=5) / 4
+        self._inference.deadline_s = spec.policy_deadline_s or min(max(spec.scan_s / 2, 0.1), self._patience_s)
 
     def new_reply(self) -> Reply:
         """It is answered however this task ends."""
@@ -95,7 +94,7 @@ class Scanner:
         return reply
 
     def hurry(self) -> None:
-        """Scan now, out of turn, so that a hand-back does not wait for the next tick."""
+        """Scan now, out of turn, so that a hand-back or an overdue heartbeat does not wait for the next tick."""
         self._wake.set()
 
     def close(self) -> None:
@@ -109,9 +108,12 @@ class Scanner:
         now, at, nonce = self._clock.now(), self._clock.wall(), secrets.randbits(48)
         writer = Writer(self.link, self._clock, self._wiring.nodes)
         steps = await self._read(now, in_turn)
-        if in_turn:
-            await self._propose(steps, now)
-        for step in steps:
+        due = pacing.take_turns(steps, now) if in_turn else []
+        await self._propose(due, now)
+        until = self._clock.now() + min(self.spec.scan_s / 2, self._patience_s)
+        for step in (*due, *(step for step in steps if not step.due)):
+            if step.due and step is not due[0] and self._clock.now() > until:
+                step.deferred = True  # an overloaded gateway decides less often, and keeps its heartbeats going
             if step.loop.inbox:
                 step.loop.take_commands(step)
             step.loop.decide(step, now, at, nonce)
@@ -218,7 +220,7 @@ class Scanner:
         if fault and fault.consequence is Consequence.HOLD:
             return
         self.unready = fault.message if fault else ""
-        too_soon_to_say = self._pulse.value is not None and self._pulse == Pulse(self._pulse.value)  # one read so far
+        too_soon_to_say = fault == NO_BEAT_YET and not self._pulse.still  # one read so far
         if self.unready != self._told and not too_soon_to_say:
             self._told = self.unready
             if not self.link.failure:  # the link tells its own troubles
@@ -234,7 +236,7 @@ class Scanner:
             if loop.breaches:
                 suspects.update(loop.wiring.places.values())
             elif (data_types := checks.data_types(spec, loop.wiring, facts)) != loop.setup.data_types:
-                loop.setup = replace(loop.setup, data_types=data_types)
+                loop.setup = loop.setup.with_data_types(data_types)
         for breach in (bulletin := self._bulletins[self.name]).check(facts):
             log.warning("plant %s: %s: %s. %s", self.name, *breach)
         self.link.suspects = suspects | bulletin.misfits
@@ -244,8 +246,6 @@ class Scanner:
         askers: list[tuple[Step, Role, Policy]] = []
         for step in steps:
             loop = step.loop
-            if step.faults or not loop.lineup.wants_sample(loop.setup, loop.state, now):
-                continue
             step.sample = take_sample(loop.setup, step.conditioned.seen or step.sensed.inputs, step.sensed.outputs)
             for role, question in loop.lineup.questions(loop.state, step.sample, now).items() if step.sample else ():
                 questions.setdefault(policy := loop.lineup[role].policy, []).append(question)

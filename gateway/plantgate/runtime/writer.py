@@ -82,6 +82,8 @@ class Writer:
             return True  # it rests on no reading, and the loop cannot have become somebody else's yet
         elif age_s > loop.setup.watchdog_s / 2:
             step.written, step.write_detail = Written.LATE, f"its readings were {age_s:.2f} s old"
+        elif _has_lapsed(step, now):
+            step.written, step.write_detail = Written.LATE, "the DCS's watchdog ran out first"
         elif loop.inhibited(step.outcome.state.mode) and not hands_back(step):
             step.written, step.write_detail = Written.WITHHELD, "the mode was lowered first"
         else:
@@ -92,6 +94,13 @@ class Writer:
 def hands_back(step: Step) -> bool:
     writes = step.outcome.decision.writes
     return writes is not None and writes.request is False
+
+
+def _has_lapsed(step: Step, now: float) -> bool:
+    """A heartbeat after a shed could bring back a block that returns to remote by itself."""
+    setup, handshake = step.loop.setup, step.outcome.state.handshake
+    engaged = handshake.phase is Phase.ENGAGED and setup.spec.handshake is not None
+    return engaged and now - handshake.heartbeat.landed_at >= setup.watchdog_s
 
 
 def _moves(step: Step) -> bool:

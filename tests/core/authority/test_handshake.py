@@ -97,14 +97,13 @@ def test_losing_in_control_trips():
     assert (desk.trip, desk.setpoints) == ("control_lost", [])
 
 
-@pytest.mark.parametrize("result", [Written.REFUSED, Written.UNKNOWN])
-def test_a_write_that_failed_trips_and_is_never_sent_again(result):
+def test_a_refused_write_trips_and_is_never_sent_again():
     desk = Desk().engage()
-    desk.result = result
+    desk.result = Written.REFUSED
     assert desk.scan(move=5).writes.setpoints == (45,)
     desk.result = Written.OK
     desk.scans(10, move=5)
-    assert (desk.trip, desk.setpoints) == (f"write_{result}", [])
+    assert (desk.trip, desk.setpoints) == ("write_refused", [])
 
 
 @pytest.mark.parametrize("result", [Written.WITHHELD, Written.UNCOMMITTED])
@@ -197,7 +196,7 @@ def outage(scans):
     return desk, ours
 
 
-@pytest.mark.parametrize("scans", [2, 20])
+@pytest.mark.parametrize("scans", [5, 20])
 def test_a_hand_back_that_a_dead_link_prevented_is_finished_if_the_loop_is_still_ours(scans):
     desk, ours = outage(scans)
     desk.in_control, desk.heartbeat = 1.0, ours

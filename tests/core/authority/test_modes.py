@@ -144,8 +144,8 @@ def test_switching_between_advisory_and_auto_does_not_engage_again():
 
 def test_a_proposal_from_the_old_policy_is_not_used_and_its_failures_are_forgotten():
     desk = Desk().engage()
-    desk.scans(6, move=Proposal((), hold=Finding(Condition.POLICY_ERROR)))
-    assert desk.scan(PolicyChanged("ada"), move=5, after_s=5).refusals == ("",)
+    desk.scans(10, move=Proposal((), hold=Finding(Condition.POLICY_ERROR)))
+    assert desk.scan(PolicyChanged("ada"), move=5).refusals == ("",)
     assert (desk.setpoints, desk.hold, desk.state.authority.failures, desk.state.mode) == (
         [],
         None,

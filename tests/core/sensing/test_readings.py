@@ -70,7 +70,7 @@ def test_a_trip_is_named_for_its_worst_finding():
     assert desk.trip == "permissive"
 
 
-@pytest.mark.parametrize("condition", ["link_down", "check_failed", "plant_stale", "journal_failed", "internal_error"])
+@pytest.mark.parametrize("condition", ["check_failed", "plant_stale", "internal_error"])
 def test_a_fault_of_the_plant_or_gateway_trips_at_once(condition):
     desk = Desk().engage()
     desk.scan(move=5, faults=(Finding(Condition(condition)),))

@@ -29,7 +29,7 @@ def judge(setup: Setup, authority: Authority, attempt: Attempt, finding: Finding
     if finding.consequence in (Consequence.HOLD, Consequence.NO_ANSWER):
         return authority
     authority = _with_failures(authority, attempt, authority.failures[attempt] + 1)
-    grave = finding.consequence is Consequence.TRIP or authority.failures[attempt] >= setup.spec.bad_scans
+    grave = finding.is_grave or authority.failures[attempt] >= setup.spec.bad_scans
     if not (grave and modes.TRIP in modes.TRANSITIONS[authority.mode]):
         return authority
     tripped = authority.after(Event(EventKind.TRIP, finding.condition, finding.message), trip=finding)

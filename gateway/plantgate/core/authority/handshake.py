@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import WRITING_MODES, Event, EventKind, Mode, Phase, Scan, Values, Writes, Written
-from plantgate.core.sensing.readings import Survey, number
+from plantgate.core.sensing.readings import Survey, is_unread, number
 from plantgate.core.setup import Setup
 from plantgate.core.state import Authority, Following, Handshake, Heartbeat
 
@@ -45,8 +45,12 @@ def settle(handshake: Handshake, scan: Scan) -> Handshake:
     """Take in what became of the last scan's writes."""
     if not (sent := handshake.sent):
         return handshake
+    if scan.written in (Written.OK, Written.UNCOMMITTED) and sent.heartbeat is not None:
+        handshake = handshake.but(heartbeat=handshake.heartbeat.but(landed_at=handshake.heartbeat.at))
     if scan.written is Written.OK and sent.setpoints:
-        return handshake.but(following=handshake.following.but(expected=sent.setpoints))
+        return handshake.but(following=Following(sent.setpoints, handshake.following.differs_since))
+    if scan.written is Written.UNKNOWN and sent.setpoints:
+        return handshake.but(following=handshake.following.but(unknown=sent.setpoints))
     if scan.written is Written.OK and sent.request is False:
         return _go(handshake, Trigger.HEARD)
     if scan.written in (Written.WITHHELD, Written.LATE) and sent.request:
@@ -85,15 +89,15 @@ def advance(setup: Setup, handshake: Handshake, authority: Authority, survey: Su
     if handshake.phase is IDLE and not setup.spec.handshake and not survey.fault:
         handshake = _go(handshake.but(requested_at=scan.now), Trigger.TAKE)
     elif handshake.phase is IDLE and not (survey.hold or scan.in_control):
-        first = Heartbeat(scan.nonce, found=scan.heartbeat)
+        first = Heartbeat(scan.nonce, found=scan.heartbeat, landed_at=scan.now)
         handshake = _go(handshake.but(requested_at=scan.now, heartbeat=first), Trigger.REQUEST)
     elif handshake.phase is ENGAGING and scan.in_control and not survey.fault:
         handshake = _go(handshake, Trigger.GRANT)
-    if not (setup.spec.handshake and handshake.phase in _CLAIMED):
+    if not (setup.spec.handshake and handshake.phase in _CLAIMED) or is_unread(scan):
         return handshake
     last = handshake.heartbeat
-    beat = Heartbeat((last.count + 1) % HEARTBEAT_WRAP, min(last.beats + 1, HEARTBEAT_WRAP), scan.now, last.found)
-    return handshake.but(heartbeat=beat)
+    count, beats = (last.count + 1) % HEARTBEAT_WRAP, min(last.beats + 1, HEARTBEAT_WRAP)
+    return handshake.but(heartbeat=last.but(count=count, beats=beats, at=scan.now))
 
 
 def send(setup: Setup, handshake: Handshake, mode: Mode, setpoints: Values | None, scan: Scan) -> Handshake:
@@ -102,7 +106,7 @@ def send(setup: Setup, handshake: Handshake, mode: Mode, setpoints: Values | Non
         handshake = _hand_back(setup, handshake)
     beat, writes = handshake.heartbeat, None
     if handshake.phase in _CLAIMED and setup.spec.handshake:
-        writes = Writes(beat.count, setpoints, request=True if beat.beats == 1 else None)
+        writes = None if is_unread(scan) else Writes(beat.count, setpoints, request=True if beat.beats == 1 else None)
     elif handshake.phase is ENGAGED and setpoints:
         writes = Writes(setpoints=setpoints)
     elif handshake.phase is RELEASING and _may_release(setup, beat, scan):
@@ -125,7 +129,8 @@ def _go(handshake: Handshake, trigger: Trigger) -> Handshake:
 def _hand_back(setup: Setup, handshake: Handshake) -> Handshake:
     if handshake.phase not in _CLAIMED:
         return handshake
-    return _go(handshake.but(following=Following()), Trigger.HAND_BACK if setup.spec.handshake else Trigger.DROP)
+    forgetting = handshake.but(following=Following(), interruption=None, interrupted_at=())
+    return _go(forgetting, Trigger.HAND_BACK if setup.spec.handshake else Trigger.DROP)
 
 
 def _may_release(setup: Setup, heartbeat: Heartbeat, scan: Scan) -> bool:

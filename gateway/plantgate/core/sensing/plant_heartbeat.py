@@ -7,6 +7,7 @@ from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Reading
 
 _RHYTHM = 8  # beats remembered
+NO_BEAT_YET = Finding(Condition.PLANT_STALE, "no beat since connecting")
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,19 +16,21 @@ class Pulse:
     moved_at: float | None = None
     still: int = 0  # scans since it moved
     pauses: tuple[int, ...] = ()  # how many scans it stood still before each recent beat
+    first_read_at: float | None = None
 
     def after(self, reading: Reading, now: float) -> "Pulse":
+        first_read_at = now if self.first_read_at is None else self.first_read_at
         if isinstance(reading, str) or not math.isfinite(reading) or reading == self.value:
-            return Pulse(self.value, self.moved_at, self.still + 1, self.pauses)
+            return Pulse(self.value, self.moved_at, self.still + 1, self.pauses, first_read_at)
         if self.value is None:
-            return Pulse(reading)
+            return Pulse(reading, first_read_at=first_read_at)
         return Pulse(reading, now, 0, (*self.pauses, self.still)[-_RHYTHM:])
 
     def finding(self, now: float, stale_after_s: float) -> Finding | None:
         """Long before it counts as stale, a heartbeat that is overdue by its own rhythm holds moves."""
-        if self.moved_at is None:
-            return Finding(Condition.PLANT_STALE, "no beat since connecting")
-        if now - self.moved_at >= stale_after_s:
+        if self.moved_at is None and (self.first_read_at is None or now - self.first_read_at < stale_after_s):
+            return NO_BEAT_YET
+        if self.moved_at is None or now - self.moved_at >= stale_after_s:
             return Finding(Condition.PLANT_STALE, f"it has stood still for {stale_after_s:g} s")
         usual = sorted(self.pauses)[len(self.pauses) // 2]
         return Finding(Condition.PLANT_PAUSED) if self.still > usual else None

@@ -29,7 +29,9 @@ def settles_a_move(sent: Writes | None, scan: Scan) -> bool:
 def lost_move(setup: Setup, scan: Scan) -> Finding | None:
     if scan.written is Written.OK:
         return None
-    return Finding(Condition.SCAN_LATE, f"{setup.spec.bad_scans} moves in a row were too late to be made")
+    return Finding(
+        Condition.SCAN_LATE, f"{setup.spec.bad_scans} moves in a row were too late to be made, or got no answer"
+    )
 
 
 def confirm(
@@ -46,16 +48,26 @@ def confirm(
         return handshake, readbacks
     if not following.expected or len(positions) < len(following.expected):
         return handshake, readbacks  # an unreadable read-back is a finding already
-    for output, readback, value in zip(setup.outputs, readbacks, following.expected, strict=True):
-        if (gap := abs(readback - value)) > output.tolerance and gap >= _grain(output, readback):
-            since = now - setup.scan_s if following.differs_since is None else following.differs_since
-            overdue = now - since >= setup.readback_wait_s - setup.jitter_s
-            detail = f"{output.name} is {readback:g} {output.spec.unit}, and {value:g} was written"
-            findings.append(Finding(Condition.READBACK_DIFFERS if overdue else Condition.READBACK_PENDING, detail))
-            return handshake.but(following=Following(following.expected, since)), readbacks
+    difference = _difference(setup, readbacks, following.expected)
+    unknown = following.unknown  # it has landed if the read-backs are nearer to it, and agree with it
+    nearer = unknown and math.dist(readbacks, unknown) < math.dist(readbacks, following.expected)
+    if unknown and nearer and not _difference(setup, readbacks, unknown):
+        return handshake.but(following=Following(unknown)), unknown
+    if difference:
+        since = now - setup.scan_s if following.differs_since is None else following.differs_since
+        overdue = now - since >= setup.readback_wait_s - setup.jitter_s
+        findings.append(Finding(Condition.READBACK_DIFFERS if overdue else Condition.READBACK_PENDING, difference))
+        return handshake.but(following=following.but(differs_since=since)), readbacks
     if following.differs_since is not None:
-        handshake = handshake.but(following=Following(following.expected))
+        handshake = handshake.but(following=following.but(differs_since=None))
     return handshake, following.expected
+
+
+def _difference(setup: Setup, readbacks: Values, written: Values) -> str:
+    for output, readback, value in zip(setup.outputs, readbacks, written, strict=True):
+        if (gap := abs(readback - value)) > output.tolerance and gap >= _grain(output, readback):
+            return f"{output.name} is {readback:g} {output.spec.unit}, and {value:g} was written"
+    return ""
 
 
 def _grain(output: Output, readback: float) -> float:

@@ -37,7 +37,7 @@ class Survey(Struct, frozen=True):
         if not findings:
             return cls((), None, None, inputs, positions, setpoints)
         faults = [finding for finding in findings if finding.consequence is not Consequence.HOLD]
-        faults.sort(key=lambda finding: finding.consequence is not Consequence.TRIP)
+        faults.sort(key=lambda finding: not finding.is_grave)
         fault = faults[0] if faults else None
         return cls(faults, fault, fault or findings[-1], inputs, positions, setpoints)
 

@@ -72,6 +72,7 @@ class Response:
             self._time_the_answer(now)
             self._stood, self._stood_at = value, now
         if answered or not ours or not self._inputs or self._is_explained(inputs, band):
+            self._delay_s = max(self._delay_s, now - self._moved_at.get(_SMALL_MOVE, now))
             self._inputs, self._readbacks, self._began_at, self._moved_at = inputs, readbacks, now, {}
             return None
         signal = self._stillness
@@ -114,9 +115,8 @@ class Response:
         )
 
     def _time_the_answer(self, now: float) -> None:
-        if (moved_at := self._moved_at.get(_SMALL_MOVE)) is None:
+        if _SMALL_MOVE not in self._moved_at:
             return
-        self._delay_s = max(self._delay_s, now - moved_at)
         # An input that was on its way already seems to answer sooner than it can.
         rested_s = self._began_at - self._stood_at
         self._timed |= rested_s >= max(_AT_REST_INTERVALS * self._setup.spec.interval_s, 2 * (now - self._began_at))
