@@ -30,6 +30,12 @@ def test_a_path_steps_like_its_transfer_function_at_any_period(path, top, bottom
     assert run(Simulation(dynamics), [51])[:, 0, 0] == pytest.approx(50 + 2 * expected, abs=1e-6)
 
 
+def test_a_lead_with_one_lag_passes_part_of_a_step_at_once_and_keeps_the_gain():
+    dynamics = Dynamics(of_paths({"u": {"gain": 2, "lags_s": [10], "lead_s": 5}}), period_s=3)
+    _, expected = signal.step(([5, 1], [10, 1]), T=np.arange(41) * 3)
+    assert run(Simulation(dynamics), [51])[:, 0, 0] == pytest.approx(50 + 2 * expected[1:], abs=1e-6)
+
+
 def test_each_member_has_its_own_gain_and_dead_time():
     dynamics = Dynamics(of_paths({"u": {"gain": 2, "dead_time_s": 1}}))
     plants = Simulation(dynamics, [40], batch=3, gain_factor=[1, 0.5, 1], dead_time_s=[0, 2, 1.25])

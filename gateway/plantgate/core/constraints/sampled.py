@@ -35,7 +35,8 @@ def sampled(lags: list[complex], lead_s: float, integrates: bool, period_s: floa
     poles = [cmath.exp(-period_s / lag) for lag in lags]
     first = [size * (1 - pole) for size, pole in zip(sizes, poles, strict=True)]
     if len(lags) == 1:
-        return [poles[0].real], [first[0].real]
+        jump = 0 if integrates else lead_s / lags[0].real  # with no second lag, a lead passes part of a step at once
+        return [poles[0].real], [first[0].real + jump, -jump * poles[0].real][: 2 if jump else 1]
     past = [poles[0] + poles[1], -poles[0] * poles[1]]
     taps = [first[0] + first[1], -first[0] * poles[1] - first[1] * poles[0]]
     return [weight.real for weight in past], [weight.real for weight in taps]

@@ -23,6 +23,7 @@ log = logging.getLogger("plantgate")
 
 RETRY_S = 0.5
 _CLOSE_WITHIN_S = 5.0
+_SLICES = 10
 
 
 @dataclass
@@ -69,14 +70,16 @@ class SqliteJournal:
     async def commit(self, entries: Sequence[Entry], within_s: float) -> None:
         done: Future[None] = Future()
         self._submit(_Job(None, done, entries))
-        try:
-            await asyncio.wait_for(asyncio.wrap_future(done), within_s)
-        except TimeoutError:
-            # Giving up has cancelled the job, unless the thread had begun it.
-            with self._changed:
-                self._fail(f"no commit within {within_s:g} s")
-                self._submit(_Job(_probe))
-            raise JournalError(f"no commit within {within_s:g} s") from None
+        committed = asyncio.wrap_future(done)
+        for _ in range(_SLICES):  # a pause of the whole gateway uses up only one, so the disk is not blamed for it
+            await asyncio.wait([committed], timeout=within_s / _SLICES)
+            if committed.done():
+                return committed.result()
+        committed.cancel()  # which cancels the job, unless the thread has begun it
+        with self._changed:
+            self._fail(f"no commit within {within_s:g} s")
+            self._submit(_Job(_probe))
+        raise JournalError(f"no commit within {within_s:g} s")
 
     def append(self, entries: Sequence[Entry]) -> None:
         if entries:
