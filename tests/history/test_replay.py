@@ -120,7 +120,7 @@ async def test_it_agrees_across_a_commit_that_timed_out_but_landed_and_a_clock_t
 
         journal.commit = too_late
         await bench.run(12)
-        assert bench.state.trip.condition == "journal_failed"
+        assert (bench.gateway.loops["pump"].tally.holds["journal_failed"], bench.state.trip) == (1, None)
         assert replayed(bench.state_dir).first is None  # beside the live gateway
     assert replayed(bench.state_dir).first is None
     assert replayed(bench.state_dir, "pump2", Span(1.8e9)).first is None

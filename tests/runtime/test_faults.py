@@ -48,6 +48,7 @@ async def test_a_frozen_sensor_holds_and_trips(tmp_path):
     async with running_rig(tmp_path, watchful, noise=True) as rig:
         await rig.engage()
         await eventually(lambda: abs(rig.sim.true_values()["pressure"] - 30) < 0.5)
+        await rig.scans(80)  # for the sensor to show its noise
         rig.sim.set_fault("frozen-sensor")
         await eventually(lambda: rig.state().hold and rig.state().hold.condition == "frozen")
         moves = len(rig.setpoint_writes())

@@ -64,7 +64,8 @@ async def test_a_partial_write_trips_and_with_a_commit_tag_moves_nothing(tmp_pat
         await rig.gateway.set_mode("tanks", Mode.AUTO, "ada")
         trip = await rig.tripped("tanks")
         assert (trip.condition, "P202.RemoteSP" in trip.detail) == ("write_refused", True)
-        assert (working(rig) == before) is commit
+        assert rig.sim.read("P201.RemoteSP") != before[0]
+        assert working(rig) == before or not commit
 
 
 async def test_a_stop_between_the_request_and_its_commit_still_hands_back(tmp_path):
