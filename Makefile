@@ -11,6 +11,7 @@ BIN := bin
 endif
 
 RUN := .venv/$(BIN)
+MUTMUT := ../../.venv-mutate/$(BIN)/mutmut
 PEER := tests/peer/node_modules/.package-lock.json
 HAVE_NPM := $(shell command -v npm)
 # More workers than cores: much of a test is waiting on a simulated plant.
@@ -18,7 +19,7 @@ PYTEST := $(RUN)/python -m pytest -n 4 --dist loadfile
 # These alone must cover every branch of plantgate.core. Measuring slows a test by a third, so the rest run without.
 COVERING := tests/core tests/service/test_site_file.py tests/runtime/test_control.py
 
-.PHONY: help demo test test-sb3 test-3.14 lint soak bench lock clean
+.PHONY: help demo test test-sb3 test-3.14 lint mutate soak bench lock clean
 
 help:
 	@sed -n 's/^\([a-z0-9-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-15s %s\n", $$1, $$2}'
@@ -48,6 +49,14 @@ lint: .venv/.dev ## Style, types (for Windows too) and import layers
 	$(RUN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(RUN)/lint-imports
 
+# mutmut names a module by its path below src/, so it works on a copy that is laid out that way.
+mutate: .venv-mutate/.mutate ## Break the guard, the limits and authority, and list what no test notices
+	rm -rf build/mutate && mkdir -p build/mutate/src build/mutate/tests
+	cp -R gateway/plantgate build/mutate/src
+	cp -R tests/conftest.py tests/core tests/support build/mutate/tests
+	cp pyproject.toml build/mutate
+	cd build/mutate && $(MUTMUT) run $(ARGS) && $(MUTMUT) results | sed '/not checked/d'
+
 soak: .venv/.dev ## A long run with faults
 	$(RUN)/python benchmarks/soak.py $(ARGS)
 
@@ -63,12 +72,13 @@ lock: ## Pin the dependencies again. Needs uv; ARGS=--upgrade takes newer versio
 	$(COMPILE) $(SAME) requirements/build.in -o requirements/build.txt
 	$(COMPILE) $(SAME) pyproject.toml -o requirements/runtime.txt
 	$(COMPILE) $(SAME) pyproject.toml --extra onnx -o requirements/image.txt
+	$(COMPILE) $(SAME) pyproject.toml requirements/mutate.in -o requirements/mutate.txt $(ARGS)
 	$(COMPILE) $(SAME) pyproject.toml --extra sb3 requirements/sb3.in -o requirements/sb3.txt $(ARGS)
 	grep -Ev '^(nvidia-|cuda-|triton==)' requirements/sb3.txt > requirements/sb3.new
 	mv requirements/sb3.new requirements/sb3.txt
 
 clean: ## Remove environments and caches. Sites and their state stay
-	rm -rf .venv .venv-* tests/peer/node_modules dist .coverage .coverage.*
+	rm -rf .venv .venv-* tests/peer/node_modules build dist .coverage .coverage.*
 	rm -rf .hypothesis .schemathesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	find . -name __pycache__ -prune -exec rm -rf {} +
 
@@ -90,6 +100,9 @@ endef
 	@touch .venv/.runtime
 
 .venv-3.14/.dev: requirements/dev.txt pyproject.toml
+	$(install)
+
+.venv-mutate/.mutate: requirements/mutate.txt pyproject.toml
 	$(install)
 
 .venv-sb3/.sb3: requirements/sb3.txt pyproject.toml

@@ -122,6 +122,17 @@ def test_a_value_that_is_not_finite_is_stopped(value):
     assert "finite" in ask(value)
 
 
+@pytest.mark.parametrize("missing", [{"inputs": (20.0,)}, {"outputs": ()}, {"permissives": ()}])
+def test_a_scan_that_lacks_a_reading_is_an_error_and_never_a_pass(missing):
+    with pytest.raises(ValueError, match="shorter"):
+        ask(41, scan=missing)
+
+
+@pytest.mark.parametrize("request_tag", [0.0, 1.0])
+def test_an_integer_request_tag_may_hold_either_value_of_a_flag(request_tag):
+    assert ask(41, scan={"request": request_tag}) == ""
+
+
 def test_the_ends_of_a_valid_range_are_valid():
     assert ask(41, scan={"inputs": (-1.0, 40.0)}) == ask(41, scan={"inputs": (44.0, 3.0)}) == ""
 
