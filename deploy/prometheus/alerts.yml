@@ -73,7 +73,10 @@ groups:
           runbook: docs/runbook.md#plantgatediskfilling
 
       - alert: PlantgateCertificateExpiring
-        expr: plantgate_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        # Revocation lists are often issued for less than 30 days.
+        expr: >-
+          plantgate_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+          unless plantgate_certificate_expiry_timestamp_seconds{certificate="revocation_list"} - time() > 3 * 86400
         labels: { severity: warning }
         annotations:
           summary: The {{ $labels.certificate }} certificate for {{ or $labels.plant $labels.instance }} expires within 30 days

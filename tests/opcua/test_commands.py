@@ -5,6 +5,7 @@ import re
 import tomllib
 
 import pytest
+import tomli_w
 from typer.testing import CliRunner
 
 from plantgate.cli.main import app
@@ -13,6 +14,7 @@ from plantgate.opcua.identity import certificate_path
 from plantgate.opcua.namespace_pins import save_ties, ties_path
 from plantgate.opcua.trust import TrustList, fingerprint, thumbprint
 from plantgate_common.problems import ProblemError
+from support.machine import free_port
 from support.peer import NAMESPACE, PASSWORD, USER
 
 LOGIN = ("--user", USER, "--password-env", "PLC_PASSWORD")
@@ -132,3 +134,17 @@ def test_make_keeps_a_certificate_and_renew_keeps_the_old_one_beside_it(run, sta
     assert path.read_bytes() != first
     assert [old.read_bytes() for old in path.parent.glob("client-until-*")] == [first]
     assert "not the certificate of an authority" in run("cert", "trust-ca", path, fails=True)
+
+
+def test_trust_and_browse_reach_each_standby_although_one_server_is_down(run, peer, state):
+    down, standby = f"opc.tcp://127.0.0.1:{free_port()}", f"opc.tcp://localhost:{peer.port}"
+    plant = {"endpoint": down, "standby_endpoints": [peer.endpoint, standby], "user": USER}
+    (state.parent / "site.toml").write_text(
+        tomli_w.dumps({"plants": {"dcs": plant | {"password_env": "PLC_PASSWORD"}}})
+    )
+    output = run(
+        "cert", "trust", "site.toml", "--fingerprint", thumbprint(peer.certificate), "--fingerprint", "00", fails=True
+    )
+    assert f"{down} cannot be reached" in output
+    assert TrustList(state).pinned(peer.endpoint) == TrustList(state).pinned(standby) == peer.certificate
+    assert run("browse", "site.toml", "--from", f"nsu={NAMESPACE};s=PT101", fails=True).count("s=PT101.PV") == 2

@@ -25,7 +25,7 @@ async def test_the_requests_of_a_reconnection_do_not_grow_with_the_plant(peer, p
     proxy.cut()
     proxy.record = True
     again = await plant.connect(nodes)
-    assert len([message for message in proxy.requests if message.startswith(b"MSG")]) == 9
+    assert len([message for message in proxy.requests if message.startswith(b"MSG")]) == 10
     assert again == [facts._replace(remembered=True) for facts in first]
     assert await plant.describe([0]) == first[:1]
 

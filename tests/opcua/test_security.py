@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 from plantgate.config.nodes import parse_node
 from plantgate.config.site import PlantSpec
 from plantgate.opcua.credentials import Credentials, credential_problems, load_login
-from plantgate.opcua.endpoints import POLICIES, choose, choose_token
+from plantgate.opcua.endpoints import POLICIES, choose, choose_token, server_chain
 from plantgate.opcua.identity import certificate_path, load_identity
 from plantgate.opcua.trust import TrustList, fingerprint, parse_authorities
 from plantgate.runtime.ports import LinkError
@@ -241,3 +241,44 @@ def test_credential_problems_name_the_key_and_no_secret(tmp_path, keys):
 def test_two_gateways_on_one_host_have_different_uris_that_outlast_a_renewal(tmp_path):
     first, second = load_identity(tmp_path / "first"), load_identity(tmp_path / "second")
     assert second.uri != first.uri == load_identity(tmp_path / "first", renew=True).uri
+
+
+def test_an_expired_revocation_list_is_refused_until_a_current_one_is_added(state, keys):
+    root = issue("root", keys[0], ca=True)
+    chain, trusted = [issue("plc", keys[1], root, keys[0])], TrustList(state)
+    trusted.add_authority(root)
+    lists = x509.CertificateRevocationListBuilder().issuer_name(root.subject)
+    trusted.add_authority(
+        lists.last_update(NOW - 900 * DAY).next_update(NOW - 800 * DAY).sign(keys[0], hashes.SHA256())
+    )
+    with pytest.raises(LinkError, match=r"revocation list .* expired on"):
+        trusted.check(PLC, chain)
+    trusted.add_authority(lists.last_update(NOW).next_update(NOW + DAY).sign(keys[0], hashes.SHA256()))
+    assert trusted.check(PLC, chain) == (NOW + DAY).replace(microsecond=0)
+
+
+async def test_a_server_that_is_not_the_application_in_its_certificate_is_refused(peer, proxy_to, logged_in):
+    proxy, uri = await proxy_to(peer), b"\x19\x00\x00\x00urn:plantgate:peer:server"  # as a string, not as in DER
+    proxy.rewrite_reply = lambda message: message.replace(uri, uri.replace(b"server", b"second"))
+    with pytest.raises(LinkError, match="calls itself urn:plantgate:peer:second, but its certificate is for"):
+        await logged_in(proxy).connect(NODES)
+
+
+async def test_a_user_certificate_is_sent_with_its_chain(peer, proxy_to, logged_in, tmp_path, keys):
+    root = issue("root", keys[0], ca=True)
+    chain = b"".join(item.public_bytes(Encoding.DER) for item in (issue("user", keys[1], root, keys[0]), root))
+    (tmp_path / "user.der").write_bytes(chain)
+    (tmp_path / "user.key").write_bytes(keys[1].private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    proxy = await proxy_to(peer)
+    proxy.record = True
+    files = {"user_certificate": "user.der", "user_key": "user.key"}
+    with pytest.raises(LinkError):  # the peer does not know this authority
+        await logged_in(proxy, security="none", user=None, password_env=None, **files).connect(NODES)
+    assert chain in b"".join(proxy.requests)
+
+
+def test_a_certificate_that_spells_out_a_default_is_refused_for_its_encoding(keys):
+    strict = issue("plc", keys[0]).public_bytes(Encoding.DER)
+    critical = b"\x06\x03\x55\x1d\x13\x01\x01"  # of the basic constraints
+    with pytest.raises(LinkError, match="not encoded in strict DER"):
+        server_chain(strict.replace(critical + b"\xff", critical + b"\x00"))

@@ -15,6 +15,7 @@ console.log = console.error; // node-opcua logs there, and stdout is for answers
 const opcua = require("node-opcua");
 const { addOddities, addPlant, addRawCounts } = require("./nodes");
 const { Pump } = require("./plant");
+const { borrowPlant, sharePlant } = require("./sharing");
 
 const SCAN_MS = 20;
 const text = (fallback) => ({ type: "string", default: fallback });
@@ -34,6 +35,8 @@ const { values: options } = parseArgs({
     "channel-lifetime-s": text("3600"),
     "shift-namespace": flag, // the tags move from index 2 to 3, and a working copy sits at 2
     "raw-counts": flag, // the first pump has Int16 setpoints too, and each write to one is listed
+    "share-plant": { type: "string" }, // a port, at which another of these servers can get at this one's plant
+    "borrow-plant": { type: "string" }, // that port: serve the other's plant, as the second half of a pair
     oddities: flag, // every type, status and kind of id, a cycle and a very large folder
   },
 });
@@ -93,7 +96,8 @@ async function main() {
   const server = makeServer();
   await server.initialize();
   const space = server.engine.addressSpace;
-  const plant = makePlant();
+  const plant = options["borrow-plant"] ? await borrowPlant(+options["borrow-plant"]) : makePlant();
+  if (options["share-plant"]) sharePlant(plant, +options["share-plant"]);
   const decoy = options["shift-namespace"] ? makePlant() : null;
   if (decoy) addPlant(space.registerNamespace("urn:plantgate:decoy"), decoy);
   const namespace = space.registerNamespace("urn:plantgate:peer");

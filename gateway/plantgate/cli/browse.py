@@ -1,6 +1,6 @@
 """Find a server's tags with `browse`, and forget their namespaces with `untie`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +10,7 @@ from plantgate.cli.server_arguments import (
     StateDir,
     Target,
     choose_state_dir,
+    each_server,
     is_address,
     login_for,
     plan_visit,
@@ -17,6 +18,11 @@ from plantgate.cli.server_arguments import (
     refuse,
 )
 from plantgate_common.problems import BadValueError
+
+if TYPE_CHECKING:
+    from plantgate.config.nodes import Node
+    from plantgate.opcua.credentials import Credentials
+    from plantgate.opcua.survey import Visit
 
 commands = typer.Typer()
 
@@ -38,14 +44,7 @@ def browse(
     state_dir: StateDir = None,
 ) -> None:
     """Show a server's endpoints and tags. Gives lines to paste into a site file, and writes nothing to the server."""
-    import asyncio
-    from dataclasses import replace
-
     from plantgate.config.nodes import parse_node
-    from plantgate.opcua import listing
-    from plantgate.opcua.credentials import Credentials
-    from plantgate.opcua.survey import can_do_without, can_encrypt
-    from plantgate.opcua.trust import TrustList
 
     logins = {"user": user, "user_certificate": user_certificate, "user_key": user_key}
     passwords = {"password_env": password_env, "password_file": password_file}
@@ -56,9 +55,35 @@ def browse(
         refuse("--from", error.cause, error.remedy)
     login = login_for(visit, target)
 
+    def show(server: "Visit") -> None:
+        if visit.spec.standby_endpoints:
+            print(f"\nThe server at {server.spec.endpoint}:", flush=True)
+        _show_server(server, login, top, find, max_nodes, by_address=is_address(target), security=security)
+
+    each_server(visit, show)
+
+
+def _show_server(
+    visit: "Visit",
+    login: "Credentials",
+    top: "Node | None",
+    find: str,
+    max_nodes: int,
+    *,
+    by_address: bool,
+    security: str | None,
+) -> None:
+    import asyncio
+    from dataclasses import replace
+
+    from plantgate.opcua import listing
+    from plantgate.opcua.credentials import Credentials
+    from plantgate.opcua.survey import can_do_without, can_encrypt
+    from plantgate.opcua.trust import TrustList
+
     offers = asyncio.run(visit.offers())
     print(*listing.endpoint_lines(offers), "", sep="\n", flush=True)
-    if is_address(target) and not security and can_do_without(offers):
+    if by_address and not security and can_do_without(offers):
         known = TrustList(visit.state_dir).pinned(visit.spec.endpoint)
         if can_encrypt(offers) or known or login != Credentials():
             print("To look without security instead, add --security none.\n", flush=True)
@@ -74,7 +99,7 @@ def browse(
         print(f"\nThe server would not list the children of {tree.unlisted} node(s).")
     if not tree.complete:
         print("\nThere is more, which was not searched. Start lower down with --from, or raise --max-nodes.")
-    if is_address(target):
+    if by_address:
         print(f"\n{listing.plant_table(visit.spec)}")
 
 

@@ -3,7 +3,7 @@
 import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,10 +14,14 @@ from plantgate.cli.server_arguments import (
     StateDir,
     Target,
     choose_state_dir,
+    each_server,
     plan_visit,
     refuse,
 )
 from plantgate.private_files import sync_folder
+
+if TYPE_CHECKING:
+    from plantgate.opcua.survey import Visit
 
 commands = typer.Typer()
 cert = typer.Typer(no_args_is_help=True, help="This gateway's certificate, and the servers that it trusts.")
@@ -43,8 +47,6 @@ def show(
     state_dir: StateDir = None,
 ) -> None:
     """Show certificates. They are this gateway's, the trusted authorities', and a server's."""
-    import asyncio
-
     from cryptography import x509
 
     from plantgate.opcua import listing
@@ -60,40 +62,53 @@ def show(
         else:
             print(f"\nRevoked: {len(item)} certificate(s), by {printable(item.issuer.rfc4514_string())}")
     if visit:
-        sys.stdout.flush()
-        chain = asyncio.run(visit.certificates())
-        print(f"\nThe server at {visit.spec.endpoint}:", *listing.certificate_lines(chain[0]), sep="\n")
-        distrust = visit.distrust(chain)
-        print(f"Not trusted: {distrust}" if distrust else "Trusted.")
+        each_server(visit, _show_server)
+
+
+def _show_server(visit: "Visit") -> None:
+    import asyncio
+
+    from plantgate.opcua import listing
+
+    sys.stdout.flush()
+    chain = asyncio.run(visit.certificates())
+    print(f"\nThe server at {visit.spec.endpoint}:", *listing.certificate_lines(chain[0]), sep="\n")
+    distrust = visit.distrust(chain)
+    print(f"Not trusted: {distrust}" if distrust else "Trusted.")
 
 
 @cert.command()
 def trust(
     target: Target,
     fingerprint: Annotated[
-        str | None, typer.Option(help="SHA-256 or SHA-1, as the server's own tools show it. Left out: you are asked.")
+        list[str] | None,
+        typer.Option(
+            help="SHA-256 or SHA-1, as the server's own tools show it; one for each. Left out: you are asked."
+        ),
     ] = None,
     plant: PlantName = None,
     state_dir: StateDir = None,
 ) -> None:
     """Trust the certificate that a server shows now. It counts for that address only, in place of any earlier one."""
+    each_server(plan_visit(target, plant, state_dir), lambda visit: _trust_server(visit, fingerprint))
+
+
+def _trust_server(visit: "Visit", fingerprints: list[str] | None) -> None:
     import asyncio
 
     from plantgate.opcua import listing
     from plantgate.opcua import trust as trusting
 
-    visit = plan_visit(target, plant, state_dir)
     endpoint, trusted = visit.spec.endpoint, trusting.TrustList(visit.state_dir)
     chain = asyncio.run(visit.certificates())
     print(f"The server at {endpoint}:", *listing.certificate_lines(chain[0]), sep="\n", flush=True)
     if trusted.pin_path(endpoint).exists() and visit.distrust(chain):
         print("It is not the certificate that was trusted for this address, or is no longer valid.", flush=True)
-    if fingerprint is None:
+    if not fingerprints:
         remedy = "Give the fingerprint that the server's own tools show, with --fingerprint."
         confirm("Do the server's own tools show the same fingerprint?", remedy)
-    elif re.sub(r"[\s:-]", "", fingerprint).lower() not in (
-        trusting.fingerprint(chain[0]),
-        trusting.thumbprint(chain[0]),
+    elif {trusting.fingerprint(chain[0]), trusting.thumbprint(chain[0])}.isdisjoint(
+        re.sub(r"[\s:-]", "", given).lower() for given in fingerprints
     ):
         refuse("--fingerprint", "is not that of the certificate above, so nothing was trusted", "Check the address.")
     trusted.pin(endpoint, chain[0])
@@ -105,9 +120,12 @@ def trust(
 @cert.command()
 def distrust(target: Target, plant: PlantName = None, state_dir: StateDir = None) -> None:
     """Forget the certificate that was trusted for an address. It counts from the next connect."""
+    each_server(plan_visit(target, plant, state_dir), _distrust_server)
+
+
+def _distrust_server(visit: "Visit") -> None:
     from plantgate.opcua.trust import TrustList
 
-    visit = plan_visit(target, plant, state_dir)
     path = TrustList(visit.state_dir).pin_path(visit.spec.endpoint)
     if not path.exists():
         refuse("", f"no certificate is trusted for {visit.spec.endpoint}", "Check the address and the state folder.")

@@ -1,5 +1,7 @@
 """From an ENDPOINT|SITE argument and its flags to a server, a login and a state folder."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -72,6 +74,21 @@ def plan_visit(target: str, plant: str | None, state_dir: Path | None, **flags: 
         found = validation_problems(Path(), error, PlantSpec.model_fields)
         problems = [Problem(str(site or ""), place + p.key if site else _flag(p.key), p.cause, p.remedy) for p in found]
         raise ProblemError(*problems) from None
+
+
+def each_server(visit: "Visit", act: Callable[["Visit"], None]) -> None:
+    """Act on a plant's endpoint and on each standby. One that fails does not keep the others from their turn."""
+    if not visit.spec.standby_endpoints:
+        act(visit)
+        return
+    problems: list[Problem] = []
+    for endpoint in visit.spec.endpoints:
+        try:
+            act(replace(visit, spec=visit.spec.model_copy(update={"endpoint": endpoint, "standby_endpoints": ()})))
+        except ProblemError as error:
+            problems += [Problem(p.file, p.key or endpoint, p.cause, p.remedy) for p in error.problems]
+    if problems:
+        raise ProblemError(*problems)
 
 
 def login_for(visit: "Visit", target: str) -> "Credentials":

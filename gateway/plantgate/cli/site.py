@@ -47,7 +47,7 @@ def check(
         from plantgate.cli.tables import print_problems
         from plantgate.commissioning.check import live_problems
 
-        if problems := asyncio.run(live_problems(loaded)):
+        if problems := asyncio.run(live_problems(loaded, lambda note: print(f"Note: {note}."))):
             print_problems(site, problems)
             raise typer.Exit(1)
     scope = "the files" if offline else f"the files or on the {'simulator' if rehearse else 'plants'}"

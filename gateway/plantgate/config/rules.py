@@ -93,6 +93,8 @@ def plant_breaches(name: str, plant: PlantSpec) -> Iterator[Breach]:
     key = f"plants.{name}"
     if plant.stale_s < 2 * plant.scan_s:
         yield Breach(f"{key}.stale_after_s", "is less than two scans", f"Make it {2 * plant.scan_s:g} or more.")
+    if len({endpoint.rstrip("/").lower() for endpoint in plant.endpoints}) < len(plant.endpoints):
+        yield Breach(f"{key}.standby_endpoints", "repeats an address", "List each server once, and not the endpoint.")
     passwords = bool(plant.password_env) + bool(plant.password_file)
     if passwords != bool(plant.user):
         remedy = "Give user with one of password_env and password_file, or none of the three."
@@ -156,6 +158,11 @@ def shared_writes(loops: Mapping[str, LoopSpec], plants: Mapping[str, PlantSpec]
     """No node has two writers or confirms two, and the gateway never writes what it takes as the DCS's word."""
     writers: dict[tuple[str, Node], str] = {}
     confirmers: dict[tuple[str, Node], str] = {}
+    system: dict[str, str] = {}  # servers in front of one plant all go by one address
+    for each in plants.values():
+        addresses = [endpoint.rstrip("/") for endpoint in each.endpoints]
+        joined = {system.get(address, address) for address in addresses}
+        system |= dict.fromkeys([*addresses, *(at for at in system if system[at] in joined)], min(joined))
     witnesses = [(plant, f"plants.{name}.heartbeat", plant.heartbeat) for name, plant in plants.items()]
     for name, loop in loops.items():
         if not (plant := plants.get(loop.plant)):
@@ -166,13 +173,13 @@ def shared_writes(loops: Mapping[str, LoopSpec], plants: Mapping[str, PlantSpec]
             if tag.use.writes or tag.key.endswith((".readback", "handshake.in_control")):
                 key, place = (
                     f"loops.{name}.{tag.key}",
-                    (plant.endpoint.rstrip("/"), parse_node(tag.node, plant.namespace)),
+                    (system[plant.endpoint.rstrip("/")], parse_node(tag.node, plant.namespace)),
                 )
                 verb, users = ("writes", writers) if tag.use.writes else ("relies on", confirmers)
                 if (first := users.setdefault(place, key)) != key:
                     yield Breach(key, f"{verb} {tag.node}, as {first} does", "Give each its own node.")
     for plant, key, node in witnesses:
-        if node and (writer := writers.get((plant.endpoint.rstrip("/"), parse_node(node, plant.namespace)))):
+        if node and (writer := writers.get((system[plant.endpoint.rstrip("/")], parse_node(node, plant.namespace)))):
             yield Breach(key, f"reads {node}, which {writer} writes", "Name a node that only the DCS writes.")
 
 

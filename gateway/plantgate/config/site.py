@@ -100,6 +100,8 @@ class ServiceSpec(SiteTable):
 
 class PlantSpec(SiteTable):
     endpoint: Annotated[str, AfterValidator(_endpoint)]
+    standby_endpoints: Annotated[tuple[Annotated[str, AfterValidator(_endpoint)], ...], Field(max_length=7)] = ()
+    use_service_level: Annotated[bool, Field(strict=True)] = True
     security: Annotated[str, AfterValidator(_security)] = "best"
     user: str | None = None
     password_env: str | None = None
@@ -113,6 +115,10 @@ class PlantSpec(SiteTable):
     timeout_s: Seconds = 2
     policy_deadline_s: Seconds | None = None
     rehearsal: ClassVar[bool] = False  # no key: only a command's --rehearse makes one
+
+    @property
+    def endpoints(self) -> tuple[str, ...]:
+        return self.endpoint, *self.standby_endpoints
 
     @property
     def stale_s(self) -> float:

@@ -83,7 +83,11 @@ MEANINGS = {
         _TRIP, "The plant heartbeat is not moving", "Check that the controller behind the OPC UA server is running."
     ),
     Condition.PLANT_PAUSED: Meaning(_HOLD, "The plant heartbeat is overdue", "Wait for the controller's next scan."),
-    Condition.BAD_STATUS: Meaning(_BAD_SCAN, "A value is not Good", _INSTRUMENT),
+    Condition.BAD_STATUS: Meaning(
+        _BAD_SCAN,
+        "A value is not Good",
+        f"{_INSTRUMENT} Some servers fetch a tag only while a client subscribes to it.",
+    ),
     Condition.NOT_FINITE: Meaning(_BAD_SCAN, "A value is not a number", _INSTRUMENT),
     Condition.OUT_OF_RANGE: Meaning(_BAD_SCAN, "An input is outside its valid range", _INSTRUMENT),
     Condition.INPUT_STILL: Meaning(_HOLD, "A noisy input has stopped changing", "Wait for its next reading."),

@@ -17,7 +17,7 @@ from plantgate.opcua.credentials import Credentials
 from plantgate.opcua.endpoints import POLICIES, choose, choose_token, discover, policy_name, server_chain, session_url
 from plantgate.opcua.identity import Identity, load_identity
 from plantgate.opcua.session import PlantSession
-from plantgate.opcua.trust import TrustList, check_dates
+from plantgate.opcua.trust import TrustList, check_application_uri, check_dates
 from plantgate.runtime.ports import LinkError
 from plantgate_common.simulator_identity import SIMULATOR_URI
 
@@ -150,7 +150,10 @@ class Connection:
         if identity or login.user or login.certificate:  # a password is encrypted for the server's key, so whose is it?
             server, *issuers = server_chain(offer.ServerCertificate)
             self.expiry["server"] = server.not_valid_after_utc.timestamp()
-            await asyncio.to_thread(TrustList(self._state_dir).check, self._endpoint, [server, *issuers])
+            due = await asyncio.to_thread(TrustList(self._state_dir).check, self._endpoint, [server, *issuers])
+            self.expiry.pop("revocation_list", None)
+            self.expiry |= {"revocation_list": due.timestamp()} if due else {}
+            check_application_uri(server, offer.Server.ApplicationUri)
             key = server.public_key()
             if not isinstance(key, RSAPublicKey) or key.key_size < 2048:
                 raise LinkError("the server's key is not RSA of 2048 bits or more", "Make a new one on the server.")
@@ -164,6 +167,7 @@ class Connection:
         client.application_uri = identity.uri if identity else "urn:plantgate:client"
         client.session_timeout = int(1000 * max(SESSION_TIMEOUT_S, 3 * self._timeout_s))
         client.user_private_key = login.key
+        client.user_certificate_chain = list(login.issuers)
         # asyncua refuses a session from any other certificate than this one.
         client.security_policy.peer_certificate = server.public_bytes(Encoding.DER) if server else None
         return channel

@@ -18,6 +18,7 @@ from plantgate_common.problems import BadValueError, Problem, ProblemError
 
 MAX_FILE_BYTES = 4_000_000
 PEM_MARK = b"-----BEGIN "
+NOT_STRICT_DER = "is not encoded in strict DER: it spells out a default, such as critical = FALSE"
 
 T = TypeVar("T")
 
@@ -30,6 +31,7 @@ class Credentials:
     password: str | None = field(default=None, repr=False)
     certificate: x509.Certificate | None = None
     key: RSAPrivateKey | None = field(default=None, repr=False)
+    issuers: tuple[x509.Certificate, ...] = ()  # of the certificate, as far as its file lists them
 
 
 def credential_problems(name: str, spec: PlantSpec, site_file: Path) -> list[Problem]:
@@ -64,7 +66,9 @@ def load_login(name: str, spec: PlantSpec, site_file: Path) -> Credentials:
         report("user_key", "is not the key of user_certificate", "Give the key that the certificate was made for.")
     if problems:
         raise ProblemError(*problems)
-    return Credentials(spec.user, password, certificate[0] if certificate else None, key)
+    return Credentials(
+        spec.user, password, certificate[0] if certificate else None, key, tuple((certificate or ())[1:])
+    )
 
 
 def parse_file(path: Path, parse: Callable[[bytes], T]) -> T:
@@ -96,7 +100,10 @@ def parse_certificates(content: bytes) -> list[x509.Certificate]:
             chain.append(x509.load_der_x509_certificate(content[:size]))
             content = content[size:]
         return chain
-    except (ValueError, x509.InvalidVersion):
+    except (ValueError, x509.InvalidVersion) as error:
+        if "EncodedDefault" in str(error):
+            remedy = "Have one made with another tool, such as OpenSSL, and install that."
+            raise BadValueError(NOT_STRICT_DER, remedy) from None
         raise BadValueError("is not a certificate", "Export it as DER or PEM.") from None
 
 

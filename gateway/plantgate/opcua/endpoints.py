@@ -8,9 +8,10 @@ from asyncua.crypto import security_policies
 from cryptography import x509
 
 from plantgate.opcua.channel import Channel, SilenceError
-from plantgate.opcua.credentials import Credentials, parse_certificates
+from plantgate.opcua.credentials import NOT_STRICT_DER, Credentials, parse_certificates
 from plantgate.runtime.ports import LinkError
 from plantgate.text import printable
+from plantgate_common.problems import BadValueError
 
 POLICIES: dict[str, Callable[..., security_policies.SecurityPolicy]] = {  # strongest first
     "Aes256_Sha256_RsaPss": security_policies.SecurityPolicyAes256Sha256RsaPss,
@@ -121,5 +122,7 @@ def choose_token(offer: ua.EndpointDescription, login: Credentials) -> ua.UserTo
 def server_chain(certificates: bytes | None) -> list[x509.Certificate]:
     try:
         return parse_certificates(certificates or b"")
-    except ValueError:
+    except BadValueError as error:
+        if error.cause == NOT_STRICT_DER:
+            raise LinkError(f"the server's certificate {error.cause}", error.remedy) from None
         raise LinkError("the server shows no valid certificate", "Make a new one on the server.") from None

@@ -19,10 +19,11 @@ from plantgate.core.records import Reading
 from plantgate.opcua.connection import Connection
 from plantgate.opcua.credentials import load_login
 from plantgate.opcua.describe import describe, namespace_index, to_node_id
+from plantgate.opcua.health import HEALTH_READS, MAINTENANCE, Health, UnfitError
 from plantgate.opcua.namespace_pins import load_ties, save_ties, ties_path
-from plantgate.opcua.session import MAX_BATCH, PlantSession, attribute, status_name
+from plantgate.opcua.session import MAX_BATCH, PlantSession, attribute, good_value, status_name
 from plantgate.opcua.trust import command_line
-from plantgate.runtime.ports import NODES_AT_A_TIME, LinkError, NodeFacts, Poll, Polled, Staged
+from plantgate.runtime.ports import ACCEPTED, NODES_AT_A_TIME, LinkError, NodeFacts, Poll, Polled, ServerView, Staged
 from plantgate.text import printable
 from plantgate_common.problems import ProblemError
 
@@ -36,6 +37,8 @@ _NOT_GOOD = 0xC0000000  # the severity bits of a status: Good has neither, whate
 _CODE, _INFO_AND_LIMIT, _CONSTANT = 0xFFFF0000, 0x0F00, 0x0700
 _VALUE = ua.UInt32(AttributeIds.Value)
 _UNKNOWN, _NO_NUMBER = "BadNodeIdUnknown", "BadTypeMismatch"
+_OWN_NAMESPACE = 1  # its URI is the server's own, so it differs between the halves of a pair
+_LANDING_POLL_S = 0.02
 
 
 class _Tags:
@@ -57,10 +60,15 @@ class _Tags:
 
 
 class OpcUaPlant:
-    def __init__(self, name: str, spec: PlantSpec, site_file: Path, state_dir: Path) -> None:
+    """One server: the plant's `endpoint`, unless another is given."""
+
+    def __init__(self, name: str, spec: PlantSpec, site_file: Path, state_dir: Path, endpoint: str = "") -> None:
+        self.endpoint = endpoint or spec.endpoint
+        self.health = Health()  # as last read
+        self._failure: LinkError | None = LinkError("not connected yet")
         self._name, self._spec, self._site_file = name, spec, site_file
         self._ties_path = ties_path(state_dir, name)
-        self._link = Connection(spec.endpoint, spec.security, spec.timeout_s, state_dir, rehearsal=spec.rehearsal)
+        self._link = Connection(self.endpoint, spec.security, spec.timeout_s, state_dir, rehearsal=spec.rehearsal)
         self._tags: _Tags | None = None
         self._earlier: _Tags | None = None  # of the latest session, even once that has failed
 
@@ -69,26 +77,45 @@ class OpcUaPlant:
         return self._tags.session.limits["write"] if self._tags else MAX_BATCH
 
     def certificate_expiry(self) -> dict[str, float]:
-        """Unix times for "client", "server" and "user": those that are in use, once a connect has come to them."""
+        """Unix times for those that are in use, once a connect has come to them."""
         return dict(self._link.expiry)
 
+    def servers(self) -> list[ServerView]:
+        answers = self._failure is None or isinstance(self._failure, UnfitError)
+        level = self.health.level if answers else None
+        return [ServerView(self.endpoint, self._failure is None, str(self._failure or ""), level)]
+
     async def connect(self, nodes: Sequence[Node], polled: Polled | None = None) -> Sequence[NodeFacts]:
-        self._tags = None
-        with _file_problems_as_link_errors():
-            login = await asyncio.to_thread(load_login, self._name, self._spec, self._site_file)
-            tags = _Tags(await self._link.open(login), nodes, polled)
-        earlier, self._earlier = self._earlier, tags
-        with _ending_on_failure(tags):
-            facts = await self._resolve(tags, range(len(nodes)), earlier if tags.session.follows_on else None)
-        self._tags = tags
+        self._tags, earlier = None, self._earlier
+        with self._noting_failure():
+            if earlier and isinstance(self._failure, UnfitError) and self.health.level != MAINTENANCE:
+                session, earlier = earlier.session, None  # wait on it, to spare the server a login at every look
+            else:
+                login = await asyncio.to_thread(load_login, self._name, self._spec, self._site_file)
+                session = await self._link.open(login)
+        self._earlier = tags = _Tags(session, nodes, polled)
+        try:
+            with self._ending_on_failure(tags):
+                self._require_fit(await session.read(HEALTH_READS))
+                facts = await self._resolve(tags, range(len(nodes)), earlier if session.follows_on else None)
+        except UnfitError:
+            if self.health.level == MAINTENANCE:  # which asks clients to leave
+                await self.close()
+            raise
+        self._tags, self._failure = tags, None
         return facts
 
+    async def check_health(self) -> None:
+        """Every `read` does this too, in the same request."""
+        with self._ending_on_failure(self._tags) as tags:
+            self._require_fit(await tags.session.read(HEALTH_READS))
+
     async def describe(self, places: Sequence[int]) -> Sequence[NodeFacts]:
-        with _ending_on_failure(self._tags) as tags:
+        with self._ending_on_failure(self._tags) as tags:
             return await self._resolve(tags, places)
 
     async def stage(self, nodes: Sequence[Node], polled: Polled) -> Staged:
-        with _ending_on_failure(self._tags) as present:
+        with self._ending_on_failure(self._tags) as present:
             tags, old = _Tags(present.session, nodes, polled), {present.nodes[place] for place in present.usable}
             known, new = (
                 [place for place, node in enumerate(nodes) if (node in old) is is_old] for is_old in (True, False)
@@ -108,12 +135,11 @@ class OpcUaPlant:
         self._link.set_timeout(timeout_s)
 
     async def read(self) -> Sequence[Reading]:
-        with _ending_on_failure(self._tags) as tags:
+        with self._ending_on_failure(self._tags) as tags:
             (places, requests), readings = tags.reads, tags.blank.copy()
-            if not requests:
-                await tags.session.ping()  # so that a lost link still shows
-            results = await tags.session.read(requests)
-        for place, result in zip(places, results, strict=True):
+            results = await tags.session.read(requests + HEALTH_READS)
+            self._require_fit(results[len(requests) :])
+        for place, result in zip(places, results, strict=False):
             status, variant = result.StatusCode, result.Value
             if status is not None and status.value and (doubt := _doubt(status, tags.polls[place])):
                 readings[place] = doubt
@@ -124,7 +150,7 @@ class OpcUaPlant:
         return readings
 
     async def write(self, values: Sequence[tuple[int, float]]) -> Sequence[str]:
-        with _ending_on_failure(self._tags) as tags:
+        with self._ending_on_failure(self._tags) as tags:
             outcomes, sent, requests = [""] * len(values), [], []
             for at, (place, value) in enumerate(values):
                 if place not in tags.usable:
@@ -135,18 +161,59 @@ class OpcUaPlant:
                     sent.append(at)
                     requests.append(request)
             for at, status in zip(sent, await tags.session.write(requests), strict=True):
-                if status.value & _NOT_GOOD:
+                if status.value & _NOT_GOOD or (status.value and status_name(status) in ACCEPTED):
                     outcomes[at] = status_name(status)
         return outcomes
 
+    async def landed(self, values: Sequence[tuple[int, float]], within_s: float) -> Sequence[bool]:
+        now = asyncio.get_running_loop().time
+        deadline = now() + within_s
+        while True:
+            with self._ending_on_failure(self._tags) as tags:
+                targets = [(*tags.usable[place], value) for place, value in values]
+                results = await tags.session.read([attribute(node) for node, _, _ in targets])
+            there = [_holds(result, kind, value) for result, (_, kind, value) in zip(results, targets, strict=True)]
+            if all(there) or now() >= deadline:
+                return there
+            await asyncio.sleep(_LANDING_POLL_S)
+
     async def close(self) -> None:
-        self._tags = None
+        self._tags = self._earlier = None
         await self._link.close()
 
     async def drop(self) -> None:
         """Reset the connection with no goodbye, as a dying gateway does."""
-        self._tags = None
+        self._tags = self._earlier = None
         await self._link.drop()
+
+    def _require_fit(self, results: Sequence[ua.DataValue]) -> None:
+        self.health = Health.of(results, use_level=self._spec.use_service_level)
+        self.health.require_fit()
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            with _file_problems_as_link_errors():
+                yield
+        except LinkError as error:
+            self._failure = error
+            raise
+
+    @contextmanager
+    def _ending_on_failure(self, tags: _Tags | None) -> Iterator[_Tags]:
+        """After any failure nothing more is sent on this session, unless it is to see whether the server is fit."""
+        if tags is None:
+            raise LinkError("the plant is not connected")
+        try:
+            with _file_problems_as_link_errors():
+                yield tags
+        except LinkError as error:
+            if tags is self._earlier:  # or it comes late, from a session that has been replaced
+                self._failure = error
+                self._tags = None if isinstance(error, UnfitError) else self._tags
+            if not isinstance(error, UnfitError):
+                tags.session.channel.drop(error)
+            raise
 
     async def _resolve(self, tags: _Tags, places: Sequence[int], earlier: _Tags | None = None) -> list[NodeFacts]:
         """Ask the server about these nodes, and from now on read and write them as it answered.
@@ -159,6 +226,8 @@ class OpcUaPlant:
         ties = await asyncio.to_thread(load_ties, self._ties_path) if bare else {}
         indexes = {namespace: namespace_index(namespace, uris) for namespace in {n.namespace for n in nodes.values()}}
         indexes |= {index: namespace_index(uri, uris) for index, uri in ties.items() if uris[index:][:1] != [uri]}
+        if self._spec.standby_endpoints and _OWN_NAMESPACE in bare and indexes[_OWN_NAMESPACE] is None:
+            indexes[_OWN_NAMESPACE] = namespace_index(_OWN_NAMESPACE, uris)
         ids = {p: to_node_id(n, index) for p, n in nodes.items() if (index := indexes[n.namespace]) is not None}
         known = earlier.described if earlier and earlier.uris == uris else {}
         facts = {place: known[node]._replace(remembered=True) for place, node in ids.items() if node in known}
@@ -223,17 +292,11 @@ def _write_request(node: ua.NodeId, kind: ua.VariantType, value: float) -> ua.Wr
     return ua.WriteValue(NodeId=node, AttributeId=_VALUE, Value=data)
 
 
-@contextmanager
-def _ending_on_failure(tags: _Tags | None) -> Iterator[_Tags]:
-    """After any failure nothing more is sent on this session."""
-    if tags is None:
-        raise LinkError("the plant is not connected")
-    try:
-        with _file_problems_as_link_errors():
-            yield tags
-    except LinkError as error:
-        tags.session.channel.drop(error)
-        raise
+def _holds(result: ua.DataValue, kind: ua.VariantType, value: float) -> bool:
+    held = good_value(result)
+    if kind is ua.VariantType.Float:
+        (value,) = struct.unpack("f", struct.pack("f", value))
+    return bool(held == value)
 
 
 @contextmanager

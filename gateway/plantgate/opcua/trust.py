@@ -10,7 +10,7 @@ import shlex
 import subprocess
 from datetime import UTC, datetime
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -21,6 +21,7 @@ from plantgate.opcua.credentials import PEM_MARK, parse_certificates, parse_file
 from plantgate.opcua.identity import alternative_names
 from plantgate.opcua.state_files import save
 from plantgate.runtime.ports import LinkError
+from plantgate.text import printable
 from plantgate_common.problems import BadValueError
 
 Authority = x509.Certificate | x509.CertificateRevocationList
@@ -71,16 +72,24 @@ class TrustList:
         save(path, item.public_bytes(Encoding.DER))
         return path
 
-    def check(self, endpoint: str, chain: list[x509.Certificate]) -> None:
-        """Raise `LinkError` unless this is the server that belongs at `endpoint`."""
+    def check(self, endpoint: str, chain: list[x509.Certificate]) -> datetime | None:
+        """Raise `LinkError` unless this is the server that belongs at `endpoint`.
+
+        If that rests on revocation lists, return when the first of them expires.
+        """
         certificate, pinned, authorities = chain[0], self.pinned(endpoint), self.authorities()
         check_dates(certificate, "the server's certificate", "Renew it on the server, or set this machine's clock.")
         issued = _path_to_authority(chain, authorities)
         if any(_revoked(link, authorities) for link in issued or chain):
             raise LinkError("the server's certificate has been revoked", "Have a new one issued for the server.")
         host = urlsplit(endpoint).hostname or ""
-        if certificate == pinned or (issued and host in _hosts(certificate)):
-            return
+        if certificate == pinned:
+            return None
+        if issued and host in _hosts(certificate):
+            if (due := _lists_due(issued, authorities)) and due < datetime.now(UTC):
+                cause = f"the revocation list for the server's certificate expired on {due:%Y-%m-%d}"
+                raise LinkError(cause, "Add the authority's current one with `plantgate cert trust-ca`.")
+            return due
         if issued:
             cause = f"is from a trusted authority, but was not issued for {host}"
         else:
@@ -91,6 +100,14 @@ class TrustList:
             f"the server's certificate {cause} (SHA-256 fingerprint {found}, SHA-1 {thumbprint(certificate)})",
             f"If the server's own tools show the same, run: {command}",
         )
+
+
+def check_application_uri(certificate: x509.Certificate, claimed: str | None) -> None:
+    """Part 4, 6.1.3. One host can run several servers, and an authority's word for the host covers them all."""
+    named = alternative_names(certificate).get_values_for_type(x509.UniformResourceIdentifier)
+    if named and unquote(claimed or "") not in map(unquote, named):
+        cause = printable(f"the server calls itself {claimed or 'nothing'}, but its certificate is for {named[0]}")
+        raise LinkError(cause, "Make a new certificate on the server, as is needed after its host is renamed.")
 
 
 def check_dates(certificate: x509.Certificate, what: str, remedy: str) -> None:
@@ -138,6 +155,13 @@ def _revoked(certificate: x509.Certificate, authorities: list[Authority]) -> boo
         and item.get_revoked_certificate_by_serial_number(certificate.serial_number) is not None
         for item in authorities
     )
+
+
+def _lists_due(path: list[x509.Certificate], authorities: list[Authority]) -> datetime | None:
+    """Only each issuer's latest list counts. An issuer that has none revokes nothing."""
+    lists = [item for item in authorities if isinstance(item, x509.CertificateRevocationList)]
+    latest = {item.issuer: item.next_update_utc for item in sorted(lists, key=lambda item: item.last_update_utc)}
+    return min(filter(None, (latest.get(certificate.issuer) for certificate in path)), default=None)
 
 
 def _hosts(certificate: x509.Certificate) -> set[str]:

@@ -54,6 +54,11 @@ class Link:
             return await self.plant.write(values)
         return None
 
+    async def landed(self, values: Sequence[tuple[int, float]], within_s: float) -> Sequence[bool]:
+        with self._failing_this_connection():
+            return await self.plant.landed(values, within_s)
+        return [False] * len(values)
+
     async def stage(self, wiring: Wiring) -> Staged | None:
         """None while the link is down."""
         if not self.failure:

@@ -40,6 +40,16 @@ class NodeFacts(NamedTuple):
     remembered: bool = False  # from before a reconnection to the same run of the server, and not yet asked again
 
 
+class ServerView(NamedTuple):
+    endpoint: str
+    active: bool  # the scan reads and writes through it
+    failure: str  # why it cannot be used; empty while it can
+    service_level: int | None  # as last read, if the server keeps one and still answers
+
+
+ACCEPTED = ("GoodCompletesAsynchronously", "GoodClamped")  # a write was taken, but the node may not hold its value
+
+
 class Poll(Enum):
     NEVER = auto()
     ANY_GOOD = auto()
@@ -68,7 +78,10 @@ class Plant(Protocol):
         """How many writes fit in one request."""
 
     def certificate_expiry(self) -> Mapping[str, float]:
-        """The Unix time at which each certificate in use expires: "client", "server", "user"."""
+        """The Unix time at which each certificate in use expires: "client", "server", "user", "revocation_list"."""
+
+    def servers(self) -> Sequence[ServerView]:
+        """The endpoint, then its standbys."""
 
     async def connect(self, nodes: Sequence[Node], polled: Polled | None = None) -> Sequence[NodeFacts]:
         """Open a link, in place of any earlier one, and resolve every namespace afresh."""
@@ -86,7 +99,13 @@ class Plant(Protocol):
         """Each node: a float (true is 1.0) if it is polled, Good and a number, or else a status name."""
 
     async def write(self, values: Sequence[tuple[int, float]]) -> Sequence[str]:
-        """Raw values that the nodes' types can hold, in order. For each, empty text or the status that refused it."""
+        """Raw values that the nodes' types can hold, in order.
+
+        For each: empty text if it landed, one of `ACCEPTED`, or the status that refused it.
+        """
+
+    async def landed(self, values: Sequence[tuple[int, float]], within_s: float) -> Sequence[bool]:
+        """Whether each node comes to hold its value within this time."""
 
     async def close(self) -> None:
         """End the session if the server still answers, and drop the link. Never raises."""

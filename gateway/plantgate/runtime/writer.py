@@ -7,7 +7,7 @@ from plantgate.core.authority.handshake import is_live
 from plantgate.core.records import Phase, Writes, Written
 from plantgate.runtime.link import Link
 from plantgate.runtime.loop import Loop, Step
-from plantgate.runtime.ports import Clock
+from plantgate.runtime.ports import ACCEPTED, Clock
 
 Parcel = tuple[Step, list[tuple[int, float]]]
 _HAND_BACK = Writes(request=False)
@@ -19,6 +19,7 @@ class Writer:
     def __init__(self, link: Link, clock: Clock, nodes: Sequence[Node]) -> None:
         self._link, self._clock, self._nodes = link, clock, nodes
         self._connection = 0 if link.failure else link.connects
+        self._accepted: set[int] = set()  # the places of writes that the server took without saying that they landed
 
     async def write(self, steps: Sequence[Step]) -> None:
         """Send the steps' writes, and note on each what became of them."""
@@ -34,7 +35,7 @@ class Writer:
             for step, _ in parcels
             if (commit := step.loop.wiring.commit) is not None and step.written is Written.OK and _moves(step)
         ]
-        await self._send(commits)
+        await self._send(await self._with_setpoints_landed(commits, parcels) if self._accepted else commits)
         for step, _ in commits:
             if step.written in (Written.WITHHELD, Written.LATE):
                 step.written = Written.UNCOMMITTED
@@ -53,17 +54,38 @@ class Writer:
         if held and not self._link.failure:
             await self._link.write([raw for loop in held for raw in loop.wiring.raw_writes(loop.setup, _HAND_BACK)])
 
+    async def _with_setpoints_landed(self, commits: list[Parcel], parcels: list[Parcel]) -> list[Parcel]:
+        """Those commits whose setpoints the nodes are seen to hold."""
+        due = {id(step) for step, _ in commits}
+        doubts = [
+            (step, value)
+            for step, values in parcels
+            if id(step) in due
+            for value in values[: len(step.loop.setup.outputs)]
+            if value[0] in self._accepted
+        ]
+        if doubts:
+            within_s = min(step.loop.setup.watchdog_s for step, _ in doubts) / 10
+            landed = await self._link.landed([value for _, value in doubts], within_s)
+            for (step, (at, _)), there in zip(doubts, landed, strict=True):
+                if not there:
+                    step.written, step.write_detail = Written.UNCOMMITTED, f"{self._nodes[at]} did not take its value"
+        return [commit for commit in commits if commit[0].written is Written.OK]
+
     async def _send(self, parcels: list[Parcel]) -> None:
         for request in _requests(parcels, self._link.plant.max_writes) if parcels else ():
             now = self._clock.now()
             cleared = [(step, values) for step, values in request if self._last_check(step, now)]
             if not cleared:
                 continue
-            statuses = await self._link.write([value for _, values in cleared for value in values])
+            statuses = await self._link.write(sent := [value for _, values in cleared for value in values])
             if statuses is None:
                 for step, _ in cleared:
                     step.written, step.write_detail = Written.UNKNOWN, self._link.failure
                 continue
+            if any(statuses):
+                self._accepted.update(at for (at, _), status in zip(sent, statuses, strict=True) if status in ACCEPTED)
+                statuses = ["" if status in ACCEPTED else status for status in statuses]
             if not any(statuses):
                 for step, _ in cleared:
                     step.written = Written.OK

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from plantgate.opcua.credentials import credential_problems
-from plantgate.opcua.plant import OpcUaPlant
+from plantgate.opcua.redundancy import live_plant
 from plantgate.runtime.gateway import Gateway, LoadedSite, RefusedError
 from plantgate.runtime.ports import Plant
 from plantgate.runtime.reload.reloader import FollowUp, Reloader
@@ -23,7 +23,7 @@ _TOGETHER_S = 2  # a signal this near to the terminal's end is the terminal's
 
 
 def make_plant(loaded: LoadedSite, name: str) -> Plant:
-    return OpcUaPlant(name, loaded.site.plants[name], loaded.path, loaded.state_dir)
+    return live_plant(name, loaded.site.plants[name], loaded.path, loaded.state_dir)
 
 
 def check_credentials(loaded: LoadedSite) -> FollowUp:

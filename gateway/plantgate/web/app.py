@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from plantgate import __version__
 from plantgate.runtime.gateway import RefusedError, UnknownError
 from plantgate.runtime.journal_reading import DamagedRecordError
-from plantgate.web import explanation, health, history, live, loops, pages, policies, session, site
+from plantgate.web import explanation, health, history, live, loops, pages, plants, policies, session, site
 from plantgate.web.context import Context
 from plantgate.web.demo import Demo, demo_routers
 from plantgate.web.metrics.route import metrics_router
@@ -45,7 +45,16 @@ _STATUSES: dict[type[Exception], int] = {
 def create_app(context: Context, demo: Demo | None = None) -> FastAPI:
     app = FastAPI(title="plantgate", version=__version__, description=_DESCRIPTION, openapi_url=None)
     app.state.context = context
-    api = [loops.router, explanation.router, history.router, policies.router, site.router, session.router, live.router]
+    api = [
+        loops.router,
+        plants.router,
+        explanation.router,
+        history.router,
+        policies.router,
+        site.router,
+        session.router,
+        live.router,
+    ]
     outer = [health.router, metrics_router(context), pages.pages_router(demo=bool(demo))]
     if demo:
         panel, link = demo_routers(demo)

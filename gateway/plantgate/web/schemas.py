@@ -232,6 +232,20 @@ class Trend(TypedDict):
     marks: Annotated[list[Event], Field(description="The newest starts, trips and changes of mode or policy.")]
 
 
+class ServerState(TypedDict):
+    endpoint: str
+    active: bool
+    failure: Annotated[str | None, Field(description="Why it cannot be used now.")]
+    service_level: Annotated[int | None, Field(description="As last read, if it keeps one. 200 and up is healthy.")]
+
+
+class PlantState(TypedDict):
+    name: str
+    ready: bool
+    active_endpoint: Annotated[str | None, Field(description="The server that is read and written, if any.")]
+    servers: list[ServerState]
+
+
 class Readiness(TypedDict):
     ready: bool
     plants: Annotated[dict[str, str], Field(description="Why, for each plant that is not ready.")]

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from plantgate.config.nodes import Node
 from plantgate.core.records import Reading
-from plantgate.opcua.plant import OpcUaPlant
-from plantgate.runtime.ports import LinkError, NodeFacts, Polled, Staged
+from plantgate.opcua.redundancy import LivePlant
+from plantgate.runtime.ports import LinkError, NodeFacts, Polled, ServerView, Staged
 from plantgate.runtime.wiring import Wiring
 
 SILENCED = "the drill has silenced the gateway"
@@ -19,7 +19,7 @@ WATCH_PERIOD_S = 0.05
 class SwitchedPlant:
     """While it is off, the gateway finds its link down, and nothing of the gateway's reaches the plant."""
 
-    def __init__(self, plant: OpcUaPlant) -> None:
+    def __init__(self, plant: LivePlant) -> None:
         self.plant = plant
         self.on = asyncio.Event()
         self.on.set()
@@ -32,6 +32,9 @@ class SwitchedPlant:
 
     def certificate_expiry(self) -> Mapping[str, float]:
         return self.plant.certificate_expiry()
+
+    def servers(self) -> Sequence[ServerView]:
+        return self.plant.servers()
 
     async def switch_off(self) -> None:
         """Between two writes, so that the time of the last heartbeat is known."""
@@ -64,10 +67,13 @@ class SwitchedPlant:
             self.last_write_at = time.monotonic()
             return statuses
 
+    async def landed(self, values: Sequence[tuple[int, float]], within_s: float) -> Sequence[bool]:
+        return await self._live().landed(values, within_s)
+
     async def close(self) -> None:
         await self.plant.close()
 
-    def _live(self) -> OpcUaPlant:
+    def _live(self) -> LivePlant:
         if not self.on.is_set():
             raise LinkError(SILENCED)
         return self.plant
@@ -83,7 +89,7 @@ class Sight(NamedTuple):
 class Witness:
     """What the drill reports is what the DCS showed here, not what the gateway believed."""
 
-    def __init__(self, plant: OpcUaPlant, wiring: Wiring, held: Mapping[str, float]) -> None:
+    def __init__(self, plant: LivePlant, wiring: Wiring, held: Mapping[str, float]) -> None:
         self.sights: list[Sight] = []
         self._plant, self._nodes, self._held = plant, wiring.nodes, held
         (self._loop,) = wiring.loops.values()

@@ -14,7 +14,7 @@ from plantgate.commissioning.drill.instruments import SILENCED, Sight, SwitchedP
 from plantgate.commissioning.drill.report import DrillReport, Result
 from plantgate.core.conditions import Finding
 from plantgate.core.records import Mode, Phase
-from plantgate.opcua.plant import OpcUaPlant
+from plantgate.opcua.redundancy import live_plant
 from plantgate.runtime.gateway import Gateway, LoadedSite, RefusedError
 from plantgate.runtime.ports import LinkError
 from plantgate.runtime.wiring import Wiring
@@ -64,7 +64,7 @@ class _Drill:
         self._scanner = gateway.scanners[self._loop.setup.spec.plant]
         self._gateway, self._report, self._who = gateway, report, f"drill ({report.who})"
         spec, link = self._scanner.spec, self._scanner.link
-        plant = partial(OpcUaPlant, self._scanner.name, spec, loaded.path, loaded.state_dir)
+        plant = partial(live_plant, self._scanner.name, spec, loaded.path, loaded.state_dir)
         link.plant = self._switch = SwitchedPlant(plant())
         self._switch.on.clear()  # until the witness is in, so that a wrong password is sent only once
         self._witness = Witness(plant(), Wiring(spec, loaded.site.loops), self._loop.kept.inputs)

@@ -86,6 +86,26 @@ def _links(plants: Plants) -> Iterator[str]:
         "1 while the plant is connected and checked, and its heartbeat moves.",
         ((labels, not scanner.unready) for labels, scanner in plants),
     )
+    servers = [
+        (f"{labels},{label('endpoint', server.endpoint)}", server)
+        for labels, scanner in plants
+        for server in scanner.link.plant.servers()
+    ]
+    yield from gauge(
+        "plantgate_server_active",
+        "1 for the OPC UA server that the plant is read and written through.",
+        ((labels, server.active) for labels, server in servers),
+    )
+    yield from gauge(
+        "plantgate_server_up",
+        "1 while the server is connected and fit for use, whether active or standing by.",
+        ((labels, not server.failure) for labels, server in servers),
+    )
+    yield from gauge(
+        "plantgate_server_service_level",
+        "The server's ServiceLevel, if it keeps one. 200 and up is healthy.",
+        ((labels, server.service_level) for labels, server in servers if server.service_level is not None),
+    )
     yield from counter(
         "plantgate_link_connects_total",
         "Times that the link came up.",
