@@ -147,6 +147,18 @@ def test_a_pending_readback_delays_the_policy_but_not_a_constraint():
     assert decision.writes.setpoints[0] / 2 + desk.load < 25
 
 
+def test_a_constraint_does_not_wait_for_a_ramp():
+    desk = Constrained()
+    desk.follows = False
+    desk.decide(5)
+    for _ in range(2):
+        desk.working += 1
+        waited = desk.decide(5)
+    desk.load, desk.working = 7, desk.working + 1
+    assert (waited.verdict, desk.decide(5).steering, desk.trip) == ("wait", "filter", None)
+    assert desk.setpoints[-1] / 2 + desk.load < 25
+
+
 def test_no_constraint_moves_a_setpoint_on_data_that_may_be_stale():
     desk = Constrained()
     desk.pressure = 30.0

@@ -32,5 +32,6 @@ def write_site(folder, site):
     if not (folder / "policies/pump").exists():
         copy_policy(folder / "policies/pump", interval_s=next(iter(site["loops"].values()))["interval_s"])
     path = folder / "site.toml"
-    path.write_text(tomli_w.dumps(site), encoding="utf-8")
+    (draft := folder / "site.new").write_text(tomli_w.dumps(site), encoding="utf-8")
+    draft.replace(path)  # a reload may be reading it
     return path

@@ -215,7 +215,7 @@ class Verdict(StrEnum):
     SHADOW = "shadow"  # shown, not written
     STAY = "stay"  # no move is needed, or none is left after the limits
     RECOMMEND = "recommend"
-    WAIT = "wait"  # an earlier recommendation stands
+    WAIT = "wait"  # an earlier recommendation stands, or the working setpoint is still ramping
     MOVE = "move"
     APPROVED = "approved"
     TRACK = "track"  # the working setpoint, copied while engaging

@@ -63,6 +63,8 @@ class Following(_Part, frozen=True):
     expected: Values | None = None  # the last setpoints that the DCS accepted
     differs_since: float | None = None
     unknown: Values | None = None  # later ones, whose write got no answer
+    nearest: Values | None = None  # the read-backs, as near as they have come while they differ
+    ramping: bool = False  # they have been seen to come nearer
 
 
 class Interruption(_Part, frozen=True):

@@ -21,8 +21,9 @@ def steer(
     setup: Setup, mode: Mode, handshake: Handshake, motion: Motion, survey: Survey, scan: Scan
 ) -> tuple[Motion, Decision] | None:
     """Once a decision is due. None puts it off to a later scan."""
-    waiting, guarded = survey.hold or not scan.proposal, setup.lookahead and mode in WRITING_MODES
-    if survey.fault or scan.faults or scan.deferred or handshake.interruption or (waiting and not guarded):
+    ramping, guarded = handshake.following.ramping, setup.lookahead and mode in WRITING_MODES
+    waiting = ramping or survey.hold or not scan.proposal
+    if survey.fault or scan.faults or scan.deferred or handshake.interruption or (waiting and not (guarded or ramping)):
         return None
     own_moves = handshake.phase is Phase.ENGAGED and handshake.requested_at < _or_never(motion.decided_at)
     tracking, mismatch = moves.observe(setup, motion.tracking, survey, scan.now, own_moves)
@@ -33,8 +34,11 @@ def steer(
         # The last write is on its way, or the proposal is a scan late. Only a constraint cannot wait for that.
         coming = handshake.following.expected or survey.setpoints
         decision = moves.limited(setup, tracking, survey, coming, Steering.FILTER)
-        crossing = moves.is_pressed(setup, decision) or moves.must_move(setup, tracking, survey)
+        crossing = guarded and (moves.is_pressed(setup, decision) or moves.must_move(setup, tracking, survey))
         if not (_is_grave(decision) or (crossing and decision.values not in (None, coming))):
+            if ramping:  # the last move is still being made, so this is no hold
+                carried_on = motion.but(decided_at=scan.now, steered_at=scan.now, tracking=tracking)
+                return carried_on, Decision(Verdict.WAIT, steering=motion.steering)
             late = scan.now - _or_never(motion.decided_at) >= 2 * setup.spec.interval_s - setup.jitter_s
             return (motion.but(decided_at=scan.now, tracking=tracking), Decision(Verdict.HOLD)) if late else None
     else:

@@ -42,3 +42,28 @@ def test_a_stated_tolerance_is_not_widened():
     desk.follows = False
     desk.scans(5, move=0.3)
     assert desk.trip == "readback_differs"
+
+
+def ramp(desk, scans, rate, move, towards=None):
+    """The working setpoint follows the remote one at this rate."""
+    desk.follows, made = False, []
+    for _ in range(scans):
+        made.append(desk.scan(move=move(desk.working)))
+        desk.working += min(max((towards or desk.remote) - desk.working, -rate), rate)
+    return made
+
+
+@pytest.mark.parametrize(("rate", "shown"), [(2, float), (0.05, float), (0.3, round)])
+def test_a_working_setpoint_that_ramps_is_followed_with_a_decision_in_every_interval(rate, shown):
+    desk = Desk().engage()
+    desk.shown = lambda working: float(shown(working))
+    made = ramp(desk, 400, rate, lambda working: 55 - working)
+    assert (desk.trip, desk.working) == (None, pytest.approx(55, abs=0.2))
+    assert sum(decision.verdict != "none" for decision in made) == 400 / 5
+
+
+@pytest.mark.parametrize(("towards", "scans"), [(44, 15), (30, 4)], ids=["stalls", "heads elsewhere"])
+def test_a_ramp_that_does_not_arrive_trips(towards, scans):
+    desk = Desk().engage()
+    ramp(desk, scans, 1, lambda _: 10, towards)
+    assert (desk.trip, desk.setpoints) == ("readback_differs", [50])

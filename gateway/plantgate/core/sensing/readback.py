@@ -9,6 +9,8 @@ from plantgate.core.records import Phase, Scan, Values, Writes, Written
 from plantgate.core.setup import Output, Setup
 from plantgate.core.state import Following, Handshake
 
+_RAMP_PATIENCE = 3
+_LEAST_PROGRESS = 0.25  # of the tolerance
 _FAILURES = {
     Written.LATE: Condition.SCAN_LATE,
     Written.REFUSED: Condition.WRITE_REFUSED,
@@ -53,14 +55,30 @@ def confirm(
     nearer = unknown and math.dist(readbacks, unknown) < math.dist(readbacks, following.expected)
     if unknown and nearer and not _difference(setup, readbacks, unknown):
         return handshake.but(following=Following(unknown)), unknown
-    if difference:
-        since = now - setup.scan_s if following.differs_since is None else following.differs_since
-        overdue = now - since >= setup.readback_wait_s - setup.jitter_s
-        findings.append(Finding(Condition.READBACK_DIFFERS if overdue else Condition.READBACK_PENDING, difference))
-        return handshake.but(following=following.but(differs_since=since)), readbacks
-    if following.differs_since is not None:
-        handshake = handshake.but(following=following.but(differs_since=None))
-    return handshake, following.expected
+    if not difference:
+        settled = following.differs_since is None
+        return handshake if settled else handshake.but(
+            following=Following(following.expected, None, unknown)
+        ), following.expected
+
+    since = now - setup.scan_s if following.differs_since is None else following.differs_since
+    following = following.but(differs_since=since, nearest=following.nearest or readbacks)
+    for written in filter(None, (following.expected, unknown)):
+        if _is_nearer(setup, readbacks, following.nearest or readbacks, written):
+            return handshake.but(following=Following(written, now, None, readbacks, ramping=True)), readbacks
+    # A ramp shows in steps, as coarse as the read-back is.
+    if now - since >= setup.readback_wait_s * (_RAMP_PATIENCE if following.ramping else 1) - setup.jitter_s:
+        findings.append(Finding(Condition.READBACK_DIFFERS, difference))
+    elif not following.ramping:
+        findings.append(Finding(Condition.READBACK_PENDING, difference))
+    return handshake.but(following=following), readbacks
+
+
+def _is_nearer(setup: Setup, readbacks: Values, before: Values, written: Values) -> bool:
+    """Whether some read-back has come nearer to what was written, and none has gone away from it."""
+    outputs = zip(setup.outputs, readbacks, before, written, strict=True)
+    gains = [(abs(was - value) - abs(readback - value)) / output.tolerance for output, readback, was, value in outputs]
+    return max(gains) > _LEAST_PROGRESS and min(gains) > -1
 
 
 def _difference(setup: Setup, readbacks: Values, written: Values) -> str:
