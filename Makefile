@@ -19,7 +19,7 @@ PYTEST := $(RUN)/python -m pytest -n 4 --dist loadfile
 # These alone must cover every branch of plantgate.core. Measuring slows a test by a third, so the rest run without.
 COVERING := tests/core tests/service/test_site_file.py tests/runtime/test_control.py
 
-.PHONY: help demo test test-sb3 test-3.14 lint mutate soak bench lock clean
+.PHONY: help demo test test-sb3 test-3.14 lint mutate soak bench bench-control lock clean
 
 help:
 	@sed -n 's/^\([a-z0-9-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-15s %s\n", $$1, $$2}'
@@ -62,6 +62,9 @@ soak: .venv/.dev ## A long run with faults
 
 bench: .venv/.dev $(PEER) ## CPU, memory and missed scans, up to 1,000 loops. Needs Node.js
 	$(RUN)/python benchmarks/bench.py $(ARGS)
+
+bench-control: .venv/.dev ## Learned policies against a PI and an MPC, on five public plants
+	$(RUN)/python -m benchmarks.control $(ARGS)
 
 COMPILE = $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 SAME = --constraints requirements/dev.txt

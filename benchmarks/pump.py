@@ -15,7 +15,7 @@ import numpy as np
 
 from plantgate.design.evaluate.bench import make_bench
 from plantgate.design.evaluate.scores import Evaluation, Plan, evaluate
-from plantgate.design.train import train_pump
+from plantgate.design.train.pump import train_pump
 from plantgate_policies import bundled
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Policy

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from plantgate_common.files import MAX_TOML_BYTES, parse_toml
 from plantgate_common.problems import Problem, ProblemError
-from plantgate_policies import linear, pid, qtable
+from plantgate_policies import linear, neural, pid, qtable
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.known_answers import MAX_KNOWN_ANSWERS_BYTES, check_known_answers
 from plantgate_policies.manifest import MANIFEST_NAME, Manifest, parse_manifest
@@ -50,6 +50,8 @@ def load_rule(manifest: Manifest, files: PolicyFiles) -> tuple[Manifest, Rule]:
             return manifest, linear.load(manifest, files)
         case "pid":
             return pid.load(manifest, files)
+        case "neural":
+            return manifest, neural.load(manifest, files)
         case "onnx":
             require_onnx(files)
             from plantgate_policies.network import Network

@@ -128,7 +128,7 @@ class Reward(_Section):
 
 class Manifest(_Section):
     format: Literal[1]
-    kind: Literal["qtable", "onnx", "linear", "pid"]
+    kind: Literal["qtable", "onnx", "linear", "pid", "neural"]
     interval_s: Positive
     observations: Annotated[list[Observation], Field(min_length=1, max_length=MAX_OBSERVATIONS)]
     actions: Annotated[list[ActionSpec], Field(min_length=1, max_length=MAX_ACTIONS)]
@@ -146,6 +146,8 @@ class Manifest(_Section):
     kp: Number = 0.0
     ki: Number = 0.0
     kd: Number = 0.0
+    depth: Annotated[int, Field(strict=True, ge=0, le=100)] = 0
+    fading: Annotated[Number, Field(ge=0, lt=1)] = 0.0
 
 
 _KNOWN_KEYS = {
@@ -162,6 +164,7 @@ _KEYS_BY_KIND: dict[str, dict[str, list[str | tuple[str, ...]]]] = {
     },
     "linear": {"": [("gain",)], "observations": ["x0"], "actions": ["u0", "clip"]},
     "pid": {"": ["kp", "ki", "kd"], "observations": [], "actions": ["clip"]},
+    "neural": {"": [("file",), "depth", "fading"], "observations": ["mean", "std", "clip"], "actions": ["clip"]},
 }
 
 

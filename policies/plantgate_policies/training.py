@@ -41,9 +41,9 @@ def learn(
     environment: Environment,
     schedule: Schedule,
     seed: int,
-    advance: Callable[[int], None] = lambda steps: None,
+    progress: Callable[[float], None] = lambda done: None,
 ) -> Floats:
-    """The Q-table for this manifest's grids, moves, reward and discount. `advance` hears of each episode's steps."""
+    """The Q-table for this manifest's grids, moves, reward and discount. `progress` hears the share done."""
     reward, discount = reward_function(manifest), manifest.discount
     if reward is None or discount is None or any(action.type != "delta" for action in manifest.actions):
         raise ValueError("Q-learning needs a manifest with a reward, a discount and delta actions")
@@ -80,5 +80,5 @@ def learn(
             rate = schedule.learning_rate(done, visits[row][column])
             row = row_of(after)
             values[column] = updated(values[column], reward(after, choices[column]), max(q[row]), rate, discount)
-        advance(length)
+        progress((start + length) / schedule.steps)
     return np.array(q)

@@ -29,13 +29,13 @@ PLANS = {
 START = datetime(2025, 3, 14, 8, tzinfo=UTC)
 
 
-def step_test(plant: str, seed: int = 0) -> Iterator[str]:
+def step_test(plant: str, seed: int = 0, twin_type: type[Twin] | None = None) -> Iterator[str]:
     """The lines of the export. Each row holds the setpoints and loads that led to its measurements.
 
     A dead time would hide that from `identify`, so such a plant's rows hold the setpoints that start there.
     """
     plan, chance = PLANS[plant], random.Random(seed)
-    twin = TWINS[plant](seed=seed + 1)
+    twin = (twin_type or TWINS[plant])(seed=seed + 1)
     signals = (*twin.outputs, *twin.loads, *twin.inputs)
     yield ",".join(["time", *(f"{signal.name} ({signal.unit})" for signal in signals)])
     next_step = dict.fromkeys(twin.setpoints, 0) | dict.fromkeys(twin.load_values, 2 * plan.stands_for[1])

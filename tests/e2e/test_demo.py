@@ -58,3 +58,11 @@ def test_a_port_in_use_gets_one_line():
         done = plantgate("demo", "--port", taken.getsockname()[1])
     assert done.returncode == 1
     assert re.fullmatch(r"cannot listen on 127.0.0.1:\d+ \(.*\). Choose another port with --port.\n", done.stderr)
+
+
+def test_the_reactor_demo_is_steered_by_its_learned_policy(tmp_path):
+    with started(tmp_path / "demo.log", "demo", "--port", 0, "--plant", "reactor") as demo:
+        demo.says(r"auto +concentration .* sets coolant")
+        loop = paste(re.findall(r"curl .*", demo.output)[0]).json()
+        assert (loop["steering"], loop["policy"]["kind"]) == ("policy", "neural")
+        assert demo.end(signal.SIGINT) == 0

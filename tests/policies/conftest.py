@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from plantgate.cli.policy import policy_commands
+from plantgate.cli.main import policy_app
 
 
 @pytest.fixture
@@ -10,7 +10,7 @@ def policy_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        result = CliRunner().invoke(policy_commands, list(map(str, arguments)), catch_exceptions=False)
+        result = CliRunner().invoke(policy_app, list(map(str, arguments)), catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return result
 

@@ -4,8 +4,8 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from plantgate.cli.policy import RecipeName
-from plantgate.design.train import RECIPES
+from plantgate.cli.train import RecipeName
+from plantgate.design.train.pump import RECIPES
 from plantgate_common.problems import ProblemError
 from plantgate_policies.bundled import PUMP
 from plantgate_policies.loading import load_policy

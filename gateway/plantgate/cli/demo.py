@@ -6,7 +6,7 @@ import typer
 
 commands = typer.Typer()
 
-DemoPlant = Literal["pump", "tanks"]  # the examples with a target that the console can set
+DemoPlant = Literal["pump", "tanks", "reactor"]  # the examples with a target that the console can set
 
 
 @commands.command()

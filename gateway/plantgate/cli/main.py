@@ -20,6 +20,7 @@ from plantgate.cli import (
     refine,
     sim,
     site,
+    train,
     tune,
 )
 from plantgate_common.problems import ProblemError
@@ -29,7 +30,7 @@ for module in (demo, site, sim, accounts, browse, cert, drill, identify, journal
     app.add_typer(module.commands)
 
 policy_app = typer.Typer(no_args_is_help=True, help="Make, check and compare policies.")
-for module in (policy, tune, evaluate, identify, refine):
+for module in (policy, train, tune, evaluate, identify, refine):
     policy_app.add_typer(module.policy_commands)
 app.add_typer(policy_app, name="policy")
 

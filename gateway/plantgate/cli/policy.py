@@ -1,7 +1,6 @@
-"""`plantgate policy act`, `import`, `inspect` and `train`."""
+"""`plantgate policy act`, `import` and `inspect`."""
 
 import csv
-import math
 import re
 import sys
 from pathlib import Path
@@ -23,7 +22,6 @@ NewFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The polic
 
 _REASONS_SHOWN = 20
 
-RecipeName = Literal["pump", "paper-one-state", "paper-two-state"]
 Selection = Literal["interpolated", "greedy"]
 
 
@@ -107,7 +105,7 @@ def import_(
     else:
         typer.echo("Its present answers are recorded, so later changes will be caught.")
         typer.echo("Only the trainer's own answers (--known-answers) can show that it is described correctly.")
-    _announce(policy)
+    announce(policy)
 
 
 @policy_commands.command()
@@ -154,38 +152,6 @@ def _site_limits(policy: "Policy", path: Path, chosen: str | None) -> list["Outp
     return limits
 
 
-@policy_commands.command()
-def train(
-    out: NewFolder,
-    recipe: Annotated[RecipeName, typer.Option(help="The bundled policy's, or the paper's Table 5.")] = "pump",
-    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same table.")] = 0,
-    steps: Annotated[int | None, typer.Option(min=1, help="Left out: the recipe's own number.")] = None,
-    gain: Annotated[float, typer.Option(help="The pump's pressure, as a multiple of the paper's model.")] = 1.0,
-    selection: Annotated[Selection | None, typer.Option(help="Left out: the recipe's own.")] = None,
-) -> None:
-    """Train a Q-table on the simulated pump, by Q-learning."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from plantgate.design.train import RECIPES, train_pump
-    from plantgate_policies.saving import require_vacant, save_policy
-
-    if not 0 < gain < math.inf:
-        raise ProblemError(Problem("", "--gain", f"{gain:g} is not a positive number", "Try 0.8 or 1.2."))
-    require_vacant(out)
-    with Progress(console=Console(stderr=True)) as progress:
-        task = progress.add_task("Training", total=steps or RECIPES[recipe].schedule.steps)
-        document, files = train_pump(
-            recipe,
-            seed=seed,
-            steps=steps,
-            gain=gain,
-            selection=selection,
-            advance=lambda done: progress.advance(task, done),
-        )
-    _announce(save_policy(out, document, files))
-
-
-def _announce(policy: "Policy") -> None:
+def announce(policy: "Policy", next_command: str = "") -> None:
     typer.echo(f"Wrote {policy.folder}: {', '.join(policy.file_names)} (digest {policy.digest[:12]}).")
-    typer.echo(f"Next: plantgate policy inspect {policy.folder}")
+    typer.echo(f"Next: {next_command or f'plantgate policy inspect {policy.folder}'}")

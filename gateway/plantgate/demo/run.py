@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import httpx
 import tomli_w
@@ -30,7 +31,20 @@ log = logging.getLogger("plantgate")
 
 USER = "demo"
 SHADOW_S = 3  # long enough to see a proposal that is not written
-_TARGETS = {"pump": ("target", 35), "tanks": ("level1_target", 15)}  # to try with curl
+
+
+class Show(NamedTuple):
+    example: str
+    target: str
+    value: float  # to try with curl
+    speed: int = 1  # against real time
+
+
+_SHOWS = {
+    "pump": Show("pump", "target", 35),
+    "tanks": Show("tanks", "level1_target", 15),
+    "reactor": Show("reactor-learned", "concentration_target", 0.85, speed=13),
+}
 
 
 class Panel:
@@ -56,11 +70,11 @@ class Panel:
 
 
 async def run_demo(plant: str, port: int) -> None:
-    ended = asyncio.Event()
+    ended, show = asyncio.Event(), _SHOWS[plant]
     async with AsyncExitStack() as stack:
         stack.enter_context(on_signals(ended.set))
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="plantgate-demo-", ignore_cleanup_errors=True)))
-        simulator = await stack.enter_async_context(Simulator(Options(plant=plant)))
+        simulator = await stack.enter_async_context(Simulator(Options(plant=plant, time_scale=show.speed)))
         loaded = load_site(_write_site(folder, plant, simulator.endpoint, port))
         accounts, password = AccountStore(loaded.state_dir), secrets.token_urlsafe(9)
         accounts.add_user(USER, "engineer", password)
@@ -70,7 +84,9 @@ async def run_demo(plant: str, port: int) -> None:
         demo = Demo(Panel(simulator), USER, secrets.token_urlsafe(16))
         address = await stack.enter_async_context(_serving(gateway, demo))
         link = f"{address}{LINK_PATH}?code={demo.login_code}"
-        terminal.welcome(plant, address, link, f"{USER}, password {password}", token, *_TARGETS[plant])
+        terminal.welcome(plant, address, link, f"{USER}, password {password}", token, show.target, show.value)
+        if show.speed > 1:
+            log.info("the %s and its loop run %d times as fast as real ones", plant, show.speed)
         gateway.listen(terminal.show_scan)
         api = httpx.AsyncClient(base_url=address, headers={"Authorization": f"Bearer {token}"}, trust_env=False)
         await stack.enter_async_context(api)
@@ -97,17 +113,30 @@ async def _serving(gateway: Gateway, demo: Demo) -> AsyncIterator[str]:
 
 
 def _write_site(folder: Path, plant: str, endpoint: str, port: int) -> Path:
-    path = write_starter(folder, plant)
+    show = _SHOWS[plant]
+    path = write_starter(folder, show.example)
     site = tomllib.loads(path.read_text(encoding="utf-8"))
     site["service"] = {"listen": f"127.0.0.1:{port}"}
     site["plants"]["rig"]["endpoint"] = endpoint
     inputs = site["loops"][plant]["inputs"]
     if plant == "pump":
         inputs["target"] = {"initial": 30, "unit": "kPa", "valid": [3, 40]}
-    else:
+    elif plant == "tanks":
         inputs["level1_target"]["initial"] = 14  # the tanks start at rest, where there would be nothing to see
     path.write_text(tomli_w.dumps(site), encoding="utf-8")
+    for file in folder.rglob("*.toml") if show.speed > 1 else ():
+        hurried = _hurried(tomllib.loads(file.read_text(encoding="utf-8")), show.speed)
+        file.write_text(tomli_w.dumps(hurried), encoding="utf-8")
     return path
+
+
+def _hurried(value: Any, speed: int, key: str = "") -> Any:
+    """A site, model or policy with every time in it shortened. A time's key ends in _s."""
+    if isinstance(value, dict):
+        return {name: _hurried(item, speed, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_hurried(item, speed, key) for item in value]
+    return value / speed if key.endswith("_s") else value
 
 
 async def _switch_to_auto(api: httpx.AsyncClient, loop: str) -> None:

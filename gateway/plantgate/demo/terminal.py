@@ -84,7 +84,7 @@ def show_scan(views: Sequence[LoopView]) -> None:
 
 def _readings(moment: Moment) -> str:
     def shown(reading: Reading, unit: str) -> str:
-        return reading if isinstance(reading, str) else f"{reading:5.2f} {unit}"
+        return reading if isinstance(reading, str) else f"{reading:5.{3 if abs(reading) < 1 else 2}f} {unit}"
 
     spec, (inputs, readbacks) = moment.setup.spec, readings(moment)
     units = [item.unit for item in spec.inputs.values()] + [item.unit for item in spec.outputs.values()]

@@ -81,7 +81,7 @@ def tune(source: ScenarioSource) -> Tuning:
     for _ in range(_ROUNDS):
         candidates = candidates[excess(guess * np.exp(candidates)) <= 1][:_CANDIDATES]
         if len(candidates):
-            losses = np.append(losses, _losses(quick, scenarios, first, guess * np.exp(candidates)))
+            losses = np.append(losses, pi_losses(quick, scenarios, first, guess * np.exp(candidates)))
             best = np.argsort(losses)[:_ELITE]
             elite, losses = np.concatenate([elite, candidates])[best], losses[best]
         if not len(elite):
@@ -93,7 +93,7 @@ def tune(source: ScenarioSource) -> Tuning:
     pairings = tuple(Pairing(*pairing[:2], *pair) for pairing, pair in zip(first, gains.tolist(), strict=True))
     controller = _controller(gains)
     peaks = float(nominal.peak(controller)), float(worst_peak(variants, controller))
-    return Tuning(pairings, *peaks, _document(source, pairings))
+    return Tuning(pairings, *peaks, pi_document(source, pairings))
 
 
 def describe(tuning: Tuning, source: ScenarioSource) -> Iterator[str]:
@@ -181,8 +181,8 @@ def _controller(gains: Array) -> Controller:
     return Controller(np.array([unit, -unit]), np.stack([kp + ki, -kp], axis=-2)[..., None] * unit)
 
 
-def _losses(source: ScenarioSource, scenarios: Scenario, pairings: list[Pairing], gains: Array) -> Array:
-    each, targets = np.repeat(gains, _SCENARIOS, axis=0), source.objective.targets
+def pi_losses(source: ScenarioSource, scenarios: Scenario, pairings: list[Pairing], gains: Array) -> Array:
+    each, targets = np.repeat(gains, len(scenarios.gain), axis=0), source.objective.targets
     before: Values = {}
 
     def control(values: Values) -> Values:
@@ -195,7 +195,7 @@ def _losses(source: ScenarioSource, scenarios: Scenario, pairings: list[Pairing]
     return source.losses(scenarios, len(gains), control)
 
 
-def _document(source: ScenarioSource, pairings: tuple[Pairing, ...]) -> dict[str, Any]:
+def pi_document(source: ScenarioSource, pairings: tuple[Pairing, ...]) -> dict[str, Any]:
     spec = source.binding.loop.spec
     errors = [
         {"name": f"{name}_error", "input": name, "minus": spec.targets[name], "unit": spec.inputs[name].unit}

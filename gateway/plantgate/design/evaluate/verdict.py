@@ -43,8 +43,8 @@ def verdicts(comparison: Comparison) -> Iterator[str]:
     rivals = [rival for rival in (PI, MPC) if rival in comparison.traces]
     for name in comparison.traces:
         if name not in rivals:
-            standings = ", and ".join(_standing(comparison, name, rival) for rival in rivals)
-            sentences = _figures(comparison, name, rivals[0]), _worst(comparison, name, rivals[0])
+            standings = ", and ".join(standing_in_words(comparison, name, rival) for rival in rivals)
+            sentences = figures_in_words(comparison, name, rivals[0]), _worst(comparison, name, rivals[0])
             yield " ".join([f"{name} is {standings}.", *sentences, _cycling(comparison, name)])
 
 
@@ -110,7 +110,7 @@ def _first_rival(comparison: Comparison) -> str:
     return PI if PI in comparison.traces else MPC
 
 
-def _standing(comparison: Comparison, name: str, rival: str) -> str:
+def standing_in_words(comparison: Comparison, name: str, rival: str) -> str:
     standing = comparison.standing(name, rival)
     if standing.extra_trips:
         return f"worse than the {rival} (it tripped in {standing.extra_trips} trials where that did not)"
@@ -118,14 +118,14 @@ def _standing(comparison: Comparison, name: str, rival: str) -> str:
     return f"{word} the {rival} (loss {standing.change:+.0%} ± {standing.doubt:.0%})"
 
 
-def _figures(comparison: Comparison, name: str, rival: str) -> str:
+def figures_in_words(comparison: Comparison, name: str, rival: str) -> str:
     objective, changes = comparison.source.objective, []
     for word, term in [("error", "error")] * bool(objective.targets) + [("travel", "travel")]:
         ours, theirs = (
             np.mean([objective.in_steps(getattr(terms, term)) for terms in comparison.terms(each)])
             for each in (name, rival)
         )
-        changes.append(f"{word} {ours / max(theirs, 1e-9) - 1:+.0%}")
+        changes += [f"{word} {ours / theirs - 1:+.0%}"] if theirs else []
     if objective.cost:
         changes.append(f"cost {_cost(comparison, name) - _cost(comparison, rival):+.3g} an hour")
     return f"Against the {rival}: {', '.join(changes)}."

@@ -25,7 +25,7 @@ class Recipe:
     schedule: Schedule
 
 
-def _exploration(done: float) -> float:
+def exploration(done: float) -> float:
     return max(0.1, 1 - 0.9 * done / 0.25)
 
 
@@ -36,7 +36,7 @@ _TABLE_5 = Recipe(
     noisy=False,
     target_kpa=lambda random: random.gauss(30, 5),
     start_speed_hz=lambda random: SPEED.high,
-    schedule=Schedule(2_000_000, 400, _exploration, lambda done, visits: 0.7 - 0.699 * done),
+    schedule=Schedule(2_000_000, 400, exploration, lambda done, visits: 0.7 - 0.699 * done),
 )
 
 RECIPES = {
@@ -48,7 +48,7 @@ RECIPES = {
         noisy=True,
         target_kpa=lambda random: random.uniform(2, 42),
         start_speed_hz=lambda random: random.uniform(0, SPEED.high),
-        schedule=Schedule(500_000, 20, _exploration, lambda done, visits: visits**-0.8),
+        schedule=Schedule(500_000, 20, exploration, lambda done, visits: visits**-0.8),
     ),
     "paper-one-state": _TABLE_5,
     "paper-two-state": replace(_TABLE_5, pressure_edges_kpa=(10, 20, 30, 50)),
@@ -84,7 +84,7 @@ def train_pump(
     steps: int | None = None,
     gain: float = 1.0,
     selection: str | None = None,
-    advance: Callable[[int], None] = lambda steps: None,
+    progress: Callable[[float], None] = lambda done: None,
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The manifest and files, for `save_policy` or `build_policy`."""
     recipe = RECIPES[recipe_name]
@@ -112,5 +112,5 @@ def train_pump(
             {"output": "speed", "unit": "Hz", "type": "delta", "values": {"start": -10, "stop": 10, "step": 1}}
         ],
     }
-    q = learn(parse_manifest(Path(MANIFEST_NAME), document), _SettledPump(recipe, gain), schedule, seed, advance)
+    q = learn(parse_manifest(Path(MANIFEST_NAME), document), _SettledPump(recipe, gain), schedule, seed, progress)
     return document, {TABLE_NAME: write_table(q)}

@@ -1,0 +1,1 @@
+"""`policy train`: learn a policy on a twin."""
