@@ -17,6 +17,7 @@ from plantgate_common.problems import ProblemError
 from support.journals import command
 from support.machine import free_port
 from support.policies import copy_policy
+from support.proxy import Proxy
 from support.rigs import gateway_on, simulator
 from support.sites import INTERVAL_S, pump_site, write_site
 from support.waiting import eventually
@@ -212,6 +213,51 @@ async def test_with_the_link_down_the_new_tags_are_checked_when_it_returns(tmp_p
             await rig.engage()
             with pytest.raises(RefusedError, match="s=Lost does not exist"):
                 await rig.gateway.set_mode("pump2", Mode.AUTO, "ada")
+
+
+async def test_a_hand_back_that_is_owed_waits_for_the_link_and_goes_to_the_old_tags(tmp_path):
+    async with simulator(pumps=2, watchdog_s=60) as sim, Proxy(sim.port) as proxy:
+        site = pump_site(proxy.endpoint, pumps=2)
+        first, second = site["loops"]["pump"], site["loops"].pop("pump2")
+        for table in (first, second):
+            table["handshake"]["watchdog_s"], table["outputs"]["speed"]["max_travel_per_min"] = 60, 3
+        async with gateway_on(write_site(tmp_path, site), sim) as rig:
+            await rig.engage()
+            await eventually(lambda: rig.state().motion.travel)
+            proxy.server_port = None
+            proxy.cut()
+            site["loops"]["pump"] = second
+            write_site(tmp_path, site)
+            reload = asyncio.create_task(make_reloader(rig.gateway).reload("erin"))
+            await eventually(lambda: rig.gateway.loops["pump"].leaving)
+            await rig.scans(5)
+            with pytest.raises(RefusedError, match="A reload"):
+                await rig.gateway.set_mode("pump", Mode.AUTO, "ada")
+            assert (reload.done(), sim.read("P101.Request")) == (False, True)
+            proxy.server_port = sim.port
+            assert (await reload).handed_back == ["pump"]
+            assert (sim.read("P101.Request"), sim.handshake.sheds) == (False, 0)
+            assert sum(far for _, _, far in rig.state().motion.travel) == pytest.approx(3)
+
+
+async def test_an_input_from_another_plant_has_no_gap_when_that_plants_tags_move(tmp_path):
+    async with simulator() as sim, simulator(pumps=2) as utilities:
+        site = pump_site(sim.endpoint, pumps=2)
+        added = site["loops"].pop("pump2") | {"plant": "utilities"}
+        site["plants"]["utilities"] = site["plants"]["rig"] | {"endpoint": utilities.endpoint, "stale_after_s": 30}
+        header = {"plant": "utilities", "node": "s=PT101.PV", "unit": "kPa", "valid": [0, 60]}
+        site["loops"]["pump"]["inputs"]["header"] = header
+        async with gateway_on(write_site(tmp_path, site), sim) as rig:
+            await eventually(lambda: not rig.view().findings)
+            await rig.engage()
+            seen = []
+            rig.gateway.listen(lambda _: seen.append(rig.view().latest.scan.inputs[-1]))
+            site["loops"]["pump2"] = added
+            write_site(tmp_path, site)
+            assert effects(await make_reloader(rig.gateway).reload("erin")) == {"pump2": "added"}
+            await rig.scans(3)
+            assert seen == [pytest.approx(utilities.read("PT101.PV"), abs=0.1)] * len(seen)
+            assert rig.view().in_control
 
 
 def test_a_rehearsal_is_read_again_as_a_rehearsal(tmp_path):
