@@ -67,6 +67,7 @@ async def test_new_limits_apply_in_auto_and_only_the_loop_with_new_tags_is_hande
         assert "outputs.speed.max_move: 1 to 0.5" in done.changes[1].details
         assert (rig.sim.read("P102.Request"), rig.state("pump2").resume_mode) == (False, Mode.AUTO)
         assert rig.view("pump2").kept.inputs == {"target": 25}
+        assert not any(facts.remembered for facts in rig.gateway.scanners["rig"].link.facts)
         assert (rig.gateway.loops["pump"].watch, rig.gateway.loops["pump"].lineup["policy"]) == (watch, runner)
         assert await rig.gateway.resume({"pump2": None}, "omar") == {"pump2": ""}
         await eventually(lambda: rig.sim.read("P103.InControl") and rig.sim.read("P101.WorkingSP") == 45)

@@ -230,7 +230,9 @@ class OpcUaPlant:
             indexes[_OWN_NAMESPACE] = namespace_index(_OWN_NAMESPACE, uris)
         ids = {p: to_node_id(n, index) for p, n in nodes.items() if (index := indexes[n.namespace]) is not None}
         known = earlier.described if earlier and earlier.uris == uris else {}
-        facts = {place: known[node]._replace(remembered=True) for place, node in ids.items() if node in known}
+        facts = {place: known[node] for place, node in ids.items() if node in known}
+        if earlier and earlier.session is not tags.session:
+            facts = {place: fact._replace(remembered=True) for place, fact in facts.items()}
         asked = {place: node for place, node in ids.items() if place not in facts}
         facts |= zip(asked, await describe(tags.session, list(asked.values())), strict=True)
         tags.note(uris, {ids[place]: fact for place, fact in facts.items()})

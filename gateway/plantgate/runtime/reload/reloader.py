@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from contextlib import AsyncExitStack
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from typing import NamedTuple
 
 from plantgate.core.records import Event, EventKind
@@ -36,6 +37,17 @@ class Reloaded(NamedTuple):
     changes: list[SiteChange]
     handed_back: list[str]
     notes: list[str]
+
+
+@contextmanager
+def _short_turns() -> Iterator[None]:
+    """A busy thread usually keeps the GIL for 5 ms, and a scan needs it back after every call to a socket."""
+    usual_s = sys.getswitchinterval()
+    sys.setswitchinterval(0.0005)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual_s)
 
 
 class Reloader:
@@ -81,7 +93,8 @@ class Reloader:
         return Reloaded(plan.loaded.digest, changes, switch.handed_back, plan.notes)
 
     async def _checked_plan(self) -> tuple[Plan, list[FollowUp]]:
-        plan, follow_ups, problems = await asyncio.to_thread(self._read)
+        with _short_turns():
+            plan, follow_ups, problems = await asyncio.to_thread(self._read)
         if not (problems or plan.breaches):
             await vet(self._gateway, plan, self._make_plant)
         if problems := [*problems, *(Problem(str(plan.loaded.path), *breach) for breach in plan.breaches)]:
