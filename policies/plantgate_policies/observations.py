@@ -102,4 +102,6 @@ def spread_observations(manifest: Manifest) -> Floats:
         else:
             digits = 4 - int(np.log10(high - low))
         columns.append(column.round(digits).clip(low, high))
-    return np.stack(columns, axis=1)
+    points = np.stack(columns, axis=1)
+    # A memory of the far points would saturate the answers at the near ones, so those come first.
+    return np.concatenate([points[::2], points[1::2]]) if manifest.depth else points

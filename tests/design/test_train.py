@@ -21,6 +21,7 @@ from plantgate.design.twins.binding import SiteLoop, bind, read_loop
 from plantgate.design.twins.identified import IdentifiedTwin
 from plantgate.design.twins.loading import open_twin
 from plantgate_common.problems import ProblemError
+from plantgate_policies.flatness import flat_actions
 from plantgate_policies.loading import load_policy
 from plantgate_policies.neural import Senses, Weights
 from plantgate_policies.saving import build_policy
@@ -56,6 +57,7 @@ def test_it_beats_the_pi_and_never_holds(late):
     assert comparison.standing(LEARNED, PI).change < -0.1
     assert [(trace.held, trace.trip) for trace in comparison.traces[LEARNED]] == [(0, "")] * 5
     assert policy.history == 2
+    assert flat_actions(policy) == []
 
 
 def test_a_batched_rollout_makes_the_same_moves_as_the_gateway(late):
