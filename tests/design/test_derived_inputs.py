@@ -6,6 +6,7 @@ import pytest
 from plantgate.config.site import InputSpec
 from plantgate.design.closed_loop import ClosedLoop
 from plantgate.design.scenarios.source import ScenarioSource
+from plantgate.design.train.table import train_table
 from plantgate.design.tune import tune
 from plantgate.design.twins.binding import SiteLoop, bind
 from plantgate.design.twins.identified import IdentifiedTwin
@@ -79,3 +80,8 @@ def test_a_model_of_a_formulas_results_stands_in_for_the_formula():
     binding = bind(IdentifiedTwin(model), SiteLoop("site.toml", "loop", spec, None))
     assert (binding.measured, binding.formulas) == (("y",), {})
     assert "the formula is not tried" in binding.notes[-1]
+
+
+def test_a_q_table_is_trained_on_what_the_filter_lets_through():
+    plain, filtered = (train_table(source_with(filter_s), 0, lambda _: None, 0.002)[1] for filter_s in (None, 40))
+    assert plain != filtered

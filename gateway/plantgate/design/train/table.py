@@ -1,5 +1,6 @@
 """The paper's way on any twin with one output: Q-learning of a move from the error, on grids."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from random import Random
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from plantgate.config.objective import MOVE_WEIGHT
+from plantgate.core.sensing.conditioning import SignalConditioner
 from plantgate.design.probe.steps import refusal
 from plantgate.design.scenarios.source import ScenarioSource
 from plantgate.design.train.pump import TABLE_NAME, exploration
@@ -67,13 +69,17 @@ class _Loop:
     def __init__(self, source: ScenarioSource, seed: int) -> None:
         self._source, self._twin = source, source.binding.start()
         self._scenarios = source.draw(_SCENARIOS, 2**31 + seed)
-        ((self._name, _),), ((self._output, self._limits),) = source.objective.targets.items(), source.limits.items()
+        ((self._name, self._target),), ((self._output, self._limits),) = (
+            source.objective.targets.items(),
+            source.limits.items(),
+        )
         self.decisions = len(self._scenarios.stages) * source.stage_decisions
 
     def reset(self, random: Random) -> Sequence[float]:
         scenario = self._scenarios.pick(int(random.random() * _SCENARIOS))
-        self._plant = scenario.start(self._twin)
-        self._stages, self._value = scenario.play(self._plant, self._source.model.period_s), self._measure()
+        self._plant, self._stage, spec = scenario.start(self._twin), scenario.rest, self._source.binding.loop.spec
+        self._see, self._clock = SignalConditioner(spec, spec.interval_s).see_batch, itertools.count(0, spec.interval_s)
+        self._stages, (self._value, _) = scenario.play(self._plant, spec.interval_s), self._measure()
         self._stage = next(self._stages)
         return self._observe()
 
@@ -84,12 +90,14 @@ class _Loop:
         self._stage = next(self._stages, self._stage)
         return self._observe()
 
-    def _measure(self) -> float:
-        return float(self._plant.measure()[self._name])
+    def _measure(self) -> tuple[float, float]:
+        """The controlled input and its target, as the policy will see them."""
+        seen = self._see({**self._stage.held, **self._plant.measure(), **self._plant.setpoints}, next(self._clock))
+        return float(seen[self._name]), float(seen[self._target])
 
     def _observe(self) -> Sequence[float]:
-        before, self._value = self._value, self._measure()
-        return self._value - self._stage.targets[self._name], self._value - before
+        before, (self._value, target) = self._value, self._measure()
+        return self._value - target, self._value - before
 
 
 def _mirrored(shares: Sequence[float], size: float) -> list[float]:
