@@ -148,6 +148,10 @@ def test_new_settings_do_not_renew_a_substitute_or_keep_another_nodes_value():
     [
         (KEPT, "Bad", 12, 90.01, True),
         (STATED, 101.0, 7, 90.01, True),
+        (KEPT, "Bad", 12, 100, True),
+        (STATED, "Bad", 7, 100, True),
+        (KEPT, -100.0, 12, 99, False),
+        (KEPT, 100.0, 12, 99, False),
         ({}, "Bad", 12, 99, False),
         (KEPT, 5.0, 12, 99, False),
         (KEPT, "Bad", 12, 90, False),
