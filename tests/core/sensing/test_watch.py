@@ -166,3 +166,13 @@ def test_following_a_target_that_swings_is_not_cycling():
         loop.target = 50 + 10 * math.sin(scan / 6)
         loop.scan()
     assert not loop.warned
+
+
+@pytest.mark.parametrize("digits", [4, 7, 13])
+@pytest.mark.parametrize("decay", [0.5, 0.9])
+def test_ringing_that_dies_away_is_not_noise_that_has_stopped(digits, decay):
+    loop = WatchedLoop(Sensor(random.Random(1)))
+    for now in range(600):
+        ringing = round(50 + 5 * decay**now * math.cos(2.2 * now), digits)
+        loop.watch.see(loop.state, (ringing, 50.0), (Feedback(50.0),), now)
+        assert loop.watch.findings == ()

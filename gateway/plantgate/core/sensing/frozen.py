@@ -14,6 +14,7 @@ _MEMORY = 30  # changes, over which noise is averaged
 _EVIDENCE = 10  # changes, before a signal can count as noisy
 _REVERSING = 0.35  # of changes. White noise turns round at two in three, and a process at few
 _FORGETTING = 0.999
+_LEAST_NOISE = 1e-6  # of the valid range
 
 
 class Stillness:
@@ -23,6 +24,7 @@ class Stillness:
         self._name, self._spec = name, spec
         self._value, self.since, self._step = math.nan, 0.0, 0.0
         self._reversing, self._own_turns, self._longest, self._expected = 0.0, 0, 1.0, False
+        self._lately = 0.0  # the size of its last few steps
         self.changes = 0
         self.pause = 1  # scans since it last changed, that scan included
         self.shortest = math.inf  # pause: a slow analyser's cycle
@@ -62,6 +64,9 @@ class Stillness:
     def _is_noisy(self, outputs_moved: bool) -> bool:
         if self.changes < _EVIDENCE or self._reversing < _REVERSING:
             return False
+        # Ringing that has died away, down to the last digits, is no noise that has stopped.
+        if self._lately < self.noise / 30 or self.noise < _LEAST_NOISE * (self._spec.valid[1] - self._spec.valid[0]):
+            return False
         # Flicker between two counts stops by itself, and so does a noise-free echo of the moves when they stop.
         fine = self.noise >= 3 * self.finest or (self._longest == 1 and self.noise > 1.01 * self.finest)
         return fine and (outputs_moved or self._own_turns >= _EVIDENCE / 2)
@@ -72,6 +77,7 @@ class Stillness:
         self._reversing += weight * (turned - self._reversing)
         self.noise += weight * (turned * min(abs(step), abs(self._step)) - self.noise)
         self._own_turns += turned and not outputs_moved
+        self._lately = max(abs(step), self._lately / 3)
         self._step, self.finest = step, min(self.finest, abs(step))
         if self.changes > 1:  # the first pause began before the gateway looked
             self.shortest = min(self.shortest, self.pause)
