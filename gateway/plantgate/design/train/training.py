@@ -4,6 +4,7 @@ training = train(ScenarioSource(binding), seed=0)
 save_policy(folder, training.document, training.files)
 """
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -26,6 +27,7 @@ Kind = Literal["neural", "qtable"]
 
 LEARNED, STILL = "learned", "loop left alone"
 
+_WIDENINGS = (1.0, 1.2)  # a small cycle at a corner costs little loss, so one that is found calls for a second try
 _LONG_STAGES = 15
 _LEARNING_SHARE = 0.9  # of the progress
 
@@ -80,15 +82,26 @@ def train(
     def learning(done: float) -> None:
         progress(_LEARNING_SHARE * done)
 
-    if kind == "qtable":
-        document, files = train_table(quick, seed, learning, effort)
-    else:
-        document, files = train_network(quick, pairings, seed, learning, effort)
+    for widening in _WIDENINGS:
+        if kind == "qtable":
+            document, files = train_table(quick, seed, learning, effort)
+        else:
+            document, files = train_network(_less_certain(quick, widening), pairings, seed, learning, effort)
+        cycles_at = list(_failing_corners(source, bench_on_twin(build_policy(document, files), source.binding)))
+        if kind == "qtable" or not cycles_at:
+            break
     document["origin"] = f"Learned on a twin with seed {seed}, for {source.uncertainty}"
     comparison = run_all(source, {LEARNED: build_policy(document, files), rival: rival_policy}, trial_scenarios(source))
-    cycles_at = list(_failing_corners(source, comparison.benches[LEARNED]))
     progress(1.0)
     return Training(document, files, comparison, rival, cycles_at, notes)
+
+
+def _less_certain(source: ScenarioSource, widening: float) -> ScenarioSource:
+    other = copy.copy(source)
+    other.gains, other.dead_times = (
+        (low / widening, high * widening) for low, high in (source.gains, source.dead_times)
+    )
+    return other
 
 
 def _failing_corners(source: ScenarioSource, bench: Bench) -> Iterator[tuple[float, float]]:
