@@ -40,7 +40,7 @@ test-sb3: .venv-sb3/.sb3 ## The Stable-Baselines3 export, in an environment of i
 
 test-3.14: .venv-3.14/.dev ## The core and one end-to-end test on Python 3.14: PYTHON=python3.14
 	.venv-3.14/$(BIN)/python -c "import sys; sys.version_info[:2] == (3, 14) or sys.exit('Remove .venv-3.14, and give PYTHON=python3.14')"
-	.venv-3.14/$(BIN)/python -m pytest tests/core tests/e2e/test_run.py $(ARGS)
+	.venv-3.14/$(BIN)/python -m pytest tests/core tests/test_promises.py tests/e2e/test_run.py $(ARGS)
 
 lint: .venv/.dev ## Style, types (for Windows too) and import layers
 	$(RUN)/ruff check
