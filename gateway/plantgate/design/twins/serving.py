@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from plantgate.config.nodes import parse_node
-from plantgate.config.rules import Tag, Use, tags
+from plantgate.config.rules import Tag, tags
 from plantgate.config.site import LoopSpec, Permissive, PlantSpec, Scale
 from plantgate.core.limits.encoding import Encoding, unscale
 from plantgate.design.twins.binding import Binding
@@ -132,7 +132,7 @@ def _forms(spec: LoopSpec) -> Iterator[tuple[str, tuple[Scale | None, tuple[floa
 
 
 def _as_named(tag: RigTag, named: Tag, scale: Scale | None, ends: tuple[float, float] | None) -> RigTag:
-    if named.use not in (Use.READ_NUMBER, Use.WRITE_NUMBER) or ends is None:
+    if ends is None:
         return tag
     shown = replace(tag, signal=Signal(tag.name, named.unit, *(scale.raw if scale else ends)) if named.unit else None)
     if scale is None:
