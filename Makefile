@@ -53,7 +53,7 @@ lint: .venv/.dev ## Style, types (for Windows too) and import layers
 mutate: .venv-mutate/.mutate ## Break the guard, the limits and authority, and list what no test notices
 	rm -rf build/mutate && mkdir -p build/mutate/src build/mutate/tests
 	cp -R gateway/plantgate build/mutate/src
-	cp -R tests/conftest.py tests/core tests/support build/mutate/tests
+	cp -R tests/conftest.py tests/test_promises.py tests/core tests/support build/mutate/tests
 	cp pyproject.toml build/mutate
 	cd build/mutate && $(MUTMUT) run $(ARGS) && $(MUTMUT) results | sed '/not checked/d'
 
