@@ -49,6 +49,19 @@ def test_after_reconnecting_the_heartbeat_goes_on_but_moves_wait_for_the_plant_t
     assert desk.scan(move=1).verdict == "move"
 
 
+def test_a_server_that_shows_old_values_through_several_reconnections_is_no_other_writer():
+    desk = engaged()
+    shown = desk.heartbeat
+    desk.scan(faults=LINK_DOWN)
+    for _ in range(8):
+        desk.heartbeat = shown
+        desk.scan(faults=(NO_BEAT_YET,), after_s=0.3)
+    assert desk.trip is None
+    desk.heartbeat = shown + 100
+    desk.scan(faults=(NO_BEAT_YET,))
+    assert desk.trip == "other_writer"
+
+
 @pytest.mark.parametrize(
     ("changes", "condition"),
     [

@@ -148,7 +148,8 @@ def _is_gone(setup: Setup, handshake: Handshake, scan: Scan) -> bool:
 
 def _is_ours(setup: Setup, ours: Heartbeat, scan: Scan) -> bool:
     """A server may show a write some scans late, so any recent count will do, and at first the value found."""
-    read, recent = scan.heartbeat, setup.beats_per_watchdog
+    # Around a fault there are scans out of turn, and each of them adds a beat.
+    read, recent = scan.heartbeat, setup.beats_per_watchdog * (2 if scan.faults else 1)
     if read is None or isinstance(read, str):
         return False
     return (ours.count - read) % HEARTBEAT_WRAP < min(ours.beats, recent) or (
