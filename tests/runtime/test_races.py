@@ -6,9 +6,13 @@ from contextlib import closing
 
 import pytest
 
-from plantgate.core.records import EventKind, Mode, Verdict, Written
+from plantgate.core.conditions import Condition, Finding
+from plantgate.core.limits import moves
+from plantgate.core.records import Decision, EventKind, Mode, Verdict, Written
 from plantgate.runtime.gateway import RefusedError
+from plantgate.runtime.ports import JournalError
 from plantgate.service import evidence
+from support.journals import World, bench_on, timed_site
 from support.rigs import gateway_on, running_rig
 from support.sites import pump_site, write_site
 from support.waiting import eventually
@@ -241,3 +245,21 @@ async def test_an_auto_that_waits_for_its_evidence_yields_to_a_later_shadow(tmp_
             await raising
         assert rig.state().mode is Mode.SHADOW
     assert rig.sim.writes == []
+
+
+async def test_a_trip_that_has_handed_the_loop_back_stands_if_its_commit_then_fails(tmp_path):
+    async def refuse(entries, within_s):
+        raise JournalError("disk I/O error")
+
+    def no_safe_move(*_):
+        return Decision(Verdict.HOLD, hold=Finding(Condition.NO_SAFE_MOVE))
+
+    async with bench_on(timed_site(tmp_path), World(0, noise=False)) as bench:
+        await bench.ask(bench.gateway.set_mode("pump", Mode.AUTO, "ada"))
+        await bench.run(10)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(moves, "limited", no_safe_move)
+            patch.setattr(bench.gateway.journal, "commit", refuse)
+            while bench.world.unit.handshake.request:
+                await bench.run(1)
+        assert (bench.state.mode, bench.state.trip) == (Mode.SHADOW, Finding(Condition.NO_SAFE_MOVE))

@@ -1,6 +1,8 @@
 """What the scan needs from the world."""
 
 import asyncio
+import secrets
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -173,13 +175,23 @@ class Journal(Protocol):
 
 
 class Clock:
-    """Intervals use `now`, which never jumps. `wall` only labels things for people."""
+    """Time, chance and threads: all that would differ between two runs on the same plant.
+
+    Intervals use `now`, which never jumps. `wall` only labels things for people.
+    """
 
     def now(self) -> float:
         return time.monotonic()
 
     def wall(self) -> float:
         return time.time()
+
+    def nonce(self) -> int:
+        return secrets.randbits(48)
+
+    def start_thread(self, name: str, work: Callable[[], None]) -> None:
+        # Not a pool: its threads are joined at exit, and work that hangs would hold up the shutdown.
+        threading.Thread(target=work, name=name, daemon=True).start()
 
     async def wait(self, event: asyncio.Event, until: float) -> None:
         """Return when the event is set, or at the time `until`."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 from collections.abc import Callable, Sequence
 
 from plantgate.config.site import PlantSpec
@@ -49,7 +48,7 @@ class Scanner:
         self.listeners: list[Listener] = []  # called after each scan, in this task: they must be quick
         self.unready = self._told = "not connected yet"
         self._wiring, self._journal, self._clock = wiring, journal, clock
-        self._inference = Inference()
+        self._inference = Inference(clock)
         self._set_deadlines()
         self.between_scans = asyncio.Lock()  # whoever holds it may change the loops, and must not wait meanwhile
         self._pulse = Pulse()
@@ -105,7 +104,7 @@ class Scanner:
 
     async def scan(self, *, in_turn: bool = True) -> None:
         changed = await self._apply_changes() if in_turn else []
-        now, at, nonce = self._clock.now(), self._clock.wall(), secrets.randbits(48)
+        now, at, nonce = self._clock.now(), self._clock.wall(), self._clock.nonce()
         writer = Writer(self.link, self._clock, self._wiring.nodes)
         steps = await self._read(now, in_turn)
         due = pacing.take_turns(steps, now) if in_turn else []
@@ -121,7 +120,9 @@ class Scanner:
         await writer.write([step for step in steps if hands_back(step)])  # this needs no journal
         if failure := await self._commit([step.entry for step in steps if step.entry]):
             for step in steps:
-                step.faults += () if failure in step.faults else (failure,)
+                # With the failure added, a loop that a trip has just handed back would ride through it and go on.
+                tripped = hands_back(step) and step.outcome.state.trip and not step.loop.state.trip
+                step.faults += () if tripped or failure in step.faults else (failure,)
                 step.loop.decide(step, now, at, nonce)
             self._journal.append([step.entry for step in steps if step.entry])
         await writer.write([step for step in steps if step.written is None])
