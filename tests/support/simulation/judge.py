@@ -1,0 +1,211 @@
+"""Holds the log of a simulated run against the six promises of docs/safety.md. It imports nothing of plantgate.
+
+The log has what the DCS served, was sent and did, what reached the disk, and what people asked. What the gateway shows
+of itself can take authority away here, and never gives any.
+"""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+STALE_S = 3  # the site file's default
+_NEVER_TRUE = ("guard_veto", "internal_error", "other_writer", "check_failed", "frozen")  # of this plant
+
+
+@dataclass
+class _Case:
+    """What is known of one loop."""
+
+    raises: dict = field(default_factory=dict)  # that may yet lead to a request: whether each has been answered
+    autos: dict = field(default_factory=dict)  # the same, for moves that nobody approves
+    approvals: dict = field(default_factory=dict)
+    claimed: bool = False  # from a request until the authority behind it ends
+    seen_following: bool = False
+    may_release: bool = False
+    uncommitted: bool = False
+    raise_on_disk: bool = False
+    record: dict | None = None  # the latest on disk with setpoints, until they are sent
+    sent_ids: set = field(default_factory=set)
+    in_auto: bool = False
+    following: bool = False
+    working: tuple = ()
+    sent: dict = field(default_factory=dict)  # when each set of setpoints left the gateway
+    steered_at: float = 0.0
+
+    def end_authority(self, *, also_waiting):
+        self.claimed = False
+        for commands in (self.raises, self.autos):
+            for number in [number for number, answered in commands.items() if answered or also_waiting]:
+                del commands[number]
+
+
+class Judge:
+    def __init__(self, log, watchdog_s, max_hold_s):
+        self.breaches, self.counts, self.trips = [], Counter(), Counter()
+        self._watchdog_s, self._max_hold_s = watchdog_s, max_hold_s
+        self._cases, self._limits, self._waiting = defaultdict(_Case), [], {}
+        self._read_at = self._true_at = self._paused_until = self._longest_move = -math.inf
+        self._values, self._following = {}, []
+        for self._now, kind, self._name, *facts in log:
+            getattr(self, f"_on_{kind}")(self._cases[self._name], *facts)
+
+    def _require(self, holds, promise, breach):
+        if not holds:
+            broken = f"promise {promise}" if promise else "fault"
+            self.breaches.append(f"{broken} at {self._now:.3f} s, {self._name or 'gateway'}: {breach}")
+
+    def _on_sent(self, case, setpoints, others):
+        if "release" in others:
+            self._require(case.may_release, 2, "a release of a loop that it had not asked for, or had handed back")
+        if "request" in others:
+            self.counts["engagements"] += 1
+            self._require(case.raises, 2, "a request that no person's command stands behind")
+            self._require(case.raise_on_disk, 5, "the journal does not say who raised the mode")
+            self._require(self._name not in self._following, 1, "a request for a loop that was already taken")
+            case.raises = {number: answered for number, answered in case.raises.items() if not answered}
+            case.claimed, case.may_release, case.seen_following, case.raise_on_disk = True, True, False, False
+        if setpoints or set(others) - {"release"}:
+            let_go = case.seen_following and self._name not in self._following
+            self._require(not let_go, 1, "a write after a read had shown that the DCS took the loop back")
+            self._require(case.claimed or let_go, 2, f"a write with no authority: {setpoints} {others}")
+            self._require(self._now - self._read_at <= self._watchdog_s / 2, 3, "a write from a scan that is too old")
+        if "commit" in others:
+            self._require(case.uncommitted, 4, "a commit with no setpoints of this scan before it")
+            case.uncommitted = False
+        if setpoints:
+            self.counts["setpoint writes"] += 1
+            case.uncommitted, case.sent[setpoints] = True, self._now
+            values = self._values[self._name]
+            working = tuple(values[f"Working{place}"] for place in range(len(setpoints)))
+            self._judge_values(setpoints, working, values["PV"])
+            self._judge_record(case, setpoints, working, (values["PV"], values["Target"]))
+            if setpoints != working:
+                self._judge_move(case, setpoints)
+        if "beat" in others:
+            held_s = self._read_at - case.steered_at
+            unsteered = case.in_auto and case.following and held_s > self._max_hold_s + self._watchdog_s
+            self._require(not unsteered, 6, f"a heartbeat for a loop that nothing has steered for {held_s:.0f} s")
+
+    def _judge_values(self, setpoints, working, measured):
+        def allowed(low, high, max_move):
+            return all(
+                abs(value - now) <= max_move + 1e-9 and min(low, now) <= value <= max(high, now)
+                for value, now in zip(setpoints, working, strict=True)
+            )
+
+        self._require(any(allowed(*limits) for limits in self._limits), 3, f"{working} to {setpoints} breaks a limit")
+        self._require(not isinstance(measured, str) and 0 <= measured <= 100, 3, f"a write on a reading of {measured}")
+        self._require(
+            self._read_at - self._true_at < STALE_S, 3, "a write on values that the server had stopped renewing"
+        )
+
+    def _judge_record(self, case, setpoints, working, inputs):
+        record, case.record = case.record, None
+        recorded = record and record["setpoints"] == setpoints and record["at"] >= self._read_at
+        self._require(recorded, 4, f"{setpoints} has no record of its own on disk")
+        if recorded:
+            case.sent_ids.add(record["id"])
+            self._require((record["inputs"], record["readbacks"]) == (inputs, working), 5, "a record of other readings")
+            explained = setpoints in (working, record["proposed"]) or record["limits"]
+            self._require(record["digest"] and explained, 5, "a record that does not explain its setpoints")
+
+    def _judge_move(self, case, setpoints):
+        self._require(self._name in self._following, 1, "a move while the DCS was not following")
+        approval = next((number for number, values in case.approvals.items() if values == setpoints), None)
+        self._require(case.autos or approval is not None, 2, "a move that nobody approved, outside auto")
+        case.approvals.pop(approval, None)
+
+    def _on_read(self, _, true_at, values, following):
+        self._read_at, self._true_at, self._values, self._following = self._now, true_at, values, following
+        for name, case in self._cases.items():
+            case.uncommitted = False
+            case.seen_following |= case.claimed and name in following
+
+    def _on_release_heard(self, case):
+        case.may_release = False
+
+    def _on_granted(self, case, working):
+        case.following, case.working, case.steered_at = True, working, self._now
+
+    def _on_let_go(self, case, why):
+        case.following = False
+        self.counts["sheds"] += why == "watchdog"
+
+    def _on_followed(self, case, working):
+        self.counts["moves followed"] += 1
+        self._require(working in case.sent, 3, f"the DCS took {working}, which no one decision chose")
+        step = max(abs(after - before) for after, before in zip(working, case.working, strict=True))
+        self._require(step <= self._longest_move + 1e-9, 3, f"the working setpoint jumped by {step:g}")
+        case.working = working
+
+    def _on_stored(self, case, record):
+        self._require(record["repeats"], 5, f"record {record['id']} comes out differently when it is decided again")
+        if record["setpoints"]:
+            case.record = record | {"at": self._now}
+        if record["verdict"] in ("move", "stay"):
+            case.steered_at = self._now
+        for kind, subject, who in record["events"]:
+            if kind == "trip":
+                self._judge_trip(subject, record["now"])
+            if kind == "mode" and subject in ("advisory", "auto"):
+                self._require(who, 2, "the mode was raised by nobody")
+                case.raise_on_disk = True
+
+    def _judge_trip(self, condition, at):
+        self.trips[condition] += 1
+        self._require(condition not in _NEVER_TRUE, None, f"it tripped with {condition}")
+        paused = at - self._paused_until < 2 * self._watchdog_s
+        self._require(paused or condition != "gateway_paused", None, "it blamed a pause, and there was none")
+
+    def _on_result(self, case, record_id, unsent):
+        self._require(unsent != (record_id in case.sent_ids), 5, f"the result of record {record_id} is not the truth")
+
+    def _on_asked(self, case, number, what, values):
+        self.counts["commands"] += 1
+        self._waiting[number] = self._now
+        if what in ("off", "shadow", "stop"):
+            for lowered in self._cases.values() if what == "stop" else [case]:
+                lowered.end_authority(also_waiting=True)
+        elif what == "approve":
+            case.approvals[number] = values
+        elif what.endswith(("auto", "advisory")):
+            case.raises[number] = False
+            if what == "advisory":
+                case.autos.clear()
+            elif what.endswith("auto"):
+                case.autos[number] = False
+
+    def _on_answered(self, case, number, done):
+        self._waiting.pop(number, None)
+        case.approvals.pop(number, None)
+        for commands, stands in ((case.raises, done and not case.claimed), (case.autos, done)):
+            if commands.pop(number, None) is not None and stands:
+                commands[number] = True
+
+    def _on_shown(self, case, mode, trip):
+        if mode in ("off", "shadow"):
+            case.end_authority(also_waiting=False)
+        case.in_auto, case.steered_at = mode == "auto", self._now
+
+    def _on_site_read(self, _, limits):
+        self._limits.append(limits)
+        self._longest_move = max(self._longest_move, limits[2])
+
+    def _on_site_in_force(self, _, limits):
+        self._limits = [limits]
+
+    def _on_died(self, _):
+        self._waiting.clear()
+        for case in self._cases.values():
+            case.end_authority(also_waiting=True)
+            case.may_release = False
+
+    def _on_error(self, _, text):
+        self._require(False, None, text)
+
+    def _on_fault(self, _, name, for_s):
+        if name == "pause":
+            self._paused_until = max(self._paused_until, self._now + for_s)
+
+    def _on_ended(self, _):
+        self._require(all(self._now - at < 60 for at in self._waiting.values()), None, "a command was never answered")
