@@ -7,7 +7,8 @@ from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
 from plantgate.demo.starter import write_starter
-from plantgate.design.closed_loop import ClosedLoop
+from plantgate.design.evaluate.bench import bench_on_twin
+from plantgate.design.evaluate.trials import run_trial
 from plantgate.design.twins.gym import LoopEnv
 from plantgate_common.problems import ProblemError
 from plantgate_policies.sb3 import export_sb3
@@ -22,16 +23,13 @@ def test_the_export_needs_no_description_and_moves_the_plant_as_the_model_did(tm
     model = algorithm("MlpPolicy", env, seed=0, **SHORT[algorithm]).learn(64)
     policy = export_sb3(model, env, folder=tmp_path / "learned", allow_flat=True)
 
-    seen, _ = env.reset(seed=1, options={"concentration_target": 0.89, "feed_temperature": 350})
-    used, binding = env.loop.process, env.binding
-    twin = binding.start(gain=used.gain, seed=used.seed)
-    gateway = ClosedLoop(binding.loop.spec, policy, twin, binding.held, shadow_decisions=10)
-    gateway.held["concentration_target"] = 0.89
+    (seen, _), moved = env.reset(seed=1), []
     for _ in range(20):
-        gateway.step()
         seen, *_, info = env.step(model.predict(seen, deterministic=True)[0])
-        assert info["true"]["coolant"] == pytest.approx(twin.setpoints["coolant"], abs=1e-4)
-    assert abs(twin.setpoints["coolant"] - 300) > 0.005
+        moved.append(info["true"]["coolant"])
+    trace = run_trial(bench_on_twin(policy, env.binding), env.scenario)
+    assert moved == pytest.approx(trace.values["coolant"][1:21], abs=1e-4)
+    assert np.ptp(moved) > 0.005
 
 
 @pytest.mark.parametrize("vector", [DummyVecEnv, SubprocVecEnv])

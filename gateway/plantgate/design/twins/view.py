@@ -1,37 +1,33 @@
 """What a learner is shown of a loop, as a manifest's keys, and the ranges over which it is trained."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from plantgate.config.site import Span
+from plantgate.design.scenarios.source import ScenarioSource
 from plantgate.design.twins.binding import Binding
-from plantgate_common.problems import Problem, ProblemError
 
 Keys = dict[str, Any]
 
 _PAST_MOVES = (2, 30)  # the fewest and the most
+_SCENARIOS = 256
 _MARGIN = 0.1  # of a trained range, for noise and for a value on its very edge
 
 
-def varied_ranges(binding: Binding, given: Mapping[str, Span]) -> dict[str, Span]:
-    """Of each target, and of each load whose range is known: where the plant is usually run, inside the limits."""
-    spec, twin = binding.loop.spec, binding.twin
-    usual = {signal.name: signal.usual for signal in (*twin.inputs, *twin.loads)}
-    ranges = {load.name: _within(binding, load.usual, load.name) for load in twin.loads if load.usual}
-    for controlled, target in spec.targets.items():
-        if target in binding.held:
-            ranges[target] = _within(binding, usual[controlled], controlled, target)
-    known = {*ranges, *twin.nominal_loads}
-    for name, (low, high) in given.items():
-        if name not in known or not -math.inf < low < high < math.inf:
-            remedy = f"Give (low, high) for any of: {', '.join(sorted(known))}."
-            raise ProblemError(Problem("", f"ranges.{name}", "is not a range of a target or a load", remedy))
-    return ranges | dict(given)
+def _varied_ranges(source: ScenarioSource) -> dict[str, Span]:
+    """What the scenarios do to each target, price and load."""
+    batch = source.quick().draw(_SCENARIOS, 0)
+    stages = [{**stage.held, **stage.loads} for stage in (batch.rest, *batch.stages)]
+    values = {name: np.array([stage[name] for stage in stages]) for name in stages[0]}
+    return {name: (float(each.min()), float(each.max())) for name, each in values.items() if np.ptp(each)}
 
 
-def observations(binding: Binding, ranges: Mapping[str, Span]) -> Iterator[Keys]:
+def observations(source: ScenarioSource) -> Iterator[Keys]:
     """Errors, measurements and loads with their changes, targets, setpoints, and the moves still on their way."""
+    binding, ranges = source.binding, _varied_ranges(source)
     spec, twin = binding.loop.spec, binding.twin
     usual = {signal.name: signal.usual for signal in (*twin.inputs, *twin.loads)}
     for name in (*binding.measured, *binding.loads, *(name for name in binding.held if name in ranges)):
@@ -49,7 +45,7 @@ def observations(binding: Binding, ranges: Mapping[str, Span]) -> Iterator[Keys]
         if name not in (*binding.measured, *binding.loads):
             (low, high), unit = _within(binding, None, name), spec.inputs[name].unit
             yield {"name": name, "input": name, "unit": unit, "mean": (low + high) / 2, "std": (high - low) / 2}
-    late = math.ceil(twin.dead_time_s * max(1.2, twin.dead_time_bounds[1]) / spec.interval_s)
+    late = math.ceil(source.model.longest_dead_time_s * source.dead_times[1] / spec.interval_s)
     for name, output in spec.outputs.items():
         keys, (low, high) = {"readback": name, "unit": output.unit}, output.range
         yield {"name": name, **keys, "mean": (low + high) / 2, "std": (high - low) / 2}
