@@ -17,7 +17,7 @@ from plantgate.design.twins.binding import SiteLoop, bind
 from plantgate.design.twins.identified import IdentifiedTwin
 from plantgate_common.problems import ProblemError
 from plantgate_policies.saving import build_policy
-from support.heated_tank import SITE, build_fmu, write_site
+from support.heated_tank import MODEL, SITE, build_fmu, write_site
 from support.other_plants import lag, plant, source_of
 
 
@@ -95,6 +95,18 @@ def command(tmp_path, *options, site=SITE):
         *options,
     ]
     return CliRunner().invoke(app, ["policy", "evaluate", *map(str, words)], catch_exceptions=False).stdout
+
+
+def test_the_sites_fallback_steers_where_a_policy_has_no_answer(tmp_path):
+    site = write_site(tmp_path, SITE.replace('policy = "pi"', 'policy = "absent"\nfallback = "pi"'))
+    (tmp_path / "model.toml").write_text(MODEL)
+    (tmp_path / "shy").mkdir()
+    shy = (tmp_path / "pi/policy.toml").read_text().replace('unit = "degC"', 'unit = "degC", trained = [-1, 1]')
+    (tmp_path / "shy/policy.toml").write_text(shy)
+    words = [tmp_path / "shy", "--site", site, "--plant", tmp_path / "model.toml", "--out", tmp_path / "report.html"]
+    said = CliRunner().invoke(app, ["policy", "evaluate", "--seeds=1", *map(str, words)]).stdout
+    assert "The fallback steered" in said
+    assert "tripped" not in said
 
 
 def test_the_command_gives_a_verdict_on_an_fmu(tmp_path):

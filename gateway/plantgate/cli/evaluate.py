@@ -77,8 +77,9 @@ def _compare(source: "ScenarioSource", policies: dict[str, "Policy"], scenarios:
     from plantgate.design.evaluate.comparison import compare
     from plantgate.html_report import write_report
 
+    fallback = _fallback(source.binding.loop)
     with _progress() as progress:
-        comparison = compare(source, policies, scenarios, progress)
+        comparison = compare(source, policies, scenarios, progress, fallback)
     print(verdict.method(comparison), *comparison.notes, sep="\n")
     for table in (verdict.score_table(comparison), verdict.cycling_table(comparison)):
         print()
@@ -86,6 +87,17 @@ def _compare(source: "ScenarioSource", policies: dict[str, "Policy"], scenarios:
     print("", *(f"Verdict: {text}" for text in verdict.verdicts(comparison)), sep="\n")
     write_report(out, "Policy evaluation", verdict.report_sections(comparison))
     print(f"Report: {out}")
+
+
+def _fallback(loop: "SiteLoop") -> "Policy | None":
+    from plantgate_policies.loading import load_policy
+
+    if not loop.spec.fallback:
+        return None
+    if not (folder := Path(loop.file).parent / loop.spec.fallback).exists():
+        print(f"The loop's fallback {loop.spec.fallback} does not exist yet, so the policies run without one.")
+        return None
+    return load_policy(folder)
 
 
 def _step_to_targets(benches: dict[str, "Bench"], changes: dict[str, Any], site: Path | None, out: Path) -> None:

@@ -27,17 +27,19 @@ class Bench:
     model: Model | None
     targets: Mapping[str, str]  # by the loop input that holds one: the measurement that it is the target of
     sample_s: float = math.inf  # the true values are followed at each decision, and at least this often
+    fallback: Policy | None = None
 
 
-def bench_on_twin(policy: Policy, binding: Binding) -> Bench:
+def bench_on_twin(policy: Policy, binding: Binding, fallback: Policy | None = None) -> Bench:
     loop = binding.loop
-    if problems := [Problem(loop.file, *breach) for breach in misfits(loop.name, loop.spec, policy)]:
+    breaches = [breach for each in (policy, fallback) if each for breach in misfits(loop.name, loop.spec, each)]
+    if problems := [Problem(loop.file, *breach) for breach in breaches]:
         raise ProblemError(*problems)
     if loop.spec.constraints and not loop.model:
         cause = f"{loop.spec.constraints.model} does not exist yet, so the constraints cannot be applied"
         raise ProblemError(Problem(loop.file, f"loops.{loop.name}.constraints.model", cause, "Identify it first."))
     targets = {target: name for name, target in loop.spec.targets.items()}
-    return Bench(loop.name, binding.twin, policy, loop.spec, loop.model, targets)
+    return Bench(loop.name, binding.twin, policy, loop.spec, loop.model, targets, fallback=fallback)
 
 
 def plant_of(policy: Policy) -> str:

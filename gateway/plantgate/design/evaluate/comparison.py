@@ -129,8 +129,10 @@ def compare(
     policies: Mapping[str, Policy],
     scenarios: Sequence[Scenario] | None = None,
     progress: Progress = lambda done, total: None,
+    fallback: Policy | None = None,
 ) -> Comparison:
-    convert_each(policies, lambda policy: bench_on_twin(policy, source.binding))  # before the rivals are tuned
+    """`fallback` stands behind each of `policies` in the trials, and not behind the rivals."""
+    convert_each(policies, lambda policy: bench_on_twin(policy, source.binding, fallback))  # before the long part
     scenarios = scenarios or trial_scenarios(source)
     rivals, notes = {}, []
     try:
@@ -139,10 +141,10 @@ def compare(
         notes.append(f"There is no tuned PI to compare with. {error}")
     rivals[MPC] = mpc_policy(source)
     everyone = {f"{name} (given)" if name in (PI, MPC) else name: policy for name, policy in policies.items()} | rivals
-    comparison = run_all(source, everyone, scenarios, lambda done, total: progress(done, 2 * total))
+    comparison = run_all(source, everyone, scenarios, lambda done, total: progress(done, 2 * total), fallback)
     step, onsets = small_step(source), {}
     for name, bench in comparison.benches.items():
-        onsets[name] = find_onset(source, bench, step)
+        onsets[name] = find_onset(source, replace(bench, fallback=None), step)  # a fallback would hide a cycle
         progress(len(everyone) + len(onsets), 2 * len(everyone))
     return replace(comparison, onsets=onsets, notes=notes)
 
@@ -152,8 +154,13 @@ def run_all(
     policies: Mapping[str, Policy],
     scenarios: Sequence[Scenario],
     progress: Progress = lambda done, total: None,
+    fallback: Policy | None = None,
 ) -> Comparison:
-    benches, traces = {name: bench_on_twin(policy, source.binding) for name, policy in policies.items()}, {}
+    benches = {
+        name: bench_on_twin(policy, source.binding, None if name in (PI, MPC) else fallback)
+        for name, policy in policies.items()
+    }
+    traces = {}
     for name, bench in benches.items():
         try:
             traces[name] = [run_trial(bench, scenario) for scenario in scenarios]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plantgate.config.derived import formulas_of, with_formulas
-from plantgate.core.records import Mode, Verdict
+from plantgate.core.records import Mode, Steering, Verdict
 from plantgate.design.closed_loop import ClosedLoop
 from plantgate.design.evaluate.bench import Bench
 from plantgate.design.scenarios.scenario import Scenario, Stage
@@ -28,6 +28,7 @@ class Trace:
     limited: int
     held: int
     trip: str
+    by_fallback: int = 0  # decisions that the fallback steered
 
     @property
     def iaes(self) -> Floats:
@@ -41,8 +42,10 @@ class Trace:
 def run_trial(bench: Bench, scenario: Scenario) -> Trace:
     """Raises `BadValueError` if the loop cannot engage where the scenario starts."""
     plant, spec = scenario.start(bench.twin), bench.spec
-    shadow = max(_SHADOW_DECISIONS, bench.policy.history)
-    loop = ClosedLoop(spec, bench.policy, plant, scenario.rest.held, bench.model, shadow_decisions=shadow)
+    shadow = max(_SHADOW_DECISIONS, *(each.history for each in (bench.policy, bench.fallback) if each))
+    loop = ClosedLoop(
+        spec, bench.policy, plant, scenario.rest.held, bench.model, shadow_decisions=shadow, fallback=bench.fallback
+    )
     formulas = formulas_of(spec)
     times_s, rows, errors, decisions = [], [], [], []
 
@@ -71,4 +74,5 @@ def run_trial(bench: Bench, scenario: Scenario) -> Trace:
         limited=sum(bool(decision.limits) for decision in decisions),
         held=sum(decision.verdict not in (Verdict.MOVE, Verdict.STAY) for decision in decisions),
         trip=loop.state.trip.message if loop.state.trip else "",
+        by_fallback=sum(decision.steering is Steering.FALLBACK for decision in decisions),
     )

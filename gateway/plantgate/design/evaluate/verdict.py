@@ -45,7 +45,9 @@ def verdicts(comparison: Comparison) -> Iterator[str]:
         if name not in rivals:
             standings = ", and ".join(standing_in_words(comparison, name, rival) for rival in rivals)
             sentences = figures_in_words(comparison, name, rivals[0]), _worst(comparison, name, rivals[0])
-            yield " ".join([f"{name} is {standings}.", *sentences, _cycling(comparison, name)])
+            share = _fallback_share(comparison, name)
+            helped = [f"The fallback steered {share:.1%} of its decisions."] * bool(share)
+            yield " ".join([f"{name} is {standings}.", *helped, *sentences, _cycling(comparison, name)])
 
 
 def score_table(comparison: Comparison) -> Table:
@@ -161,6 +163,11 @@ def _is_fragile(comparison: Comparison, onset: Onset) -> bool:
         or (onset.delay_s or np.inf) <= longer_s
         or (onset.dead_time or 0) >= source.dead_times[0]
     )
+
+
+def _fallback_share(comparison: Comparison, name: str) -> float:
+    traces = comparison.traces[name]
+    return sum(trace.by_fallback for trace in traces) / max(1, sum(trace.decisions for trace in traces))
 
 
 def _cost(comparison: Comparison, name: str) -> float:
