@@ -158,6 +158,12 @@ def test_a_rehearsal_has_its_own_console_and_state_and_no_login(site):
         load_rehearsal(site, 4841, None)
 
 
+def test_a_rehearsal_does_not_follow_a_link_into_the_real_state_folder(site):
+    rehearsal_state_dir(site).symlink_to("state")
+    with pytest.raises(ProblemError, match="same folder"):
+        load_rehearsal(site, 4841, None)
+
+
 @pytest.mark.parametrize(
     ("flags", "said"),
     [

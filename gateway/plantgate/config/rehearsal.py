@@ -38,6 +38,8 @@ def rehearsal_of(site: Site, site_file: Path, port: int) -> Site:
     """The console moves up one port, so that it is never found in the real one's place, and never blocks that."""
     if site.service.state_dir.rstrip("/\\").lower().endswith(STATE_SUFFIX):
         raise BadValueError(f"service.state_dir ends in {STATE_SUFFIX}, as a rehearsal's own does", "Rename it.")
+    if (site_file.parent / site.service.state_dir).resolve() == (own := rehearsal_state_dir(site_file)).resolve():
+        raise BadValueError(f"service.state_dir leads to the same folder as {own.name}", "Give each its own folder.")
     plants = {
         name: RehearsalPlantSpec(
             endpoint=f"opc.tcp://127.0.0.1:{port}", security="none", **{key: getattr(spec, key) for key in _PLANT_KEYS}
@@ -47,5 +49,5 @@ def rehearsal_of(site: Site, site_file: Path, port: int) -> Site:
     }
     loops = {name: on_one_plant(site, loop) for name, loop in site.loops.items()}
     console_port = site.service.port and site.service.port % 65535 + 1
-    service = ServiceSpec(listen=f"127.0.0.1:{console_port}", state_dir=rehearsal_state_dir(site_file).name)
+    service = ServiceSpec(listen=f"127.0.0.1:{console_port}", state_dir=own.name)
     return site.model_copy(update={"service": service, "plants": plants, "loops": loops})
