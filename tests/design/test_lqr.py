@@ -4,15 +4,19 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy.linalg import solve_discrete_are
+from typer.testing import CliRunner
 
+from plantgate.cli.main import app
 from plantgate.core.constraints.dynamics import Dynamics
 from plantgate.core.constraints.simulation import Simulation
 from plantgate.design.identify.fit import identify
 from plantgate.design.identify.recording import Recording, Timing
 from plantgate.design.lqr import lqr_policy
+from plantgate.service.site_file import load_site
 from plantgate_common.problems import ProblemError
 from plantgate_policies.policy import Question
 from plantgate_policies.saving import build_policy
+from support.heated_tank import MODEL, SITE, write_site
 from support.models import STATIC, model, of_paths, output
 
 A = np.array([[0.9, 0.0, 0.15], [0.05, 0.85, 0.0], [0.0, 0.1, 0.7]])
@@ -152,3 +156,12 @@ def test_a_measured_load_is_met_before_it_shows_and_is_never_moved():
     fed, unfed = (np.abs(run(each, Simulation(Dynamics(fitted)), 80, load=60)).sum() for each in (document, blind))
     assert [action["output"] for action in document["actions"]] == ["u"]
     assert fed < 0.5 * unfed
+
+
+def test_a_model_with_no_units_gives_a_policy_that_fits_the_named_site(tmp_path):
+    site = write_site(tmp_path, SITE.replace('policy = "pi"', 'policy = "lqr"'))
+    (tmp_path / "model.toml").write_text(re.sub(r'unit = ".*?"', 'unit = ""', MODEL))
+    words = [tmp_path / "model.toml", "--site", site, "--out", tmp_path / "lqr"]
+    CliRunner().invoke(app, ["policy", "lqr", *map(str, words)], catch_exceptions=False)
+    manifest = load_site(site).policies["heater"].manifest
+    assert (manifest.interval_s, manifest.observations[-1].minus, manifest.actions[0].unit) == (5, "wanted", "%")

@@ -121,19 +121,35 @@ def lqr(
     interval_s: Annotated[
         float | None, typer.Option(callback=_positive, help="The loop's interval. Left out: the model's period.")
     ] = None,
+    site: Annotated[
+        Path | None, typer.Option(help="Take the targets, the interval and missing units from here.")
+    ] = None,
+    loop: Annotated[str | None, typer.Option(help="Which of the site's loops, if it has several.")] = None,
 ) -> None:
     """Compute an LQR policy from an identified model."""
-    from plantgate.design.lqr import lqr_policy
+    from plantgate.design.lqr import lqr_for_loop, lqr_policy
+    from plantgate.design.twins.binding import read_loop
     from plantgate.service.site_file import load_model
     from plantgate_policies.saving import save_policy
 
-    document = lqr_policy(load_model(model), _pairs("--track", track, "{}_target"), move_weight, str(model), interval_s)
+    if site and (track or interval_s):
+        raise typer.BadParameter(
+            "gives the targets and the interval: leave out --track and --interval-s", param_hint="--site"
+        )
+    if site:
+        document = lqr_for_loop(load_model(model), read_loop(site, loop), move_weight, str(model))
+    elif loop:
+        raise typer.BadParameter("needs --site", param_hint="--loop")
+    else:
+        document = lqr_policy(
+            load_model(model), _pairs("--track", track, "{}_target"), move_weight, str(model), interval_s
+        )
     manifest = save_policy(out, document).manifest
     targets = ", ".join(item.minus for item in manifest.observations if item.minus)
     print(manifest.origin)
     print(f"Wrote {out}. It takes its targets from these inputs of the loop: {targets}.")
     if not all(item.unit for item in manifest.observations) or not all(item.unit for item in manifest.actions):
-        print(f"The model lacks some units. Fill in each empty unit in {out / 'policy.toml'}, as the site file has it.")
+        print(f"The model lacks some units. Give --site, or fill in each empty unit in {out / 'policy.toml'}.")
 
 
 def _pairs(option: str, given: list[str] | None, default: str = "{}") -> dict[str, str]:

@@ -18,8 +18,11 @@ from scipy.linalg import solve_discrete_are
 from plantgate.core.constraints.dynamics import Array, Dynamics
 from plantgate.core.constraints.model import Model
 from plantgate.design.margins import Controller, Spectrum, worst_peak
+from plantgate.design.twins.binding import SiteLoop
+from plantgate.runtime.policy_runner import misfits
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.manifest import FORMAT
+from plantgate_policies.saving import build_policy
 
 MAX_STATES = 300
 WORST_PEAK = 4.0  # of the sensitivity, on any plant inside the bounds
@@ -80,6 +83,21 @@ def lqr_policy(
         "observations": [item for item, keep in zip([*changes, *errors], used, strict=True) if keep],
         "actions": [{"output": name, "unit": item.unit, "type": "delta"} for name, item in model.inputs.items()],
     }
+
+
+def lqr_for_loop(model: Model, loop: SiteLoop, move_weight: float = 1.0, file: str = "") -> dict[str, Any]:
+    """With the loop's targets and interval, and with its units where the model states none."""
+    spec = loop.spec
+    if not spec.targets:
+        raise ProblemError(Problem(loop.file, f"loops.{loop.name}", "no input has a target", 'Add target = "NAME".'))
+    document = lqr_policy(model, spec.targets, move_weight, file, spec.interval_s)
+    for keys in (*document["observations"], *document["actions"]):
+        name = keys.get("input") or keys.get("readback") or keys["output"]
+        if not keys["unit"] and (signal := spec.inputs.get(name) or spec.outputs.get(name)):
+            keys["unit"] = signal.unit
+    if problems := [Problem(loop.file, *breach) for breach in misfits(loop.name, spec, build_policy(document))]:
+        raise ProblemError(*problems)
+    return document
 
 
 def _obstacles(
