@@ -87,6 +87,13 @@ def test_the_mpc_uses_the_cheaper_output_up_to_its_clearance_and_keeps_its_targe
     assert 0.3 < (130 - trace.values["z"][-1]) / source.objective.steps["z"] < 0.4
 
 
+def test_no_trial_claims_a_shorter_dead_time_than_the_twin_can_have(monkeypatch):
+    source = source_for(*plant({"y": {"u": lag(1, 6, late_s=10)}}, interval_s=5))
+    assert {scenario.dead_time for scenario in trial_scenarios(source, 1)} == {0.8, 1, 1.2}
+    monkeypatch.setattr(source.binding.twin, "dead_time_s", 0.0)
+    assert {scenario.dead_time for scenario in trial_scenarios(source, 1)} == {1, 1.2}
+
+
 def command(tmp_path, *options, site=SITE):
     words = [
         tmp_path / "pi",

@@ -109,6 +109,8 @@ def trial_scenarios(
 ) -> list[Scenario]:
     """`seeds` of them at each corner of the uncertainty. The first is on the nominal plant, unless gains are given."""
     corners = source.corners()
+    if not source.binding.twin.dead_time_s:  # a delay can be added to such a twin, but none taken away
+        corners = [(gain, max(1.0, dead_time)) for gain, dead_time in corners]
     if gains:
         corners = list(product(gains, dict.fromkeys(dead_time for _, dead_time in corners)))
     budget = _DECISIONS // (_FILTER_COST if source.binding.loop.spec.constraints else 1)
