@@ -255,3 +255,13 @@ def test_a_mode_that_the_operator_put_in_the_request_tag_is_not_overwritten():
     desk.integer_request = desk.in_control = 2.0
     assert [decision.writes for decision in desk.scans(10, move=1)] == [None] * 10
     assert (desk.trip, desk.state.phase) == ("not_a_flag", "idle")
+
+
+def test_a_takeover_is_seen_even_if_the_grant_came_on_a_bad_scan():
+    desk = Desk()
+    desk.scan(SetMode("ada", Mode.AUTO))
+    desk.pressure = "BadSensorFailure"
+    desk.scan()
+    desk.pressure, desk.in_control, desk.permit = 20.0, 0.0, False
+    assert desk.scan().writes == Writes(request=False)
+    assert desk.trip == "control_lost"

@@ -91,7 +91,7 @@ def advance(setup: Setup, handshake: Handshake, authority: Authority, survey: Su
     elif handshake.phase is IDLE and not (survey.hold or scan.in_control):
         first = Heartbeat(scan.nonce, found=scan.heartbeat, landed_at=scan.now)
         handshake = _go(handshake.but(requested_at=scan.now, heartbeat=first), Trigger.REQUEST)
-    elif handshake.phase is ENGAGING and scan.in_control and not survey.fault:
+    elif handshake.phase is ENGAGING and scan.in_control == 1:  # even on a bad scan, or a takeover next would go unseen
         handshake = _go(handshake, Trigger.GRANT)
     if not (setup.spec.handshake and handshake.phase in _CLAIMED) or is_unread(scan):
         return handshake
