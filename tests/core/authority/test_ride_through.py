@@ -109,6 +109,12 @@ def test_once_the_watchdog_time_has_passed_a_dcs_that_still_follows_is_not_belie
     assert (desk.trip, desk.setpoints) == (condition, [])
 
 
+def test_a_pause_that_outlasts_the_session_is_not_blamed_on_the_link():
+    desk = engaged()
+    desk.scan(faults=LINK_DOWN, after_s=20)
+    assert desk.trip == "gateway_paused"
+
+
 @pytest.mark.parametrize(("calm_scans", "trip"), [(10, "repeated_faults"), (30, None)])
 def test_short_faults_that_keep_coming_trip(calm_scans, trip):
     desk = engaged()

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 STALE_S = 3  # the site file's default
-_NEVER_TRUE = ("guard_veto", "internal_error", "other_writer", "check_failed", "frozen")  # of this plant
+_NEVER_TRUE = ("guard_veto", "internal_error", "check_failed", "frozen")  # of this plant
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Judge:
         self.breaches, self.counts, self.trips = [], Counter(), Counter()
         self._watchdog_s, self._max_hold_s = watchdog_s, max_hold_s
         self._cases, self._limits, self._waiting = defaultdict(_Case), [], {}
-        self._read_at = self._true_at = self._paused_until = self._longest_move = -math.inf
+        self._read_at = self._true_at = self._paused_until = self._late_at = self._longest_move = -math.inf
         self._values, self._following = {}, []
         for self._now, kind, self._name, *facts in log:
             getattr(self, f"_on_{kind}")(self._cases[self._name], *facts)
@@ -156,6 +156,13 @@ class Judge:
         self._require(condition not in _NEVER_TRUE, None, f"it tripped with {condition}")
         paused = at - self._paused_until < 2 * self._watchdog_s
         self._require(paused or condition != "gateway_paused", None, "it blamed a pause, and there was none")
+        late = at - self._late_at < 2 * self._watchdog_s
+        self._require(late or condition != "other_writer", None, "it blamed another writer, and there was none")
+
+    def _on_landed_late(self, _):
+        """Through a server that the gateway had left. No client can rule that out."""
+        self.counts["writes that landed late"] += 1
+        self._late_at = self._now
 
     def _on_result(self, case, record_id, unsent):
         self._require(unsent != (record_id in case.sent_ids), 5, f"the result of record {record_id} is not the truth")

@@ -114,6 +114,8 @@ class SimulatedPlant:
             self._timeline.reach("move")
 
         def serve():
+            if session is not network.sessions[-1]:
+                self._timeline.note("landed_late")
             if not network.cut_next_write:
                 return self._dcs.write(writes)
             network.cut_next_write = False
