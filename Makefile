@@ -57,7 +57,8 @@ mutate: .venv-mutate/.mutate ## Break the guard, the limits and authority, and l
 	cp pyproject.toml build/mutate
 	cd build/mutate && $(MUTMUT) run $(ARGS) && $(MUTMUT) results | sed '/not checked/d'
 
-soak: .venv/.dev ## A long run with faults
+soak: .venv/.dev ## 100,000 simulated faults, then 500 real ones. ARGS goes to the second
+	$(RUN)/python benchmarks/simulated_faults.py
 	$(RUN)/python benchmarks/soak.py $(ARGS)
 
 bench: .venv/.dev $(PEER) ## CPU, memory and missed scans, up to 1,000 loops. Needs Node.js

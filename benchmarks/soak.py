@@ -26,6 +26,7 @@ WEIGHTS = {
     "late_replies": 12,
     "held_write": 22,  # only half of the lanes can draw it
     "freeze": 16,
+    "disk_stall": 8,
     "shifted_restart": 10,
     "short_channel": 5,
     "operation_limit": 6,
@@ -55,10 +56,13 @@ def show(outcomes: list[CampaignResult]) -> None:
     worst_s, after = max(ready, default=(0, "nothing"))
     print(f"{faults.total()} faults: {', '.join(f'{count} {fault}' for fault, count in faults.most_common())}")
     print(f"{total('setpoint_writes')} setpoint writes, {total('writes_at_a_limit')} of them at an end of the range")
+    ridden = sum((outcome.ridden_through for outcome in outcomes), Counter[str]())
+    print(f"{ridden.total()} ridden through: {', '.join(f'{count} {fault}' for fault, count in ridden.most_common())}")
     print(f"{total('engagements')} engagements\n")
     print(f"writes outside limits:                   {total('outside_limits')}")
     print(f"setpoint writes with no journal record:  {total('unrecorded')}")
     print(f"re-engagements with no command:          {total('uncommanded')}")
+    print(f"late, resent or after a shed:            {total('out_of_turn')}")
     print(f"other failures, such as a decoy write:   {total('other_failures')}")
     print(f"worst time to ready:                     {worst_s:.1f} s, after {after} (limit {READY_WITHIN_S} s)")
     if ready:

@@ -10,7 +10,7 @@ from support import audit
 from support.campaign import run_campaign
 
 NETWORK = ["cut", "black_hole", "late_replies", "held_write", "many_cuts"]
-ENDS = ["shifted_restart", "short_channel", "operation_limit", "no_timestamps", "freeze"]
+ENDS = ["shifted_restart", "short_channel", "operation_limit", "no_timestamps", "freeze", "disk_stall"]
 
 
 @pytest.mark.parametrize(("faults", "secure"), [(NETWORK, False), (ENDS, True)], ids=["network", "server-and-gateway"])
@@ -39,3 +39,16 @@ def test_the_audit_finds_a_write_that_was_resent_altered_or_recorded_too_late():
 def test_the_audit_finds_a_second_request_on_one_command():
     writes = [Write(time_s, "P101.Request", value, "Good") for time_s, value in ((2, True), (3, False), (5, True))]
     assert audit.uncommanded(writes, [(1, "P101"), (4, "P102")]) == writes[2:]
+
+
+def test_the_audit_finds_a_batch_that_is_late_resent_or_after_a_silence_a_release_or_a_restart():
+    def found(*more):
+        claim = [(0, "RemoteSP", 40), (0, "Heartbeat", 32766), (0, "Request", True), (1, "Heartbeat", 0)]
+        writes = [Write(time_s, f"P101.{tag}", value, "Good") for time_s, tag, value in (*claim, *more)]
+        return len(audit.out_of_turn(writes, silence_s=2))
+
+    assert found((2, "RemoteSP", 41), (2, "Heartbeat", 1)) == 0
+    assert found((9, "RemoteSP", 41), (9, "Heartbeat", 777), (9, "Request", True), (10, "Heartbeat", 778)) == 0
+    assert found((2, "Heartbeat", 32767)) == found((2, "Heartbeat", 0)) == found((4, "RemoteSP", 41)) == 1
+    assert found((2, "Request", False), (2, "Heartbeat", 1)) == 1
+    assert audit.out_of_turn(setpoints(41), silence_s=2) == setpoints(41)

@@ -55,3 +55,29 @@ def uncommanded(writes, commands):
                 found.append(write)
             asked_at[unit] = write.time_s
     return found
+
+
+def out_of_turn(writes, silence_s):
+    """Writes that carry on a claim which has ended, or that the server has had before, in one run of the server.
+
+    A claim begins with the batch that sets the request. It ends at a release, or after `silence_s` with no heartbeat.
+    Within it the heartbeat only counts up, so a batch that lands late or is sent again shows too.
+    """
+    by_unit, found = defaultdict(list), []
+    for write in writes:
+        by_unit[_unit(write)].append(write)
+    for own in by_unit.values():
+        beat = None
+        for place, write in enumerate(own):
+            is_beat = write.tag.endswith(".Heartbeat")
+            if write.tag.endswith(".Request"):
+                beat = beat if write.value else None
+            elif any(later.tag.endswith(".Request") and later.value for later in own[place : place + 3 - is_beat]):
+                beat = write if is_beat else beat
+            elif not beat or write.time_s - beat.time_s > silence_s:
+                found.append(write)
+            elif is_beat and 0 < (write.value - beat.value) % 32768 < 1000:
+                beat = write
+            elif is_beat:
+                found.append(write)
+    return found

@@ -7,9 +7,10 @@ import asyncio
 import random
 import shutil
 import signal
+import sqlite3
 import time
 from collections import Counter
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack, ExitStack, closing
 from dataclasses import dataclass, field, replace
 
 import httpx
@@ -44,13 +45,15 @@ class CampaignResult:
     outside_limits: list = field(default_factory=list)
     unrecorded: list = field(default_factory=list)
     uncommanded: list = field(default_factory=list)
+    out_of_turn: list = field(default_factory=list)
+    ridden_through: Counter = field(default_factory=Counter)  # faults after which every loop was still in auto
     other_failures: list = field(default_factory=list)
     ready_s: list = field(default_factory=list)  # (time from the plant's return to ready, fault)
 
     @property
     def failures(self):
         slow = [f"ready only {s:.1f} s after {fault}" for s, fault in self.ready_s if s > READY_WITHIN_S]
-        return self.outside_limits + self.unrecorded + self.uncommanded + self.other_failures + slow
+        return self.outside_limits + self.unrecorded + self.uncommanded + self.out_of_turn + self.other_failures + slow
 
 
 async def run_campaign(folder, faults, seed, *, secure=False, longest_outage_s=1.0, cuts=20):
@@ -61,9 +64,11 @@ async def run_campaign(folder, faults, seed, *, secure=False, longest_outage_s=1
             await bench.recover("start", timed=False)
             for fault in faults:
                 await asyncio.sleep(actor.random.uniform(0, 2 * INTERVAL_S))  # any point of a scan and of a ramp
+                grants = bench.grants()
                 await getattr(actor, fault)()
                 bench.outcome.faults[fault] += 1
                 await bench.recover(fault)
+                bench.outcome.ridden_through[fault] += bench.grants() == grants
         except (AssertionError, httpx.HTTPError) as error:  # what was written until then is still judged
             bench.outcome.other_failures.append(f"ended early: {type(error).__name__}: {error}")
     return bench.judge()
@@ -85,24 +90,22 @@ class Faults:
 
     async def late_replies(self):
         self.bench.proxy.reply_delay_s = self.random.uniform(1.2, 3) * TIMEOUT_S
-        await self.bench.until_unready()
+        await self.bench.until_it_reconnects()
         await self._outage()
         self.bench.proxy.heal()
 
     async def held_write(self):
         bench = self.bench
         bench.proxy.hold_write(b"RemoteSP")
+        connections = bench.proxy.accepted
         deadline = time.monotonic() + 60
         while not bench.proxy.holding:
             assert time.monotonic() < deadline, "no setpoint was written"
             await bench.command()
             await asyncio.sleep(INTERVAL_S)
-        await bench.until_unready()
+        await bench.until_it_reconnects(connections)
         await bench.until_ready("held_write", time.monotonic())
-        before = len(bench.setpoint_writes())
-        await bench.proxy.release_write()
-        if landed := bench.setpoint_writes()[before:]:
-            bench.outcome.other_failures.append(f"a held write landed after reconnection: {landed}")
+        await bench.proxy.release_write()  # if it lands, its heartbeat is out of turn
 
     async def many_cuts(self):
         bench = self.bench
@@ -110,7 +113,7 @@ class Faults:
             sessions, connections = bench.sim.session_count, bench.proxy.accepted
             bench.proxy.cut()
             since = time.monotonic()
-            await eventually(lambda before=connections: bench.proxy.accepted > before, "a new connection")
+            await bench.until_it_reconnects(connections)
             await bench.until_ready("many_cuts", since)
             if bench.sim.session_count > sessions:
                 bench.outcome.other_failures.append(f"a cut left {bench.sim.session_count} sessions")
@@ -134,6 +137,13 @@ class Faults:
         await asyncio.sleep(self.random.uniform(SCAN_S, 2 * WATCHDOG_S))
         await self._outage()
         self.bench.gateway.popen.send_signal(signal.SIGCONT)
+
+    async def disk_stall(self):
+        with closing(
+            sqlite3.connect(self.bench.folder / "state/journal.db", isolation_level=None, timeout=30)
+        ) as other:
+            other.execute("BEGIN IMMEDIATE")
+            await asyncio.sleep(self.random.uniform(SCAN_S, 2 * WATCHDOG_S))
 
     async def kill(self):
         await self.bench.start_gateway()
@@ -204,11 +214,13 @@ class Bench:
     async def is_ready(self):
         return (await self._api.get("/readyz")).status_code == 200
 
-    async def until_unready(self):
-        deadline = time.monotonic() + 30
-        while await self.is_ready():
-            assert time.monotonic() < deadline, "the gateway never noticed the fault"
-            await asyncio.sleep(SCAN_S / 2)
+    def grants(self):
+        return self.sim, [self.sim.rig.units[unit].handshake.grants for unit in UNITS.values()]
+
+    async def until_it_reconnects(self, connections=None):
+        """A fault that is ridden through can be over too soon to show as not ready."""
+        connections = connections or self.proxy.accepted
+        await eventually(lambda: self.proxy.accepted > connections, "a new connection")
 
     async def until_ready(self, fault, since):
         """Ready, and staying so: just after a fault the gateway may not have noticed it yet."""
@@ -239,10 +251,14 @@ class Bench:
     async def _command(self, name):
         unit, path = UNITS[name], f"/api/v1/loops/{name}"
         loop = (await self._api.get(path)).raise_for_status().json()
-        if loop["trip"]:
-            await self._api.post(f"{path}/acknowledge")
-            await asyncio.sleep(2 * SCAN_S)  # an acknowledgement must not engage either
-        if loop["mode"] != "auto":
+        if loop["resume_mode"] and name == "pump3":  # the others come back step by step
+            sent = time.time()
+            if (await self._api.post("/api/v1/resume", json={"loops": [name]})).raise_for_status().json()[0]["resumed"]:
+                self._commands.append((sent, unit))
+        elif loop["mode"] != "auto":
+            if loop["trip"]:
+                await self._api.post(f"{path}/acknowledge")
+                await asyncio.sleep(2 * SCAN_S)  # an acknowledgement must not engage either
             sent = time.time()
             if (await self._api.put(f"{path}/mode", json={"mode": "auto"})).is_success:
                 self._commands.append((sent, unit))
@@ -266,6 +282,7 @@ class Bench:
         outcome.engagements = sum(write.tag.endswith(".Request") and write.value for write in writes)
         for run in self._runs:
             outcome.outside_limits += audit.outside_limits(run, START_HZ, LOW_HZ, HIGH_HZ, MAX_MOVE_HZ)
+            outcome.out_of_turn += audit.out_of_turn(run, WATCHDOG_S + TIMEOUT_S)
         outcome.unrecorded = audit.unrecorded(writes, records)
         outcome.uncommanded = audit.uncommanded(writes, self._commands)
         outcome.other_failures += [write for write in writes if write.status != "Good"]
