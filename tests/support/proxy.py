@@ -21,7 +21,7 @@ class Proxy:
     def __init__(self, server_port):
         self.server_port = server_port  # None while the server is down, since another may take its port
         self.accepted = 0
-        self.reply_delay_s = 0
+        self.reply_delay_s = self.next_reply_delay_s = 0
         self.requests = []  # every message from a client, if `record` is set
         self.record = False
         self.rewrite_reply = None
@@ -33,7 +33,8 @@ class Proxy:
 
     async def __aenter__(self):
         self._listener = await asyncio.start_server(self._serve, "127.0.0.1", 0)
-        self.endpoint = f"opc.tcp://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}"
+        self._port = self._listener.sockets[0].getsockname()[1]
+        self.endpoint = f"opc.tcp://127.0.0.1:{self._port}"
         return self
 
     async def __aexit__(self, *_):
@@ -47,6 +48,12 @@ class Proxy:
     def cut(self):
         for connection in list(self._connections):
             self._forget(connection)
+
+    async def stop_listening(self, for_s):
+        self._listener.close()
+        self.cut()
+        await asyncio.sleep(for_s)
+        self._listener = await asyncio.start_server(self._serve, "127.0.0.1", self._port)
 
     def black_hole(self):
         """Swallow everything. Connections that it touches stay dead after `heal`."""
@@ -111,8 +118,9 @@ class Proxy:
     async def _pass_replies(self, connection, reader):
         async for message in _messages(reader):
             connection.replied.set()
-            if self.reply_delay_s:
-                await asyncio.sleep(self.reply_delay_s)
+            delay_s, self.next_reply_delay_s = self.reply_delay_s + self.next_reply_delay_s, 0
+            if delay_s:
+                await asyncio.sleep(delay_s)
             reply = self.rewrite_reply(message) if self.rewrite_reply else message
             if not connection.dark and not connection.client.is_closing():
                 connection.client.write(reply)
