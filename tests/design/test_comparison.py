@@ -6,6 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from plantgate.cli.main import app
+from plantgate.cli.tune import open_source
 from plantgate.design.evaluate import verdict
 from plantgate.design.evaluate.bench import bench_on_twin
 from plantgate.design.evaluate.comparison import MPC, PI, run_all, trial_scenarios
@@ -85,6 +86,21 @@ def test_the_mpc_uses_the_cheaper_output_up_to_its_clearance_and_keeps_its_targe
     assert abs(trace.errors[-1, 0]) < 0.01 * source.objective.steps["y"]
     assert trace.values["z"].max() < 130
     assert 0.3 < (130 - trace.values["z"][-1]) / source.objective.steps["z"] < 0.4
+
+
+def test_the_mpc_comes_to_rest_at_a_limit_when_a_cost_is_all_that_it_has(tmp_path):
+    (tmp_path / "model.toml").write_text(
+        MODEL.replace("0.8, lags_s = [20]", "0.8, lags_s = [50, 12], dead_time_s = 20")
+    )
+    text = SITE.replace('target = "wanted"', "trip_below = 35") + '[loops.heater.objective]\ncost_per_hour = "valve"'
+    source = open_source(write_site(tmp_path, text), None, str(tmp_path / "model.toml"))
+    scenario = small_step(source)
+    trace = run_trial(
+        bench_on_twin(mpc_policy(source), source.binding), replace(scenario, stage_s=5 * scenario.stage_s)
+    )
+    late = trace.values["temperature"][-source.stage_decisions :]
+    assert (trace.trip, np.ptp(late)) == ("", pytest.approx(0, abs=0.05))
+    assert 35 < late[-1] < 41
 
 
 def test_no_trial_claims_a_shorter_dead_time_than_the_twin_can_have(monkeypatch):

@@ -146,6 +146,8 @@ class _Planner(Rule):
             ]
         )
         self._solver, free = osqp.OSQP(), np.full(len(matrix), np.inf)
+        # The penalties dwarf a cost's slope, and a loose solution then wanders about the limit.
+        tolerance = 1e-7 if source.objective.cost else 1e-4
         self._solver.setup(
             sparse.csc_matrix(np.triu(sparse.block_diag([hessian, np.diag(self._penalties)]).toarray())),
             np.zeros(matrix.shape[1]),
@@ -153,8 +155,8 @@ class _Planner(Rule):
             -free,
             free,
             verbose=False,
-            eps_abs=1e-4,
-            eps_rel=1e-4,
+            eps_abs=tolerance,
+            eps_rel=tolerance,
         )
 
     def propose(self, batch: Batch) -> Proposals:
