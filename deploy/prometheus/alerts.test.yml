@@ -28,6 +28,26 @@ tests:
         exp_alerts:
           - { exp_labels: { severity: critical, job: plantgate }, exp_annotations: *down }
 
+  - name: a standby that is down, but not while its whole plant is
+    interval: 1m
+    input_series:
+      - { series: 'plantgate_link_up{plant="pair"}', values: 1x6 }
+      - { series: 'plantgate_server_up{plant="pair", endpoint="a"}', values: 1x6 }
+      - { series: 'plantgate_server_up{plant="pair", endpoint="b"}', values: 0x6 }
+      - { series: 'plantgate_server_up{plant="pair", endpoint="warm"}', values: 0x6 }
+      - { series: 'plantgate_server_service_level{plant="pair", endpoint="warm"}', values: 1x6 }
+      - { series: 'plantgate_link_up{plant="cut"}', values: 0x6 }
+      - { series: 'plantgate_server_up{plant="cut", endpoint="c"}', values: 0x6 }
+    alert_rule_test:
+      - { alertname: PlantgateStandbyDown, eval_time: 4m }
+      - alertname: PlantgateStandbyDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, plant: pair, endpoint: b }
+            exp_annotations:
+              summary: pair cannot fail over to b
+              runbook: docs/runbook.md#plantgatestandbydown
+
   - name: a link that is down raises one alert, and a stale plant or a link that keeps dropping the other
     interval: 10s
     input_series:

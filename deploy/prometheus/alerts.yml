@@ -28,6 +28,17 @@ groups:
           summary: "{{ $labels.plant }} answers, but its link, heartbeat or tags are not sound"
           runbook: docs/runbook.md#plantgateplantnotready
 
+      # A failover trips nothing, so nothing else says that the next fault will. Some standbys wait at level 1.
+      - alert: PlantgateStandbyDown
+        expr: |
+          (plantgate_server_up == 0 unless plantgate_server_service_level == 1)
+          and ignoring (endpoint) plantgate_link_up == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.plant }} cannot fail over to {{ $labels.endpoint }}"
+          runbook: docs/runbook.md#plantgatestandbydown
+
       # Misses are counted when the next scan starts, so a scan that never ends needs the second clause.
       - alert: PlantgateMissedScans
         expr: |
