@@ -89,7 +89,13 @@ class Setup:
 
     @cached_property
     def max_hold_s(self) -> float:
-        return self.spec.max_hold_s or 10 * self.spec.interval_s
+        """By default long enough for a fault that is ridden through, and for the decision after it."""
+        return self.spec.max_hold_s or max(10 * self.spec.interval_s, self.outage_s + 5 * self.spec.interval_s)
+
+    @cached_property
+    def outage_s(self) -> float:
+        """The longest fault that the loop rides through."""
+        return self.spec.handshake.watchdog_s if self.spec.handshake else 0
 
     @cached_property
     def readback_wait_s(self) -> float:

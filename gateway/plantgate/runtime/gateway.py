@@ -191,9 +191,11 @@ class Gateway:
         return dict(zip(seen, await asyncio.gather(*map(one, seen, seen.values())), strict=True))
 
     async def _vet_raise(self, loop: Loop, mode: Mode) -> None:
-        """The checks that need the journal. `decide` makes the others."""
+        """The checks that need the journal or the policy's history. `decide` makes the others."""
         if mode in WRITING_MODES and loop.state.mode.below(mode):
             _refuse_if(self.journal.damage)
+            if mode is Mode.AUTO:
+                _refuse_if(loop.lineup.too_soon_for_auto(loop.setup, self.clock.now()))
             if mode is Mode.AUTO and loop.setup.spec.require_for_auto:
                 _refuse_if(await self.evidence(loop, loop.policy))
 
@@ -258,6 +260,7 @@ class Gateway:
         if loop.challenger and loop.kept.challenger == folder and loop.challenger.digest != policy.digest:
             raise RefusedError(f"The files of {folder} changed after it became the challenger. Try it again first.")
         lacking = await self.evidence(loop, policy) if loop.setup.spec.require_for_auto else ""
+        lacking = lacking or loop.lineup.too_soon_for_auto(loop.setup, self.clock.now(), policy)
 
         def keep(kept: Kept) -> Kept:
             active = kept.policy or self.policy_folders.own_name(loop.setup.spec)

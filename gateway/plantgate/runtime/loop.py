@@ -138,7 +138,7 @@ class Loop:
             self._warning = draft._warning
         if old.model != new.model:
             self.state = self.state.but(motion=self.state.motion.but(tracking=None))
-        draft.lineup.carry_on_from(self.lineup, new.scan_s)
+        draft.lineup.carry_on_from(self.lineup, new)
         self.setup, self.kept, self.lineup, self.watch = new, kept, draft.lineup, self.watch.retuned(new)
 
     @property

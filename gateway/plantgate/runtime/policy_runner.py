@@ -88,7 +88,7 @@ class PolicyRunner:
     """One policy in one loop."""
 
     def __init__(self, policy: Policy, setup: Setup) -> None:
-        self.policy, self.history = policy, PolicyHistory(policy, setup.scan_s)
+        self.policy, self.history = policy, PolicyHistory(policy, setup.scan_s, setup.outage_s)
         outputs = [action.output for action in policy.manifest.actions]
         self._order = [outputs.index(name) for name in setup.spec.outputs]
 
@@ -135,7 +135,7 @@ class Lineup(dict[Role, PolicyRunner]):
     def of(cls, setup: Setup, policies: Mapping[Role, Policy | None]) -> Self:
         return cls({role: PolicyRunner(policy, setup) for role, policy in policies.items() if policy})
 
-    def carry_on_from(self, before: "Lineup", scan_s: float) -> None:
+    def carry_on_from(self, before: "Lineup", setup: Setup) -> None:
         """Each policy that was running keeps its history, even in another role."""
         spare = {
             runner.policy: runner
@@ -148,7 +148,18 @@ class Lineup(dict[Role, PolicyRunner]):
             elif runner.policy in spare:
                 self[role] = spare.pop(runner.policy)
                 self[role].history.reset_memory()
-            self[role].history.pace(scan_s)
+            self[role].history.pace(setup.scan_s, setup.outage_s)
+
+    def too_soon_for_auto(self, setup: Setup, now: float, policy: Policy | None = None) -> str:
+        """Why auto would end in a trip for want of history, with `policy` in place of the active one. Or empty text."""
+        digest = (policy or self[Role.POLICY].policy).digest
+        able = [runner for role, runner in self.items() if runner.policy.digest == digest or role is Role.FALLBACK]
+        able += [PolicyRunner(policy, setup)] if policy else []
+        if (wait_s := min(runner.history.full_in_s(now) for runner in able)) <= setup.max_hold_s:
+            return ""
+        remedy = "Let it run as the challenger first." if policy else "Leave the loop in shadow until then."
+        limit = f"in auto the loop would trip after {setup.max_hold_s:g} s"
+        return f"The policy needs {wait_s:g} s more of history, and {limit}. {remedy}"
 
     def wants_sample(self, setup: Setup, state: State, now: float) -> bool:
         return state.phase is Phase.ENGAGING or (is_due(setup, state, now) and self[Role.POLICY].history.is_spaced(now))

@@ -25,6 +25,7 @@ log = logging.getLogger("plantgate")
 Listener = Callable[[Sequence[LoopView]], None]
 COMMIT_WITHIN_S = 2.0
 _PARTING_SCANS = 3
+_PAUSE_WORTH_TELLING_S = 1.0
 
 
 class Scanner:
@@ -154,7 +155,12 @@ class Scanner:
                     await self.scan(in_turn=in_turn)
                 self.tally.scans += 1
                 self.tally.scan_s.add(self._clock.now() - started)
+            due_at = max(tick, self._clock.now())
             await self._clock.wait(self._wake, tick)
+            if (late_s := self._clock.now() - due_at) > _PAUSE_WORTH_TELLING_S:
+                log.warning(
+                    "plant %s: the gateway was paused or starved of CPU, and woke %.1f s late", self.name, late_s
+                )
 
     async def _part(self) -> None:
         for _ in range(_PARTING_SCANS):

@@ -41,7 +41,7 @@ class Plan:
     loops: dict[str, SiteChange] = field(default_factory=dict)
     drafts: dict[str, Loop] = field(default_factory=dict)  # each changed or new loop, as a start would make it
     start_events: dict[str, list[Event]] = field(default_factory=dict)  # of each new loop
-    unproven: dict[str, str] = field(default_factory=dict)  # the evidence that a loop's new policy lacks for auto
+    unproven: dict[str, str] = field(default_factory=dict)  # what a loop's new policy lacks for auto
     breaches: list[Breach] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

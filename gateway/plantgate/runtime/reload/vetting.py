@@ -21,7 +21,12 @@ async def vet(gateway: Gateway, plan: Plan, make_plant: PlantMaker) -> None:
     await asyncio.gather(*(_vet_plant(gateway, plan, name, make_plant) for name in touched))
     for name in plan.loops_with(Effect.UPDATED):
         loop, draft = gateway.loops[name], plan.drafts[name]
-        if draft.policy.digest != loop.policy.digest and (lacking := await gateway.evidence(draft, draft.policy)):
+        if draft.policy.digest == loop.policy.digest:
+            continue
+        lacking = await gateway.evidence(draft, draft.policy)
+        if not draft.fallback:
+            lacking = lacking or loop.lineup.too_soon_for_auto(draft.setup, gateway.clock.now(), draft.policy)
+        if lacking:
             plan.unproven[name] = lacking
             if loop.state.mode is Mode.AUTO:
                 plan.breaches.append(Breach(f"loops.{name}.policy", "cannot be swapped in auto", lacking))
