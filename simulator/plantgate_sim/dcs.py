@@ -7,8 +7,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from plantgate_sim.twin import Signal
+if TYPE_CHECKING:
+    from plantgate_sim.twin import Signal
 
 TOLERANCE_OF_SPAN = 0.01
 
@@ -78,7 +80,7 @@ class Handshake:
 class Setpoint:
     """One output: what the gateway asks for, what the DCS works to, and the operator's limits."""
 
-    def __init__(self, signal: Signal, start: float, resolution: float = 0.0) -> None:
+    def __init__(self, signal: "Signal", start: float, resolution: float = 0.0) -> None:
         self.signal = signal
         self.remote = self.working = start
         self.low_limit, self.high_limit = signal.low, signal.high

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_sim.dcs import Fallback
-from plantgate_sim.plants import TWINS
-from plantgate_sim.pump import SPEED
 
 NAMESPACE = "urn:plantgate:sim"
 MAX_GAIN = 10.0
@@ -70,6 +68,10 @@ class Options:
             raise ProblemError(*problems)
 
     def _problems(self) -> Iterator[tuple[str, str]]:
+        # The plants need numpy, and `plantgate --help` needs only the defaults above.
+        from plantgate_sim.plants import TWINS
+        from plantgate_sim.pump import SPEED
+
         for name, value, low, high in (
             ("port", self.port, 0, 65535),
             ("number of pumps", self.pumps, 1, 2000),

@@ -1,5 +1,6 @@
 """Short faults over a real socket. The watchdog is 5 s. benchmarks/outages.py tries 100 loops on default timings."""
 
+import asyncio
 import sqlite3
 import time
 from contextlib import asynccontextmanager, closing
@@ -76,8 +77,8 @@ async def test_a_pause_is_named_and_costs_neither_the_history_nor_the_loop(tmp_p
         await rig.engage()
         await eventually(lambda: loop.state.motion.steering)
         holds, decided_at = loop.tally.holds["history_short"], loop.state.motion.decided_at
-        async with rig.gateway.scanners["rig"].between_scans:
-            time.sleep(1.2)  # noqa: ASYNC251 (it stands for SIGSTOP)
+        pauses = [1.2]  # as SIGSTOP would, just after a scan
+        rig.gateway.listen(lambda _: pauses and asyncio.get_running_loop().call_soon(time.sleep, pauses.pop()))
         await eventually(lambda: loop.state.motion.decided_at > decided_at + 1.2)
         assert (loop.state.mode, loop.tally.holds["history_short"]) == (Mode.AUTO, holds)
     assert "the gateway was paused" in caplog.text

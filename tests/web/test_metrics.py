@@ -1,6 +1,8 @@
+import math
 import re
 import subprocess
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import httpx
 from fastapi import FastAPI
@@ -38,7 +40,7 @@ class Scrape:
 async def scrape(gateway):
     app = FastAPI()
     app.dependency_overrides[admit_scraper] = lambda: None  # who may scrape is tested with a real server
-    app.include_router(metrics_router(gateway))
+    app.include_router(metrics_router(SimpleNamespace(gateway=gateway, https_expires_at=math.nan)))
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://gateway") as client:
         return Scrape((await client.get("/metrics")).raise_for_status().text)
 

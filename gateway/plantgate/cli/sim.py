@@ -14,14 +14,13 @@ from plantgate_common.problems import Problem, ProblemError
 from plantgate_sim.dcs import Fallback
 from plantgate_sim.faults import Fault
 from plantgate_sim.options import MAX_GAIN, MIN_GAIN, Options, Security, SimulatorError
-from plantgate_sim.plants import TWINS
 
 if TYPE_CHECKING:
     from plantgate_sim.server import Simulator
 
 PASSWORD_VARIABLE = "PLANTGATE_SIM_PASSWORD"
 LOOPBACK, OPC_UA_PORT = "127.0.0.1", 4840
-_PLANT_HELP = f"{', '.join(TWINS)}. With --site, also a model file, module:callable or an .fmu."
+_PLANT_HELP = "A bundled plant, such as pump or reactor. With --site, also a model file, module:callable or an .fmu."
 # What the site file settles, or what belongs to a bundled plant's own server.
 _NOT_WITH_A_SITE = ("pumps", "start_speed_hz", "handshake", "commit", "shift_namespace", "secure")
 
@@ -78,6 +77,8 @@ def serve(
     if context.invoked_subcommand:
         _refuse_misplaced_flags(context)
         return
+    from plantgate_sim.plants import TWINS
+
     if not site and (loop or (plant.lower() not in TWINS and (":" in plant or Path(plant).exists()))):
         raise SimulatorError("only a site file can say which nodes to serve", "Add --site SITE.")
     security = None

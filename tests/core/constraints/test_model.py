@@ -52,7 +52,6 @@ def test_a_model_survives_the_journal():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2, "outputs": {"y": output({})}}, "has no path"),
         ({"format": 3}, "should be 1 or 2"),
         ({"period": 5}, "Extra inputs"),
         ({"period_s": float("inf")}, "finite"),

@@ -87,3 +87,10 @@ def test_the_linear_form_follows_the_simulation_near_its_point(fitted):
         u, d = chance.normal(0, 1e-3, 1), chance.normal(0, 1e-3, len(fitted.loads))
         x = a @ x + b @ u + e @ d
         assert plants.step(point.inputs + u, point.loads + d)[0] - point.outputs == pytest.approx(c @ x, abs=1e-6)
+
+
+def test_a_measurement_that_nothing_moves_stays_at_rest():
+    model = of_paths({"u": {"gain": 2}})
+    (moved,) = model.outputs.values()
+    both = model.model_copy(update={"outputs": {"y": moved, "still": moved.model_copy(update={"paths": {}})}})
+    assert run(Simulation(Dynamics(both)), [51])[-1, 0].tolist() == pytest.approx([52, 50])

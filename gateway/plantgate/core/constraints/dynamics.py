@@ -185,6 +185,8 @@ class Dynamics:
 
     def _upset_pole(self, output: Output) -> float:
         """An upset that nobody measures is taken to arrive with the lag of the output's strongest path."""
+        if not output.paths:
+            return 0.0
         spans = dict(zip(self.sources, self.spans, strict=True))
         path = output.paths[max(output.paths, key=lambda name: abs(output.paths[name].gain) * spans[name])]
         total_s = sum(time_constants(path.lags_s, path.damping)).real - max(path.lead_s, 0)

@@ -179,8 +179,6 @@ class Model(_Table):
                     f"outputs.{name} refers to {', '.join(sorted(unknown))}",
                     "Name only the model's inputs and loads under paths or effects, and its outputs under past.",
                 )
-            if self.format > 1 and not output.paths:
-                raise BadValueError(f"outputs.{name} has no path", "Add one from an input or a load, or remove it.")
             if output.drift_per_s and not output.integrates:
                 raise BadValueError(f"outputs.{name} drifts, but no path to it integrates", "Remove drift_per_s.")
         if not any(output.effects or output.paths.keys() & self.inputs.keys() for output in self.outputs.values()):
