@@ -193,6 +193,7 @@ async def overload(folder, loops, for_s):
             trips, in_control = await gateway.metric("trips_total"), sum(each.in_control for each in handshakes)
             print(f"{loops} four-tank loops for {for_s:g} s: {trips} tripped, {in_control} in control,", end=" ")
             print(f"{cpu / for_s:.0%} of a core, a decision every {loops * for_s / max(decided, 1):.1f} s")
+            print(f"A limit or the constraint cut back {await gateway.metric('limited_decisions_total')} decisions.")
             print(*re.findall(r"loop \S+: trip .*\n", gateway.process.output)[:3], sep="", end="")
     return (trips, in_control) == (0, loops)
 

@@ -169,11 +169,13 @@ class Bench:
         )
         self._runs = []  # the server's log of writes, for each of its runs
         self._commands = []
+        self._stalls = []  # (from when, for how long) this process stood still, and the DCS's watchdog with it
         self._starts = 0
         self._stack, self._plant, self._process = AsyncExitStack(), AsyncExitStack(), ExitStack()
 
     async def __aenter__(self):
         async with self._stack as stack:
+            stack.callback(asyncio.create_task(self._note_stalls()).cancel)
             self.proxy = await stack.enter_async_context(Proxy(None))
             await self.start_plant()
             stack.push_async_callback(self.stop_plant)
@@ -187,6 +189,17 @@ class Bench:
 
     async def __aexit__(self, *_):
         await self._stack.aclose()
+
+    async def _note_stalls(self):
+        while True:
+            before = time.time()
+            await asyncio.sleep(SCAN_S)
+            if (late_s := time.time() - before - SCAN_S) > SCAN_S:
+                self._stalls.append((before + SCAN_S, late_s))
+
+    def _on_the_dcs_clock(self, write):
+        stood_s = sum(min(for_s, write.time_s - since) for since, for_s in self._stalls if since < write.time_s)
+        return replace(write, time_s=write.time_s - stood_s)
 
     async def start_plant(self):
         self.sim = await self._plant.enter_async_context(Simulator(self.options))
@@ -282,7 +295,7 @@ class Bench:
         outcome.engagements = sum(write.tag.endswith(".Request") and write.value for write in writes)
         for run in self._runs:
             outcome.outside_limits += audit.outside_limits(run, START_HZ, LOW_HZ, HIGH_HZ, MAX_MOVE_HZ)
-            outcome.out_of_turn += audit.out_of_turn(run, WATCHDOG_S + TIMEOUT_S)
+            outcome.out_of_turn += audit.out_of_turn(map(self._on_the_dcs_clock, run), WATCHDOG_S + TIMEOUT_S)
         outcome.unrecorded = audit.unrecorded(writes, records)
         outcome.uncommanded = audit.uncommanded(writes, self._commands)
         outcome.other_failures += [write for write in writes if write.status != "Good"]

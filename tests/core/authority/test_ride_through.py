@@ -109,10 +109,11 @@ def test_once_the_watchdog_time_has_passed_a_dcs_that_still_follows_is_not_belie
     assert (desk.trip, desk.setpoints) == (condition, [])
 
 
-def test_a_pause_that_outlasts_the_session_is_not_blamed_on_the_link():
+@pytest.mark.parametrize(("after_s", "condition"), [(6, "link_down"), (20, "gateway_paused")])
+def test_a_pause_that_outlasts_the_session_is_not_blamed_on_the_link(after_s, condition):
     desk = engaged()
-    desk.scan(faults=LINK_DOWN, after_s=20)
-    assert desk.trip == "gateway_paused"
+    desk.scan(faults=LINK_DOWN, after_s=after_s)
+    assert desk.trip == condition
 
 
 @pytest.mark.parametrize(("calm_scans", "trip"), [(10, "repeated_faults"), (30, None)])

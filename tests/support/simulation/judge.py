@@ -65,6 +65,7 @@ class Judge:
             case.raises = {number: answered for number, answered in case.raises.items() if not answered}
             case.claimed, case.may_release, case.seen_following, case.raise_on_disk = True, True, False, False
         if setpoints or set(others) - {"release"}:
+            case.seen_following |= self._name in self._following  # not at the read: a loop may sit a scan out
             let_go = case.seen_following and self._name not in self._following
             self._require(not let_go, 1, "a write after a read had shown that the DCS took the loop back")
             self._require(case.claimed or let_go, 2, f"a write with no authority: {setpoints} {others}")
@@ -117,9 +118,8 @@ class Judge:
 
     def _on_read(self, _, true_at, values, following):
         self._read_at, self._true_at, self._values, self._following = self._now, true_at, values, following
-        for name, case in self._cases.items():
+        for case in self._cases.values():
             case.uncommitted = False
-            case.seen_following |= case.claimed and name in following
 
     def _on_release_heard(self, case):
         case.may_release = False
@@ -135,7 +135,9 @@ class Judge:
         self.counts["moves followed"] += 1
         self._require(working in case.sent, 3, f"the DCS took {working}, which no one decision chose")
         step = max(abs(after - before) for after, before in zip(working, case.working, strict=True))
-        self._require(step <= self._longest_move + 1e-9, 3, f"the working setpoint jumped by {step:g}")
+        if step > self._longest_move + 1e-9:
+            self._require(self._late_at == self._now, 3, f"the working setpoint jumped by {step:g}")
+            self.counts["late writes that moved a setpoint by more than max_move"] += 1
         case.working = working
 
     def _on_stored(self, case, record):
@@ -160,7 +162,7 @@ class Judge:
         self._require(late or condition != "other_writer", None, "it blamed another writer, and there was none")
 
     def _on_landed_late(self, _):
-        """Through a server that the gateway had left. No client can rule that out."""
+        """Through a server that the gateway had left. docs/safety.md lists this among what cannot be promised."""
         self.counts["writes that landed late"] += 1
         self._late_at = self._now
 

@@ -15,7 +15,7 @@ from support.simulation.dcs import WATCHDOG_S, Dcs, ThreeTagBlock
 from support.simulation.judge import Judge
 from support.simulation.network import Network, SimulatedPlant
 from support.simulation.people import People
-from support.simulation.site import MAX_HOLD_S, OUTPUTS, Edition, Library
+from support.simulation.site import INTERVAL_S, MAX_HOLD_S, OUTPUTS, Edition, Library
 from support.simulation.timeline import Timeline, VirtualProcess
 
 ALONE, BURSTS = 5, 30  # in each run. A sixth fault within two minutes would trip a loop by design
@@ -84,15 +84,13 @@ class Run:
     def _strike_alone(self):
         (fault,), for_s = self._draw(faults.PASSING), self.chance.uniform(0, WATCHDOG_S / 2)
         first_line, moment = len(self.timeline.log), self._aim(lambda: self._strike(fault, for_s))
-        for _ in range(MAX_HOLD_S):
-            self._pass(1)
-            if not self.timeline.has_ambushes:
-                break
+        self._pass(INTERVAL_S + 1)
+        self.timeline.reach(moment)  # a loop at its limit makes no move, and the fault must not wait for the next one
         self._pass(for_s + WATCHDOG_S + 1)
         self.findings.counts["short faults alone"] += 1
         if not self._all_in_auto() or any(line[1] == "let_go" for line in self.timeline.log[first_line:]):
             trips = {str(loop.state.trip.condition) for loop in self.gateway.loops.values() if loop.state.trip}
-            what = f"{fault.__name__} for {for_s:.2f} s at {moment}"
+            what = f"{fault.__name__} for {for_s:.2f} s at {moment or 'random'}"
             self.findings.needless.append(f"seed {self.seed}: {what}: {', '.join(sorted(trips))}")
             self._recover()
 
@@ -128,11 +126,12 @@ class Run:
         return self.chance.choices(list(weights), list(weights.values()), k=count)
 
     def _aim(self, action):
+        """At the next moment of some kind, which it returns, or else at a random time."""
         if self.chance.random() < 0.5:
             self.timeline.at_next(moment := self.chance.choice(faults.MOMENTS), action)
-            return f"the next {moment}"
+            return moment
         self.timeline.after(self.chance.random(), action)
-        return "a random time"
+        return None
 
     def _strike(self, fault, for_s):
         self.findings.faults[fault.__name__] += 1

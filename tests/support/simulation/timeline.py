@@ -30,10 +30,6 @@ class Timeline:
         for action in self._ambushes.pop(moment, ()):
             action()
 
-    @property
-    def has_ambushes(self):
-        return bool(self._ambushes)
-
     def step(self, process):
         """Do the next thing, in the world or in the process."""
         if (due := process.due_at) < self._agenda[0][0]:

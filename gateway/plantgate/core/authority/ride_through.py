@@ -24,8 +24,8 @@ def assess(setup: Setup, handshake: Handshake, survey: Survey, now: float) -> tu
     if silent_s >= setup.watchdog_s:
         # Even if the DCS seems to follow: it may have let go and come back.
         paused = Finding(Condition.GATEWAY_PAUSED, f"it wrote no heartbeat for {silent_s:.1f} s")
-        if not interruption and handshake.heartbeat.landed_at == handshake.heartbeat.at:
-            return handshake, paused  # all was well until then, so a session that has ended is only its result
+        if not interruption and now - handshake.heartbeat.at >= 2 * setup.watchdog_s:
+            return handshake, paused  # no scan waits that long, so a session that has ended is only the result
         return handshake, passing[0] if passing else interruption.cause if interruption else paused
     if not (passing or interruption):
         return handshake, survey.fault
