@@ -25,7 +25,8 @@ def test_no_promise_is_broken_and_short_faults_that_come_alone_trip_nothing():
     for seed in SEEDS:
         total.add(simulate(seed)[0])
     assert total.broken == []
-    assert len(total.needless) <= total.counts["short faults alone"] / 100, total.needless
+    # One that swallows a request and then the new connection too costs two timeouts. Too few run here to give a share.
+    assert [line for line in total.needless if "black_hole for 2." not in line] == []
     assert total.faults.keys() == {fault.__name__ for fault in faults.EVERY}
     assert total.counts["faults with a loop engaged"] > total.faults.total() / 2
     assert min(total.counts[name] for name in ("moves followed", "sheds", "engagements")) > len(SEEDS)

@@ -29,7 +29,7 @@ class _Case:
     in_auto: bool = False
     following: bool = False
     working: tuple = ()
-    sent: dict = field(default_factory=dict)  # when each set of setpoints left the gateway
+    sent: set = field(default_factory=set)  # each set of setpoints that has left the gateway
     steered_at: float = 0.0
 
     def end_authority(self, *, also_waiting):
@@ -75,7 +75,8 @@ class Judge:
             case.uncommitted = False
         if setpoints:
             self.counts["setpoint writes"] += 1
-            case.uncommitted, case.sent[setpoints] = True, self._now
+            case.uncommitted = True
+            case.sent.add(setpoints)
             values = self._values[self._name]
             working = tuple(values[f"Working{place}"] for place in range(len(setpoints)))
             self._judge_values(setpoints, working, values["PV"])
