@@ -15,7 +15,9 @@ MUTMUT := ../../.venv-mutate/$(BIN)/mutmut
 PEER := tests/peer/node_modules/.package-lock.json
 HAVE_NPM := $(shell command -v npm)
 # More workers than cores: much of a test is waiting on a simulated plant.
-PYTEST := $(RUN)/python -m pytest -n 4 --dist loadfile
+# In the order of the folders, so that no long test of a small file is left to run alone at the end.
+PYTEST := $(RUN)/python -m pytest -n 5 --dist loadfile --no-loadscope-reorder
+export OPENBLAS_NUM_THREADS ?= 1
 # These alone must cover every branch of plantgate.core. Measuring slows a test by a third, so the rest run without.
 COVERING := tests/core tests/service/test_site_file.py tests/runtime/test_control.py
 

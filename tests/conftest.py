@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -7,6 +8,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _log_level():
+    """A command that runs in this process sets it, and later tests read the log."""
+    yield
+    logging.getLogger("plantgate").setLevel(logging.NOTSET)
 
 
 def _fail_skip_in_ci(report):

@@ -1,8 +1,8 @@
 """A full disk, a damaged file, and the log that a backup leaves."""
 
 import asyncio
+import itertools
 import os
-import shutil
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
@@ -24,7 +24,7 @@ from support.web import PUMP, served
 def small_disk(tmp_path):
     """The state folder, on 8 MB of its own."""
     (state := tmp_path / "state").mkdir()
-    root = [] if not hasattr(os, "geteuid") or os.geteuid() == 0 else ["sudo", "-n"]
+    root = ["sudo", "-n"] if os.environ.get("CI") and os.geteuid() else []
     with suppress(FileNotFoundError):
         if not subprocess.run([*root, "mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", state], check=False).returncode:
             yield state
@@ -34,10 +34,8 @@ def small_disk(tmp_path):
 
 
 def fill(state):
-    with suppress(OSError), (state / "somebody-elses.log").open("ab", buffering=0) as file:
-        while True:
-            file.write(bytes(4096))
-    assert shutil.disk_usage(state).free == 0
+    with (state / "somebody-elses.log").open("ab", buffering=0) as file, pytest.raises(OSError, match="No space"):
+        file.writelines(itertools.repeat(bytes(4096)))
 
 
 async def test_a_full_disk_trips_nothing_at_first_and_loses_no_trip_or_off_at_last(tmp_path, small_disk):
