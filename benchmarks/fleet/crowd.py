@@ -14,6 +14,7 @@ import numpy as np
 from fleet.bench_site import fleet
 from plantgate.service.site_file import load_site
 from plantgate.storage.accounts.store import AccountStore
+from plantgate.storage.journal.writer import SqliteJournal
 from plantgate.storage.trends.samples import keys_of
 from plantgate.storage.trends.store import Trends
 
@@ -22,6 +23,7 @@ WEEK_S = 7 * 86400
 
 
 def record_a_week(site):
+    SqliteJournal(site.state_dir).close()  # trends with no journal beside them look like a lost journal
     spec = load_site(site.site).site
     trends, width = Trends(site.state_dir, spec), sum(len(keys_of(loop)) for loop in spec.loops.values())
     for at in np.arange(time.time() - WEEK_S, time.time(), 600):
