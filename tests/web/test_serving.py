@@ -54,7 +54,8 @@ async def test_a_port_in_use_gets_one_clear_line(tmp_path):
                 await serving(gateway).__aenter__()
 
 
-async def test_a_restart_ends_open_streams_rebinds_at_once_and_keeps_logins(tmp_path):
+async def test_a_restart_ends_open_streams_rebinds_at_once_and_keeps_logins(tmp_path, monkeypatch):
+    monkeypatch.setattr("plantgate.web.live.OVERVIEW_FRAME_S", 3600)  # the end must not wait for the next frame
     async with unscanned(tmp_path, listen=f"127.0.0.1:{free_port()}") as gateway:
         async with serving(gateway) as address:
             browser = client(address)

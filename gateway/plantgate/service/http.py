@@ -53,7 +53,8 @@ async def serving(gateway: Gateway, demo: Demo | None = None, reloader: Reloader
             host = loaded.site.service.listen.rpartition(":")[0]
             yield f"{'https' if https else 'http'}://{host}:{context.port}"
         finally:
-            server.should_exit = context.closing = True
+            server.should_exit = True
+            context.closing.set()
             await task
 
 

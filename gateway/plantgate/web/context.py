@@ -51,7 +51,7 @@ class Context:
     scorecard: Scorecard
     port: int
     demo: bool = False
-    closing: bool = False
+    closing: asyncio.Event = field(default_factory=asyncio.Event)
     https_expires_at: float = math.nan
     reader: Worker = field(default_factory=lambda: Worker("reader", 64))
     scorer: Worker = field(default_factory=lambda: Worker("scorer", 4))

@@ -7,6 +7,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import Annotated
 
 import msgspec
@@ -103,9 +104,10 @@ def _stream(here: Context, caller: Caller, frame: Callable[[], Frame], every_s: 
             return
         here.streams[caller.secret] += 1
         try:
-            while not here.closing and await identify(here, caller.secret, by_cookie=caller.by_cookie):
+            while not here.closing.is_set() and await identify(here, caller.secret, by_cookie=caller.by_cookie):
                 yield event()
-                await asyncio.sleep(every_s)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(here.closing.wait(), every_s)
         finally:
             here.streams -= Counter([caller.secret])
 
