@@ -19,6 +19,7 @@ from plantgate.core.records import Reading
 from plantgate.opcua.plant import OpcUaPlant
 from plantgate.runtime.link import RECHECK_S, retry_delay_s
 from plantgate.runtime.ports import LinkError, NodeFacts, Polled, ServerView, Staged
+from plantgate.runtime.waiting import pause
 
 log = logging.getLogger("plantgate")
 
@@ -225,9 +226,7 @@ class RedundantPlant:
                 up_at, pause_s = now, POLL_S
             else:
                 pause_s = retry_delay_s(now - (up_at if self._active else max(up_at, self._lost_at)))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(pause_s):
-                    await member.wake.wait()
+            await pause(pause_s, until=member.wake)
 
     async def _visit(self, member: _Member, *, describe_again: bool) -> None:
         try:

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from plantgate.core.records import Reading
 from plantgate.runtime.ports import NODES_AT_A_TIME, LinkError, NodeFacts, Plant, Staged
+from plantgate.runtime.waiting import pause
 from plantgate.runtime.wiring import Wiring
 
 log = logging.getLogger("plantgate")
@@ -102,9 +103,7 @@ class Link:
                 self._fail(error)
 
     async def _stays_up(self, for_s: float) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(for_s):  # on Python 3.11, wait_for can swallow a cancellation
-                await self._lost.wait()
+        await pause(for_s, until=self._lost)
         return not self.failure
 
     async def _recheck(self) -> None:

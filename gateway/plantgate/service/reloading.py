@@ -15,6 +15,7 @@ from plantgate.opcua.redundancy import live_plant
 from plantgate.runtime.gateway import Gateway, LoadedSite, RefusedError
 from plantgate.runtime.ports import Plant
 from plantgate.runtime.reload.reloader import FollowUp, Reloader
+from plantgate.runtime.waiting import pause
 from plantgate_common.problems import ProblemError
 
 log = logging.getLogger("plantgate")
@@ -60,9 +61,7 @@ async def reloading_on_sighup(reloader: Reloader, end: Callable[[], object]) -> 
 async def _answer_hangups(hangup: asyncio.Event, reloader: Reloader, end: Callable[[], object] | None) -> None:
     attached, lost_at = _has_terminal(), -math.inf
     while True:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_LOOK_S if attached else None):
-                await hangup.wait()
+        await pause(_LOOK_S if attached else None, until=hangup)
         if heard := hangup.is_set():
             if _has_terminal():
                 await asyncio.sleep(2 * _LOOK_S)  # a shell passes the signal on before its terminal has gone

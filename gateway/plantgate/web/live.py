@@ -3,17 +3,16 @@
 Each stream reads the latest views when its browser is ready for more. Nothing queues up for a slow one.
 """
 
-import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
+from plantgate.runtime.waiting import pause
 from plantgate.web import present
 from plantgate.web.auth import Caller, Viewer, identify
 from plantgate.web.context import Context, Here
@@ -106,8 +105,7 @@ def _stream(here: Context, caller: Caller, frame: Callable[[], Frame], every_s: 
         try:
             while not here.closing.is_set() and await identify(here, caller.secret, by_cookie=caller.by_cookie):
                 yield event()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(here.closing.wait(), every_s)
+                await pause(every_s, until=here.closing)
         finally:
             here.streams -= Counter([caller.secret])
 
