@@ -10,6 +10,7 @@ from plantgate.core.authority import commands, recommendations, ride_through
 from plantgate.core.authority import handshake as handshakes
 from plantgate.core.authority.consequences import Attempt, judge
 from plantgate.core.conditions import Condition, Finding
+from plantgate.core.experiments import life
 from plantgate.core.limits import moves, travel
 from plantgate.core.records import WRITING_MODES, Decision, Event, EventKind, Mode, Phase, PolicyChanged, Scan, Verdict
 from plantgate.core.sensing import readback, readings
@@ -47,6 +48,7 @@ def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
     # 2. Do what people have asked, and take or keep the loop if the mode allows it.
     authority = recommendations.review(setup, authority, state.motion, survey, scan)
     authority, refusals = commands.obey(setup, authority, handshake.phase, survey, scan)
+    authority = life.advance(setup, authority, scan)
     handshake = handshakes.advance(setup, handshake, authority, survey, scan)
     motion, outdated = _catch_up(state.motion, authority.events + handshake.events, scan)
 

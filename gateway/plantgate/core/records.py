@@ -4,6 +4,7 @@ Tuples of inputs, outputs and permissives run in the site file's order. Times ar
 """
 
 from enum import StrEnum
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -58,6 +59,57 @@ class Steering(StrEnum):
     FILTER = "filter"  # no policy has an answer, and the constraints alone may move the setpoints
 
 
+class Arm(StrEnum):
+    """Whose turn a period of a trial is."""
+
+    POLICY = "policy"  # the active one
+    RIVAL = "rival"  # another policy
+    DCS = "dcs"  # the DCS's own control
+
+
+class Ending(StrEnum):
+    """Why an experiment ended."""
+
+    FINISHED = "finished"
+    CANCELLED = "cancelled"  # by a person
+    MODE = "mode"
+    STOP = "stop"
+    TRIP = "trip"
+    TAKEOVER = "takeover"  # by an operator, while the DCS had the loop
+    POLICY = "policy"
+    RELOAD = "reload"
+    RESTART = "restart"  # in no event: a reader finds the loop's next start, and no end before it
+
+
+class Plan(Struct, frozen=True, array_like=True):
+    """What a person has asked of an experiment."""
+
+    kind: ClassVar[str]  # in the journal and the API
+    name: ClassVar[str]  # in a sentence
+
+    def mode_from(self, mode: Mode) -> Mode:
+        """The mode in which it runs, if it is started in `mode`."""
+        return Mode.AUTO
+
+
+class TrialPlan(Plan, frozen=True, tag="trial"):
+    kind = name = "trial"
+
+    period_s: float
+    periods: int  # an even number
+    settle_s: float  # of each period, the first part, which is not scored
+    against: str = ""  # the rival policy's folder; none for the DCS's own control
+    digest: str = ""  # the rival policy's, as for the next
+    deltas: tuple[bool, ...] = ()
+
+    @property
+    def rival(self) -> Arm:
+        return Arm.RIVAL if self.against else Arm.DCS
+
+
+AnyPlan = TrialPlan
+
+
 class Command(Struct, frozen=True, array_like=True):
     who: str
 
@@ -100,7 +152,29 @@ class SettingsChanged(Command, frozen=True, tag="settings"):
     pass
 
 
-AnyCommand = SetMode | Stop | Acknowledge | Resume | Approve | Reject | PolicyChanged | SettingsChanged
+class StartExperiment(Command, frozen=True, tag="experiment"):
+    """It is also the command to go to the experiment's mode."""
+
+    plan: AnyPlan
+    expected_revision: int | None = None
+
+
+class EndExperiment(Command, frozen=True, tag="experiment_end"):
+    kind: str = ""  # only if it is of this kind
+
+
+AnyCommand = (
+    SetMode
+    | Stop
+    | Acknowledge
+    | Resume
+    | Approve
+    | Reject
+    | PolicyChanged
+    | SettingsChanged
+    | StartExperiment
+    | EndExperiment
+)
 
 
 class Feedback(Struct, frozen=True, array_like=True):
@@ -200,6 +274,9 @@ class EventKind(StrEnum):
     START = "start"  # the mode. By a person: a reload started the loop
     STOP = "stop"  # by nobody: the gateway shut down, or a reload ended the loop
     PRUNE = "prune"  # the id of the last decision removed
+    EXPERIMENT = "experiment"  # its kind, as it starts
+    PERIOD = "period"  # of an experiment. In a trial, the `Arm` whose turn begins
+    EXPERIMENT_END = "experiment_end"  # the `Ending`
 
 
 class Event(Struct, frozen=True, array_like=True):

@@ -7,8 +7,11 @@ from msgspec import Struct
 from plantgate.core.conditions import Finding
 from plantgate.core.constraints.observer import Tracking
 from plantgate.core.records import (
+    Arm,
     Decision,
+    Ending,
     Event,
+    EventKind,
     Mode,
     Phase,
     Proposal,
@@ -16,6 +19,7 @@ from plantgate.core.records import (
     Recommendation,
     Scan,
     Steering,
+    TrialPlan,
     Values,
     Writes,
 )
@@ -33,6 +37,33 @@ class _Part(Struct, frozen=True, array_like=True):
         but = Struct.__replace__  # a copy with these fields changed, made in C
 
 
+class Experiment(_Part, frozen=True):
+    """One that is running. Each kind adds its `plan`, and how far it has come."""
+
+    who: str
+    came_from: Mode
+    started_at: float
+
+    @property
+    def rests(self) -> bool:
+        """Whether it leaves the loop with the DCS for now."""
+        return False
+
+
+class RunningTrial(Experiment, frozen=True, tag="trial"):
+    plan: TrialPlan
+    period: int = 0  # counted from 0
+    since: float = 0.0  # when that began
+    arm: Arm = Arm.POLICY
+
+    @property
+    def rests(self) -> bool:
+        return self.arm is Arm.DCS
+
+
+AnyExperiment = RunningTrial
+
+
 class Authority(_Part, frozen=True):
     """What people and trips allow the gateway to do."""
 
@@ -44,9 +75,18 @@ class Authority(_Part, frozen=True):
     failures: tuple[int, int, int] = (0, 0, 0)  # in a row, of each kind of `Attempt`
     resume_mode: Mode | None = None  # the mode that it lost with no person's say, until a person decides
     events: tuple[Event, ...] = ()  # of the scan in progress
+    experiment: AnyExperiment | None = None
 
     def after(self, event: Event, **changes: Any) -> Self:
         return self.but(events=(*self.events, event), **changes)
+
+    def ended(self, ending: Ending, reason: str, who: str = "") -> Self:
+        return self.after(Event(EventKind.EXPERIMENT_END, ending, reason, who), experiment=None)
+
+    @property
+    def lasting_mode(self) -> Mode:
+        """The mode that a person chose for the loop itself, and not for the time of an experiment."""
+        return self.experiment.came_from if self.experiment else self.mode
 
 
 class Heartbeat(_Part, frozen=True):
@@ -134,6 +174,10 @@ class State(_Part, frozen=True):
     @property
     def recommendation(self) -> Recommendation | None:
         return self.authority.recommendation
+
+    @property
+    def experiment(self) -> AnyExperiment | None:
+        return self.authority.experiment
 
     @property
     def phase(self) -> Phase:

@@ -13,13 +13,16 @@ from plantgate.core.records import (
     WRITING_MODES,
     Acknowledge,
     AnyCommand,
+    AnyPlan,
     Approve,
+    EndExperiment,
     Event,
     EventKind,
     Mode,
     Reject,
     Resume,
     SetMode,
+    StartExperiment,
     Stop,
 )
 from plantgate.runtime.borrowing import Bulletin
@@ -198,6 +201,16 @@ class Gateway:
                 _refuse_if(loop.lineup.too_soon_for_auto(loop.setup, self.clock.now()))
             if mode is Mode.AUTO and loop.setup.spec.require_for_auto:
                 _refuse_if(await self.evidence(loop, loop.policy))
+
+    async def start_experiment(self, name: str, plan: AnyPlan, who: str, expected_revision: int | None = None) -> None:
+        """It passes every check that a raise to its mode passes."""
+        loop = self.loop(name)
+        revision = loop.state.revision if expected_revision is None else expected_revision
+        await self._vet_raise(loop, plan.mode_from(loop.state.mode))
+        _refuse_if(await self.queue(loop, StartExperiment(who, plan, revision)))
+
+    async def end_experiment(self, name: str, kind: str, who: str) -> None:
+        _refuse_if(await self.queue(self.loop(name), EndExperiment(who, kind)))
 
     async def acknowledge(self, name: str, who: str) -> None:
         _refuse_if(await self.queue(self.loop(name), Acknowledge(who)))

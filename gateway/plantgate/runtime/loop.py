@@ -292,7 +292,7 @@ class Loop:
             revision=state.revision,
             trip=state.trip,
             tripped_at=tripped_at,
-            resume_mode=state.mode if state.mode in WRITING_MODES else state.resume_mode,
+            resume_mode=mode if (mode := state.authority.lasting_mode) in WRITING_MODES else state.resume_mode,
         )
 
     def _count(self, step: Step) -> None:

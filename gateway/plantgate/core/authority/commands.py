@@ -9,11 +9,14 @@ from collections.abc import Iterable
 from plantgate.core.authority import modes, recommendations
 from plantgate.core.authority.consequences import Attempt, judge
 from plantgate.core.conditions import Condition, Finding
+from plantgate.core.experiments import life
 from plantgate.core.records import (
     WRITING_MODES,
     Acknowledge,
     AnyCommand,
     Approve,
+    EndExperiment,
+    Ending,
     Event,
     EventKind,
     Mode,
@@ -23,6 +26,7 @@ from plantgate.core.records import (
     Scan,
     SetMode,
     SettingsChanged,
+    StartExperiment,
     Stop,
 )
 from plantgate.core.sensing.readings import Survey
@@ -62,12 +66,17 @@ def obey(
                 result = _VOID
             case Approve() | Reject():
                 result = recommendations.answer(setup, authority, command, survey)
+            case StartExperiment():
+                result = _start(setup, authority, command, later, survey, taken, scan)
+            case EndExperiment() if authority.experiment and command.kind in ("", authority.experiment.plan.kind):
+                result = life.end(authority, Ending.CANCELLED, "It was ended early.", command.who)
+            case EndExperiment():
+                result = life.NONE_RUNS
             case SettingsChanged():
-                changed = authority.but(revision=authority.revision + 1)
-                result = recommendations.withdraw(changed, "The site file changed.")
+                result = _outdate(authority, Ending.RELOAD, "The site file changed.", command.who)
             case _:
-                fresh = judge(setup, authority.but(revision=authority.revision + 1), Attempt.DECISION, None)
-                result = recommendations.withdraw(fresh, "The policy changed.")
+                fresh = judge(setup, authority, Attempt.DECISION, None)
+                result = _outdate(fresh, Ending.POLICY, "The policy changed.", command.who)
         if isinstance(result, str):
             refused = Event(EventKind.REFUSE, str(command.__struct_config__.tag), result, command.who)
             authority, refusals = authority.after(refused), (*refusals, result)
@@ -90,6 +99,30 @@ def _set_mode(
         if command.mode in WRITING_MODES and obstacle:
             return f"{obstacle.message} {obstacle.remedy}"
     return modes.change(authority, command.mode, command.reason, command.who)
+
+
+def _start(
+    setup: Setup,
+    authority: Authority,
+    command: StartExperiment,
+    later: Iterable[AnyCommand],
+    survey: Survey,
+    taken: bool,
+    scan: Scan,
+) -> Authority | str:
+    if refusal := life.obstacle(setup, authority, command):
+        return refusal
+    if command.expected_revision not in (None, authority.revision):
+        return _CHANGED.format(command.expected_revision)
+    asked = SetMode(command.who, command.plan.mode_from(authority.mode), f"For a {command.plan.name}.")
+    ready = _set_mode(authority, asked, later, survey, taken)
+    return ready if isinstance(ready, str) else life.start(ready, command, authority.mode, scan)
+
+
+def _outdate(authority: Authority, ending: Ending, reason: str, who: str) -> Authority:
+    """What was offered or begun under other settings does not hold under these."""
+    changed = recommendations.withdraw(authority.but(revision=authority.revision + 1), reason)
+    return life.end(changed, ending, reason, who)
 
 
 def _resume(
