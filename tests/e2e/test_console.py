@@ -278,8 +278,7 @@ async def test_stop_all_takes_one_click_even_over_an_open_question(web, page):
     await button(page, "Auto").click()
     await button(page, "Stop all").click()
     await expect(page.get_by_text("Stopped.")).to_be_visible()
-    await button(page, "Switch to auto").click()
-    await expect(page.locator(".toast")).to_contain_text("The loop has changed")
+    await expect(page.get_by_role("dialog")).to_have_count(0)
     assert web.rig.state().mode is Mode.SHADOW
     assert any((event.kind, event.who) == (EventKind.STOP, "omar") for event in web.rig.events("pump"))
 

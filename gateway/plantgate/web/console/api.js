@@ -15,7 +15,17 @@ export class Refusal extends Error {
   }
 }
 
-export async function call(method, path, body) {
+const underWay = new Map();
+
+/** A command that is repeated before its reply has come is sent once, and both callers get that reply. */
+export function call(method, path, body) {
+  if (method === "GET") return send(method, path);
+  const key = JSON.stringify([method, path, body]);
+  if (!underWay.has(key)) underWay.set(key, send(method, path, body).finally(() => underWay.delete(key)));
+  return underWay.get(key);
+}
+
+export async function send(method, path, body) {
   let response, content;
   try {
     response = await fetch(`/api/v1${path}`, {

@@ -1,12 +1,20 @@
 // The question asked before a policy gets more authority, with the journal's evidence about that policy.
 
 import { call, loopPath } from "./api.js";
+import { WAKE_MS } from "./clicks.js";
 import { facts, fill, h } from "./dom.js";
 import { capital, count, duration, percent, short } from "./words.js";
 
+export function closeDialogs() {
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+}
+
 /** Resolves with `{ reason }`, or with null if the user thinks better of it. */
 export function confirm({ title, text, details, action, loop, scorecardOf, askReason }) {
+  closeDialogs();
   const reason = h("input", { maxlength: 500 });
+  const yes = h("button.primary", { value: "yes", disabled: true }, action);
+  setTimeout(() => (yes.disabled = false), WAKE_MS);
   const scorecard =
     scorecardOf && h("section.scorecard", { "aria-label": "Scorecard" }, h("p.quiet", "Reading the journal…"));
   const dialog = h(
@@ -24,7 +32,7 @@ export function confirm({ title, text, details, action, loop, scorecardOf, askRe
       h(
         "div.buttons",
         h("button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Cancel"),
-        h("fieldset.commands", h("button.primary", { value: "yes" }, action)),
+        h("fieldset.commands", yes),
       ),
       scorecard,
     ),
@@ -48,8 +56,8 @@ export function confirm({ title, text, details, action, loop, scorecardOf, askRe
     dialog.addEventListener("close", () => {
       listening.abort();
       dialog.remove();
-      page.inert = false;
-      opener.focus();
+      page.inert = Boolean(document.querySelector("dialog"));
+      if (document.activeElement === document.body) opener.focus();
       resolve(dialog.returnValue === "yes" ? { reason: reason.value } : null);
     });
   });

@@ -1,6 +1,7 @@
 // Log in, then show the page that the address names.
 
 import { call, session } from "./api.js";
+import { ignoreSecondClicks } from "./clicks.js";
 import { fill, h } from "./dom.js";
 import { logIn } from "./login.js";
 import { loopPage } from "./loop.js";
@@ -9,6 +10,7 @@ import { applyTheme } from "./settings.js";
 import { makeShell } from "./shell.js";
 
 applyTheme();
+ignoreSecondClicks();
 Object.assign(session, await call("GET", "/session").catch(logIn));
 
 // A login in another tab replaces this tab's cookie, and would leave it unable to send a command.

@@ -1,6 +1,7 @@
 // What every page shares: the top bar with stop-all, the stale banner, and the tab's title.
 
-import { Feed, call, may, session } from "./api.js";
+import { Feed, call, may, send, session } from "./api.js";
+import { closeDialogs } from "./confirm.js";
 import { badge, draw, fill, h, icon } from "./dom.js";
 import { chime, soundIsOn, toggleSound, toggleTheme } from "./settings.js";
 import { clock, count } from "./words.js";
@@ -57,8 +58,10 @@ export function makeShell() {
   async function stopAll() {
     const unconfirmed = (why) => say(`Stop all is not confirmed. ${why} Switch the permits off in the DCS.`, true);
     const slow = setTimeout(unconfirmed, STOP_CONFIRMED_WITHIN_MS, "The gateway has not answered yet.");
+    closeDialogs();
     say("Stopping…");
-    await call("POST", "/stop").then(
+    // Sent even if an earlier one is still under way, since that may be stuck on a dead connection.
+    await send("POST", "/stop").then(
       () => say("Stopped. No loop is in advisory or auto."),
       (error) => unconfirmed(error.status ? error.message : "The gateway did not answer."),
     );
