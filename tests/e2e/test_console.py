@@ -139,7 +139,7 @@ async def test_an_operator_goes_to_advisory_approves_and_sees_the_pump_move(web,
     await expect(page).to_have_title("(1 recommendation) pump · plantgate")
     shown = (await card(page).locator(".to").inner_text()).split()[0]
     await button(page, "Approve").click()
-    await expect(card(page)).to_contain_text("Approved and written.")
+    await expect(card(page)).to_contain_text("Approved by omar. It was written.")
     await expect(page.locator(".output .reading > .value")).to_have_text(f"{shown}Hz")
     assert web.rig.sim.read("P101.WorkingSP") == pytest.approx(float(shown), abs=0.005)
     await expect(page.get_by_role("row", name=re.compile("Approved omar"))).to_be_visible()
@@ -180,7 +180,7 @@ async def test_an_expired_card_stays_under_the_pointer_and_cannot_approve_the_ne
     await page.goto("/#/loops/pump2")
     await web.rig.engage(Mode.ADVISORY, "pump2")
     await card(page).locator(".moves").hover()
-    await expect(card(page)).to_contain_text("Expired. Nothing was written.")
+    await expect(card(page)).to_contain_text("Expired: Nobody answered in time. Nothing was written.")
     await web.rig.gateway.set_input("pump2", "target", 5, "erin")
     await web.rig.scans(28)  # longer than a card lingers once the pointer has left
     await expect(card(page).locator(".to")).to_have_text("50.00 Hz")
@@ -203,9 +203,14 @@ async def test_of_two_operators_racing_one_writes_and_the_other_is_told(web, bro
             await each.route("**/approve", at_the_same_time, times=1)
             await button(each, "Approve").click()
         for each in (page, rival):
-            await expect(card(each).get_by_role("status")).not_to_be_empty()
-        won, lost = sorted([await card(each).get_by_role("status").inner_text() for each in (page, rival)])
-        assert (won, "no longer open" in lost) == ("Approved and written.", True)
+            await expect(card(each).get_by_role("status")).to_contain_text("It was written.")
+        await expect(card(page).get_by_role("status")).to_be_focused()
+
+        async def the_loser_is_told():
+            won, lost = sorted([await card(each).get_by_role("status").inner_text() for each in (page, rival)])
+            return lost == f"Your answer came too late. {won}"
+
+        await eventually(the_loser_is_told)
         assert len(web.rig.setpoint_writes()) == writes + 1
 
 

@@ -79,6 +79,27 @@ async def test_of_50_concurrent_approvals_one_writes(web):
     assert [write.value for write in web.rig.setpoint_writes()[before:]] == [recommendation["values"]["speed"]]
 
 
+async def test_one_who_rejects_as_another_approves_is_told_that_it_was_written(web):
+    recommendation = await web.recommendation()
+    path = f"/api/v1/recommendations/{recommendation['id']}"
+    await web.engineer.post(f"{path}/approve")
+    late = await web.operator.post(f"{path}/reject")
+    assert late.json()["detail"] == "That recommendation is no longer open. Approved by erin. It was written."
+    last = (await web.loop())["last_recommendation"]
+    assert (last["id"], last["values"]) == (recommendation["id"], recommendation["values"])
+    assert (last["outcome"], last["who"], last["written"]) == ("approve", "erin", "ok")
+
+
+async def test_an_approval_that_the_guard_vetoes_does_not_pass_for_written(web, monkeypatch):
+    recommendation = await web.recommendation()
+    monkeypatch.setattr("plantgate.core.guard.veto", lambda *_: "speed is out of range")
+    reply = await web.operator.post(f"/api/v1/recommendations/{recommendation['id']}/approve")
+    assert (reply.status_code, reply.json()["detail"][:20]) == (409, "Nothing was written:")
+    last = (await web.loop())["last_recommendation"]
+    assert (last["outcome"], last["written"]) == ("approve", "withheld")
+    assert "speed is out of range" in last["message"]
+
+
 async def test_a_recommendation_explains_itself_until_it_is_rejected(web):
     recommendation = await web.recommendation()
     path = f"/api/v1/recommendations/{recommendation['id']}"

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from plantgate.config.rules import Breach
 from plantgate.core.authority.commands import lowers
+from plantgate.core.authority.recommendations import GONE
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.decide import Outcome, decide
 from plantgate.core.records import (
@@ -25,6 +26,7 @@ from plantgate.core.records import (
     PolicyChanged,
     Proposal,
     Reading,
+    Reject,
     Scan,
     Stop,
     Verdict,
@@ -35,6 +37,7 @@ from plantgate.core.sensing.watch import Watch
 from plantgate.core.setup import Setup
 from plantgate.core.state import Authority, Motion, Record, State
 from plantgate.runtime.borrowing import Bulletins
+from plantgate.runtime.closing import Closing
 from plantgate.runtime.early_warning import EarlyWarning
 from plantgate.runtime.intake import Intake
 from plantgate.runtime.policy_runner import Lineup, PolicyRunner, Role, make_setup
@@ -52,13 +55,6 @@ Reply = asyncio.Future[str]  # why not; empty text if it was done
 _LOUD = (EventKind.TRIP, EventKind.FALLBACK, EventKind.WARNING, EventKind.SUBSTITUTE)
 _AS_READ = Conditioned(())
 _PLANT_WIDE = ("", Condition.LINK_DOWN, Condition.PLANT_STALE, Condition.PLANT_PAUSED)
-_NOT_WRITTEN = {
-    Written.REFUSED: "The DCS refused the write",
-    Written.UNKNOWN: "The write got no answer, and may have landed",
-    Written.WITHHELD: "Nothing was written",
-    Written.UNCOMMITTED: "The setpoints were sent, but not committed",
-    Written.LATE: "Nothing was written, as the scan had grown too old",
-}
 
 
 class Change(NamedTuple):
@@ -115,6 +111,7 @@ class Loop:
         self._cycling = False
         self._decided: Moment | None = None
         self._recommended: Moment | None = None
+        self._closed: Closing | None = None
         self._recorded_at = -math.inf
 
     def start_from(self, kept: Kept, clock: Clock) -> None:
@@ -235,6 +232,8 @@ class Loop:
             self.kept = step.entry.kept or self.kept
         if decision.verdict is Verdict.RECOMMEND or not state.recommendation:
             self._recommended = moment if state.recommendation else None
+        if standing := self.state.recommendation:
+            self._closed = Closing.of(standing, at, decision, step.written, step.write_detail) or self._closed
         self.state, self._written = state, (step.written, step.write_detail)
         self.view = LoopView(
             moment,
@@ -246,9 +245,10 @@ class Loop:
             self.fallback,
             self._warning.text,
             cycling,
+            self._closed,
         )
         if step.asked:
-            _answer(step)
+            _answer(step, self._closed)
         return Entry(self.setup, at, None, news) if news else None
 
     def adopt(self, change: Change) -> None:
@@ -309,12 +309,14 @@ class Loop:
                 tally.answer_s.add(step.scan.now - self.state.recommendation.raised_at)
 
 
-def _answer(step: Step) -> None:
-    state, decision, _ = step.outcome
-    for (command, reply), refusal in zip(step.asked, decision.refusals, strict=True):
-        if isinstance(command, Approve) and not refusal and step.written is not Written.OK:
-            why = step.write_detail or (state.trip.message if state.trip else "")
-            refusal = f"{_NOT_WRITTEN[step.written or Written.WITHHELD]}: {why.rstrip('.')}."
+def _answer(step: Step, closed: Closing | None) -> None:
+    for (command, reply), why_not in zip(step.asked, step.outcome.decision.refusals, strict=True):
+        refusal = why_not
+        if isinstance(command, Approve | Reject) and closed and closed.recommendation.id == command.id:
+            if refusal == GONE:
+                refusal = f"That recommendation is no longer open. {closed.message}"
+            elif not refusal and closed.written not in (None, Written.OK):
+                refusal = closed.result
         answer_with(reply, refusal)
 
 

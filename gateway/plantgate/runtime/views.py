@@ -11,6 +11,7 @@ from plantgate.core.conditions import Finding
 from plantgate.core.records import Decision, EventKind, Phase, Proposal, Scan, Verdict, Written
 from plantgate.core.setup import Setup
 from plantgate.core.state import State
+from plantgate.runtime.closing import Closing
 from plantgate.runtime.ports import Kept
 from plantgate_policies.policy import Policy
 
@@ -40,6 +41,7 @@ class LoopView(Struct, frozen=True):
     fallback: Policy | None = None
     early_warning: str = ""
     cycling: str = ""
+    closed: Closing | None = None  # the last recommendation that has ended
 
     @property
     def warning(self) -> str:

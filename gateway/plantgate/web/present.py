@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from plantgate.core.conditions import MEANINGS, Condition, Finding
 from plantgate.core.records import Decision, Event, Phase, Proposal, Reading, Substitute, Written
+from plantgate.runtime.closing import Closing
 from plantgate.runtime.journal_reading import Cause, EventFacts, Facts, ProposalFacts, StoredDecision, StoredEvent
 from plantgate.runtime.views import LoopView, Moment
 from plantgate.web import schemas
@@ -71,6 +72,7 @@ def loop_state(view: LoopView) -> schemas.LoopState:
         if decided
         else None,
         "recommendation": _recommendation(view.recommended),
+        "last_recommendation": _closed(view.closed, spec.outputs) if view.closed else None,
         "policy": _policy(policy_name(view), latest.policy),
         "challenger": _challenger(view),
         "fallback": _fallback(view),
@@ -200,6 +202,19 @@ def _recommendation(raised: Moment | None) -> schemas.Recommendation | None:
         "limits": list(raised.decision.limits),
         "raised_at": time_text(raised.at),
         "expires_at": time_text(raised.wall(standing.expires_at)),
+    }
+
+
+def _closed(closed: Closing, outputs: Iterable[str]) -> schemas.ClosedRecommendation:
+    return {
+        "id": closed.recommendation.id,
+        "values": named(outputs, closed.recommendation.values),
+        "at": time_text(closed.at),
+        "outcome": closed.event.kind,
+        "who": closed.event.who or None,
+        "reason": closed.reason,
+        "written": closed.written,
+        "message": closed.message,
     }
 
 

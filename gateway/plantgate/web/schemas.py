@@ -159,6 +159,17 @@ class Recommendation(TypedDict):
     expires_at: Time
 
 
+class ClosedRecommendation(TypedDict):
+    id: str
+    values: Numbers
+    at: Time
+    outcome: Annotated[EventKind, Field(description="approve, reject, expire or withdraw.")]
+    who: Annotated[str | None, Field(description="Null for the gateway itself.")]
+    reason: str
+    written: Annotated[Written | None, Field(description="What became of an approval's write. Otherwise null.")]
+    message: Annotated[str, Field(description="All of this, for an operator.")]
+
+
 class LoopState(TypedDict):
     name: str
     plant: str
@@ -184,6 +195,7 @@ class LoopState(TypedDict):
     outputs: dict[str, Output]
     decision: Choice | None
     recommendation: Recommendation | None
+    last_recommendation: Annotated[ClosedRecommendation | None, Field(description="The last to end since the start.")]
     policy: PolicyInUse
     challenger: Challenger | None
     fallback: Fallback | None
