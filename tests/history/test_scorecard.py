@@ -11,8 +11,10 @@ from plantgate.core.records import EventKind, Mode
 from plantgate.history.reading import Reader
 from plantgate.history.scorecard import Budget, Scorecard, scorecards, shortfalls
 from plantgate.runtime.gateway import RefusedError
+from plantgate.runtime.journal_reading import DRILL
 from plantgate.service.evidence import scorecard_json
 from plantgate.storage.journal.reader import History
+from plantgate_sim.faults import Fault
 from support.journals import World, bench_on, copy_format_1, records, timed_site
 from support.policies import edit_manifest
 
@@ -138,3 +140,28 @@ async def test_time_outside_the_trained_range_blocks_auto(tmp_path):
         with pytest.raises(RefusedError, match=r"100\.0% of decisions outside the trained range"):
             await bench.gateway.set_mode("pump", Mode.AUTO, "ada")
     assert cards(bench.state_dir)["pump"].untrained_s == 25
+
+
+async def test_a_drills_trips_are_not_charged_to_the_policy(tmp_path):
+    site, world = timed_site(tmp_path), an_hour_ago()
+    for who in (DRILL.format("ada"), "ada", DRILL.format("ada")):
+        async with bench_on(site, world) as bench:
+            await bench.ask(bench.gateway.set_mode("pump", Mode.ADVISORY, who))
+            await bench.run(10)
+            world.unit.faults.add(Fault.BAD_SENSOR)
+            await bench.run(10)
+            world.unit.faults.clear()
+            await bench.ask(bench.gateway.acknowledge("pump", who))
+    card = cards(bench.state_dir)["pump"]
+    assert (card.trips, card.seconds["advisory"]) == ({"bad_status": 1}, pytest.approx(13, abs=2))
+
+
+async def test_tracking_follows_the_sites_target_whatever_the_policy_compares(tmp_path):
+    site = timed_site(tmp_path, lambda site: site["loops"]["pump"]["inputs"]["pressure"].update(target="target"))
+    edit_manifest(tmp_path / "policies/pump", r"^known_answers = .*\n", "")
+    edit_manifest(tmp_path / "policies/pump", r"^minus = .*\n", "")
+    async with bench_on(site, an_hour_ago()) as bench:
+        await bench.run(20)
+    ((pair, _, error),) = cards(bench.state_dir)["pump"].tracking
+    pressure, target = records(bench.state_dir)[-1].facts.inputs
+    assert (pair, error.mean) == (("pressure", "target", "kPa"), pytest.approx(abs(pressure - target), abs=1))

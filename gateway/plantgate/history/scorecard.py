@@ -64,7 +64,7 @@ class Pair(NamedTuple):
 
 
 class TrackingErrors:
-    """The error of each input that the policy compares with a target, by mode."""
+    """The error of each input that has a target, by mode."""
 
     def __init__(self) -> None:
         self._errors: dict[Pair, dict[str, Error]] = defaultdict(lambda: defaultdict(Error))
@@ -175,7 +175,7 @@ def shortfalls(card: Scorecard, asked: EvidenceSpec) -> Iterator[str]:
 
 
 def _stints(reader: Reader, loop: str, since: float, until: float) -> Iterator[Stint | None]:
-    """Newest first; None for a stretch with no record.
+    """Newest first; None for a drill, or a stretch with no record.
 
     A start loads the challenger's folder afresh, so it ends what is known of the challenger, and then names it again.
     """
@@ -199,7 +199,16 @@ def _split(
     promoted_at = min((swap.at for swap in swaps if swap.event.subject == challenger[0]), default=math.inf)
     for end, start in pairwise([until, *(swap.at for swap in swaps if swap.at > since), since]):
         first, last = (reader.end(loop, start, end, newest=newest) for newest in (False, True))
-        yield Stint(first, last, challenger if start < promoted_at else _NOBODY) if first and last else None
+        if first and last and not _is_drill(reader.past, loop, start, end):
+            yield Stint(first, last, challenger if start < promoted_at else _NOBODY)
+        else:
+            yield None
+
+
+def _is_drill(past: Past, loop: str, since: float, until: float) -> bool:
+    """Its trips are deliberate, and nobody answers its recommendations. The first event may be one of those trips."""
+    events = past.events(loop, since, until, kinds=(EventKind.MODE, EventKind.ACKNOWLEDGE), page=2)
+    return any(stored.event.by_drill for stored in islice(events, 2))
 
 
 def _read_decisions(card: Scorecard, reader: Reader, stint: Stint, budget: Budget, *, active: bool) -> None:

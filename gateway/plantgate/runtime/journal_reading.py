@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 
 Reading = float | str  # a Good value, or else the name of its status
 Values = tuple[float, ...]
+DRILL = "drill ({})"  # who gives a drill's commands. No account's name has brackets, and a drill is a run of its own.
 
 
 class Cause(Struct, frozen=True, array_like=True):
@@ -31,6 +32,10 @@ class EventFacts(Struct, frozen=True, array_like=True):
     subject: str = ""
     text: str = ""
     who: str = ""
+
+    @property
+    def by_drill(self) -> bool:
+        return self.who.startswith(DRILL.partition("{")[0])
 
 
 class ProposalFacts(Struct, frozen=True, array_like=True):

@@ -16,6 +16,7 @@ from plantgate.core.conditions import Finding
 from plantgate.core.records import Mode, Phase
 from plantgate.opcua.redundancy import live_plant
 from plantgate.runtime.gateway import Gateway, LoadedSite, RefusedError
+from plantgate.runtime.journal_reading import DRILL
 from plantgate.runtime.ports import LinkError
 from plantgate.runtime.wiring import Wiring
 from plantgate.service.run import on_signals, opened, scanning
@@ -62,7 +63,7 @@ class _Drill:
         loaded = gateway.loaded
         (self._loop,) = gateway.loops.values()
         self._scanner = gateway.scanners[self._loop.setup.spec.plant]
-        self._gateway, self._report, self._who = gateway, report, f"drill ({report.who})"
+        self._gateway, self._report, self._who = gateway, report, DRILL.format(report.who)
         spec, link = self._scanner.spec, self._scanner.link
         plant = partial(live_plant, self._scanner.name, spec, loaded.path, loaded.state_dir)
         link.plant = self._switch = SwitchedPlant(plant())
