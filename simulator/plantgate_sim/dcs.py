@@ -1,4 +1,4 @@
-"""The DCS's side of one loop. Pure: a scan is told how much time has passed.
+"""The DCS's setpoints for one loop, and what it does with them. `blocks` settles who has the loop.
 
 deploy/plc/ holds the same logic in Structured Text. Change the two together.
 """
@@ -21,60 +21,6 @@ class Fallback(StrEnum):
     HOLD = "hold"
     PI = "pi"
     SAFE = "safe"
-
-
-class Shed(StrEnum):
-    """Why the DCS took the loop back."""
-
-    WATCHDOG = "the gateway's heartbeat stood still"
-    PERMIT = "the permit went off"
-    OPERATOR = "the operator took over"
-
-
-@dataclass
-class Handshake:
-    """Who has the loop. The gateway writes `request` and `heartbeat`, and the operator sets `permit`."""
-
-    watchdog_s: float = 5.0  # infinite for a DCS that has none
-    request: bool = False
-    heartbeat: int = 0
-    permit: bool = True
-    in_control: bool = False
-    shed_alarm: bool = False  # from a shed to the next grant
-    last_shed: Shed | None = None
-    grants: int = 0
-    sheds: int = 0
-    _last_heartbeat: int = 0
-    _heartbeat_age_s: float = math.inf
-    _request_age_s: float = 0.0
-
-    def scan(self, dt_s: float, *, setpoints_agree: bool, manual: bool) -> None:
-        self._heartbeat_age_s = self._heartbeat_age_s + dt_s if self.heartbeat == self._last_heartbeat else 0.0
-        self._last_heartbeat = self.heartbeat
-        alive = self._heartbeat_age_s < self.watchdog_s
-
-        if not self.request:
-            self.in_control = False
-        elif self.in_control:
-            if manual:
-                self._shed(Shed.OPERATOR)
-            elif not self.permit:
-                self._shed(Shed.PERMIT)
-            elif not alive:
-                self._shed(Shed.WATCHDOG)
-        elif alive and self.permit and setpoints_agree and not manual:
-            self.in_control, self.shed_alarm = True, False
-            self.grants += 1
-        elif not alive and self._request_age_s >= self.watchdog_s:
-            # Left standing, a dead gateway's request would be granted to whoever next moves the heartbeat.
-            self.request = False
-        self._request_age_s = self._request_age_s + dt_s if self.request else 0.0
-
-    def _shed(self, reason: Shed) -> None:
-        # Clearing the request is what makes a grant happen only once for each.
-        self.request, self.in_control, self.shed_alarm = False, False, True
-        self.last_shed = reason
-        self.sheds += 1
 
 
 class Setpoint:

@@ -16,8 +16,10 @@ from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
 from asyncua.ua.status_codes import StatusCodes
 
+from plantgate_sim.blocks.recipes import BLOCKS
 from plantgate_sim.options import Options, SimulatorError
-from plantgate_sim.tags import CONTROL_PREFIX, RigTag, WriteRefusedError
+from plantgate_sim.rig_tag import RigTag, WriteRefusedError
+from plantgate_sim.tags import CONTROL_PREFIX
 from plantgate_sim.twin import Signal
 
 WRITE_LOG_LENGTH = 100_000
@@ -25,6 +27,7 @@ WRITE_LOG_LENGTH = 100_000
 _UNECE_CODES = {"kPa": b"KPA", "Hz": b"HTZ", "cm": b"CMT", "V": b"VLT"}
 _UNECE_URI = "http://www.opcfoundation.org/UA/units/un/cefact"
 _IDENTIFIERS: dict[str, Callable[[str], Any]] = {"s": str, "i": int, "g": UUID, "b": b64decode}
+_REMOTE_SETPOINTS = tuple(f".{block.setpoint_tags[0]}" for block in BLOCKS.values())
 _READ, _READ_WRITE = 0b01, 0b11
 
 _log = logging.getLogger(__name__)
@@ -51,7 +54,7 @@ class WriteLog:
     def add(self, write: Write) -> None:
         self.latest.append(write)
         self.count += 1
-        self.setpoint_count += write.tag.endswith(".RemoteSP")
+        self.setpoint_count += write.tag.endswith(_REMOTE_SETPOINTS)
 
 
 def status_code(name: str) -> ua.StatusCode:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from plantgate_common.problems import Problem, ProblemError
+from plantgate_sim.blocks.kinds import BlockKind
 from plantgate_sim.dcs import Fallback
 
 NAMESPACE = "urn:plantgate:sim"
@@ -50,7 +51,9 @@ class Options:
     gain_drift_per_h: float = 0.0  # added to the gain in each hour of process time
 
     handshake: bool = True  # without one, the DCS always follows the remote setpoints
+    block: BlockKind | str = BlockKind.PLANTGATE
     watchdog_s: float | None = 5.0
+    auto_return: bool = False  # after a shed, the block returns to remote at the next sign of life
     fallback: Fallback | str = Fallback.HOLD
     commit: bool = False  # the DCS takes the remote setpoints only when the commit tag changes
     readback_delay_s: float = 0.0
@@ -92,6 +95,10 @@ class Options:
             yield "the host is empty", "Give an address, such as 127.0.0.1."
         if self.fallback not in list(Fallback):
             yield f"there is no fallback {self.fallback!r}", f"Choose from {', '.join(Fallback)}."
+        if self.block not in list(BlockKind):
+            yield f"there is no block {self.block!r}", f"Choose from {', '.join(BlockKind)}."
+        elif not self.handshake and (self.block != BlockKind.PLANTGATE or self.auto_return):
+            yield "a rig with no handshake has no block", "Leave out the block, or keep the handshake."
         if self.plant not in TWINS:
             yield f"there is no plant {self.plant!r}", f"Choose from {', '.join(TWINS)}."
         elif self.plant not in ("pump", "pump-pi") and self.pumps != 1:

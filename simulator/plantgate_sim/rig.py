@@ -5,14 +5,15 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from plantgate_sim.dcs import Fallback, Handshake, Setpoint, follow
+from plantgate_sim.blocks.block import Block
+from plantgate_sim.blocks.recipes import bundled_block
+from plantgate_sim.blocks.watchdogs import HEARTBEAT_WRAP
+from plantgate_sim.dcs import Fallback, Setpoint, follow
 from plantgate_sim.faults import Fault
 from plantgate_sim.layouts import Layout, layouts
 from plantgate_sim.options import MAX_GAIN, MIN_GAIN, Options
 from plantgate_sim.plants import TWINS
 from plantgate_sim.twin import Signal, Twin
-
-HEARTBEAT_WRAP = 32768
 
 # A simulator that was itself starved of CPU must not blame the gateway, whose writes are still waiting to be read.
 _MAX_TIMER_STEP_S = 0.25
@@ -23,14 +24,21 @@ _SENSOR_FAULTS = frozenset({Fault.BAD_SENSOR, Fault.UNCERTAIN_SENSOR, Fault.NAN_
 class Unit:
     """One process and the DCS loop around it."""
 
-    def __init__(self, layout: Layout, options: Options, process: Twin, outputs: Sequence[Signal] = ()) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        options: Options,
+        process: Twin,
+        outputs: Sequence[Signal] = (),
+        block: Block | None = None,
+    ) -> None:
         """`outputs` are those that the DCS has, with its ranges for them. Left out: the process's own."""
         self.layout, self.process = layout, process
-        self.handshake = Handshake(math.inf if options.watchdog_s is None else options.watchdog_s)
         self.setpoints = {
             output.name: Setpoint(output, self.process.setpoints[output.name], options.readback_step)
             for output in outputs or process.outputs
         }
+        self.handshake = block or bundled_block(options, list(self.setpoints))
         self.faults: set[Fault] = set()
         self.commit = 0
         self.readings = self.process.measure()
@@ -62,7 +70,7 @@ class Unit:
 
         handshake, manual = self.handshake, Fault.OPERATOR_TAKEOVER in self.faults
         if self._options.handshake:
-            agree = handshake.request and all(setpoint.agrees for setpoint in self.setpoints.values())
+            agree = all(setpoint.agrees for setpoint in self.setpoints.values())
             handshake.scan(dt_s, setpoints_agree=agree, manual=manual)
         else:
             handshake.in_control = handshake.permit and not manual

@@ -19,14 +19,15 @@ from asyncua.crypto.validator import CertificateValidator, CertificateValidatorO
 from asyncua.server.server import Server
 
 from plantgate_common.simulator_identity import SIMULATOR_URI
-from plantgate_sim.dcs import Handshake
+from plantgate_sim.blocks.block import Block
 from plantgate_sim.faults import Fault
 from plantgate_sim.nodes import Write
 from plantgate_sim.options import NAMESPACE, Options, Security, SimulatorError
 from plantgate_sim.rig import Rig, Unit
+from plantgate_sim.rig_tag import RigTag, WriteRefusedError
 from plantgate_sim.security import CERTIFICATE_FILE, KEY_FILE, Doorkeeper
 from plantgate_sim.strict import Listener, StrictServer
-from plantgate_sim.tags import CONTROL_PREFIX, SET_PREFIX, Address, RigTag, WriteRefusedError, rig_tags
+from plantgate_sim.tags import CONTROL_PREFIX, SET_PREFIX, Address, rig_tags
 
 SCAN_S = 0.02
 DECOY_NAMESPACE = "urn:plantgate:decoy"
@@ -72,7 +73,7 @@ class Simulator:
         return next(iter(self.rig.units.values()))
 
     @property
-    def handshake(self) -> Handshake:
+    def handshake(self) -> Block:
         """The first unit's: `in_control`, `request`, `shed_alarm`, `grants`, `sheds` and so on."""
         return self.unit.handshake
 
@@ -123,6 +124,9 @@ class Simulator:
 
     def set_permit(self, on: bool, unit: str | None = None) -> None:
         self.set(switch_tag("Permit", unit), on)
+
+    def set_remote(self, on: bool, unit: str | None = None) -> None:
+        self.set(switch_tag("Remote", unit), on)
 
     def set_gain(self, gain: float, unit: str | None = None) -> None:
         self.set(switch_tag("Gain", unit), gain)
@@ -248,7 +252,7 @@ def switch_tag(switch: str, unit: str | None) -> str:
     return f"{CONTROL_PREFIX}{unit}.{switch}" if unit else CONTROL_PREFIX + switch
 
 
-def _describe(handshake: Handshake) -> str:
+def _describe(handshake: Block) -> str:
     if handshake.in_control:
         return "the DCS follows the remote setpoint"
     return f"shed, because {handshake.last_shed}" if handshake.shed_alarm else "the DCS has the loop back"

@@ -5,40 +5,25 @@ Tags under `Sim.` are no part of the plant. They are the hands of its operator, 
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
 
 from plantgate_sim.faults import Fault
 from plantgate_sim.options import MAX_GAIN, MIN_GAIN, Options
 from plantgate_sim.rig import Rig, Unit
+from plantgate_sim.rig_tag import RigTag, WriteRefusedError, require, shown, writable
 from plantgate_sim.twin import Signal
 
 CONTROL_PREFIX = "Sim."
 SET_PREFIX = f"{CONTROL_PREFIX}Set."
 
-DataType = Literal["Boolean", "Int16", "UInt32", "Float", "Double"]
 Address = tuple[
     str | int | None, str, str
 ]  # a node's namespace, as a URI or an index; s, i, g or b; and its identifier
 
 
-class WriteRefusedError(Exception):
-    """A write is refused. The argument names the OPC UA status."""
-
-
-@dataclass(frozen=True)
-class RigTag:
-    name: str
-    data_type: DataType
-    read: Callable[[], Any]
-    write: Callable[[Any], None] | None = None
-    signal: Signal | None = None  # gives the engineering unit and range
-    status: Callable[[], str] = lambda: "Good"
-
-
 def rig_tags(rig: Rig, options: Options) -> Iterator[RigTag]:
-    yield _shown("DCS.Heartbeat", "Int16", rig, "heartbeat")
+    yield shown("DCS.Heartbeat", "Int16", rig, "heartbeat")
     for unit in rig.units.values():
         yield from _input_tags(unit)
         yield from _handshake_tags(unit, options)
@@ -53,7 +38,7 @@ def settable(name: str, read: Callable[[], float], put: Callable[[float], None])
     """What `plantgate sim set NAME VALUE` writes."""
 
     def write(value: float) -> None:
-        _require(math.isfinite(value))
+        require(math.isfinite(value))
         put(value)
 
     return RigTag(SET_PREFIX + name, "Float", read, write)
@@ -62,19 +47,6 @@ def settable(name: str, read: Callable[[], float], put: Callable[[float], None])
 def switch_fault(units: Sequence[Unit], fault: Fault, on: bool) -> None:
     for unit in units:
         (unit.faults.add if on else unit.faults.discard)(fault)
-
-
-def _shown(name: str, data_type: DataType, owner: object, attribute: str, signal: Signal | None = None) -> RigTag:
-    return RigTag(name, data_type, partial(getattr, owner, attribute), signal=signal)
-
-
-def _writable(name: str, data_type: DataType, owner: object, attribute: str) -> RigTag:
-    return RigTag(name, data_type, partial(getattr, owner, attribute), partial(setattr, owner, attribute))
-
-
-def _require(condition: bool) -> None:
-    if not condition:
-        raise WriteRefusedError("BadOutOfRange")
 
 
 def _input_tags(unit: Unit) -> Iterator[RigTag]:
@@ -86,7 +58,7 @@ def _input_tags(unit: Unit) -> Iterator[RigTag]:
         return "UncertainSensorNotAccurate" if Fault.UNCERTAIN_SENSOR in unit.faults else "Good"
 
     def set_target(name: str, value: float) -> None:
-        _require(math.isfinite(value))
+        require(math.isfinite(value))
         process.targets[name] = value
 
     def tags(signal: Signal) -> Iterator[RigTag]:
@@ -106,37 +78,36 @@ def _input_tags(unit: Unit) -> Iterator[RigTag]:
 
 def _handshake_tags(unit: Unit, options: Options) -> Iterator[RigTag]:
     name, handshake = unit.layout.unit, unit.handshake
-    yield _writable(f"{name}.Request", "Boolean", handshake, "request")
-    yield _writable(f"{name}.Heartbeat", "Int16", handshake, "heartbeat")
-    yield _shown(f"{name}.InControl", "Boolean", handshake, "in_control")
-    yield _shown(f"{name}.Permit", "Boolean", handshake, "permit")
-    yield _shown(f"{name}.ShedAlarm", "Boolean", handshake, "shed_alarm")
-    yield _shown(f"{name}.Running", "Boolean", unit, "running")
+    yield from (replace(tag, name=f"{name}.{tag.name}") for tag in handshake.tags())
+    yield shown(f"{name}.Permit", "Boolean", handshake, "permit")
+    yield shown(f"{name}.ShedAlarm", "Boolean", handshake, "shed_alarm")
+    yield shown(f"{name}.Running", "Boolean", unit, "running")
     if options.commit:
-        yield _writable(f"{name}.Commit", "Int16", unit, "commit")
-    yield _shown(f"{CONTROL_PREFIX}{name}.GrantCount", "UInt32", handshake, "grants")
-    yield _shown(f"{CONTROL_PREFIX}{name}.ShedCount", "UInt32", handshake, "sheds")
+        yield writable(f"{name}.Commit", "Int16", unit, "commit")
+    yield shown(f"{CONTROL_PREFIX}{name}.GrantCount", "UInt32", handshake, "grants")
+    yield shown(f"{CONTROL_PREFIX}{name}.ShedCount", "UInt32", handshake, "sheds")
 
 
 def _output_tags(unit: Unit, output: str) -> Iterator[RigTag]:
     name, setpoint = unit.layout.actuators[output], unit.setpoints[output]
-    signal = setpoint.signal
+    signal, (remote, working) = setpoint.signal, unit.handshake.setpoint_tags
 
     def set_remote(value: float) -> None:
         if unit.refuses_write(output):
             raise WriteRefusedError("BadUserAccessDenied")
         setpoint.remote = value
+        unit.handshake.watchdog.note_write(output)
 
     def set_limit(attribute: str, value: float) -> None:
-        _require(signal.low <= value <= signal.high)
+        require(signal.low <= value <= signal.high)
         setattr(setpoint, attribute, value)
 
-    yield RigTag(f"{name}.RemoteSP", "Float", lambda: setpoint.remote, set_remote, signal)
-    yield RigTag(f"{name}.WorkingSP", "Float", lambda: unit.readbacks[output], signal=signal)
-    yield _shown(f"{name}.WindupLow", "Boolean", setpoint, "windup_low")
-    yield _shown(f"{name}.WindupHigh", "Boolean", setpoint, "windup_high")
+    yield RigTag(f"{name}.{remote}", "Float", lambda: setpoint.remote, set_remote, signal)
+    yield RigTag(f"{name}.{working}", "Float", lambda: unit.readbacks[output], signal=signal)
+    yield shown(f"{name}.WindupLow", "Boolean", setpoint, "windup_low")
+    yield shown(f"{name}.WindupHigh", "Boolean", setpoint, "windup_high")
     for suffix, attribute in (("LowLimit", "low_limit"), ("HighLimit", "high_limit")):
-        limit = _shown(f"{name}.{suffix}", "Float", setpoint, attribute, signal)
+        limit = shown(f"{name}.{suffix}", "Float", setpoint, attribute, signal)
         yield limit
         yield RigTag(CONTROL_PREFIX + limit.name, "Float", limit.read, partial(set_limit, attribute))
 
@@ -145,7 +116,7 @@ def _loads_and_targets(units: Sequence[Unit]) -> Iterator[RigTag]:
     first = units[0].process
 
     def set_load(load: Signal, value: float) -> None:
-        _require(load.low <= value <= load.high)
+        require(load.low <= value <= load.high)
         for unit in units:
             unit.process.set_loads({load.name: value})
 
@@ -164,8 +135,12 @@ def _switches(prefix: str, units: Sequence[Unit]) -> Iterator[RigTag]:
         for unit in units:
             unit.handshake.permit = on
 
+    def set_remote(on: bool) -> None:
+        for unit in units:
+            unit.handshake.switch(on)
+
     def set_gain(gain: float) -> None:
-        _require(MIN_GAIN <= round(gain, 6) <= MAX_GAIN)  # 0.01 comes as a Float, which is a little less
+        require(MIN_GAIN <= round(gain, 6) <= MAX_GAIN)  # 0.01 comes as a Float, which is a little less
         for unit in units:
             unit.process.gain = gain
 
@@ -173,6 +148,7 @@ def _switches(prefix: str, units: Sequence[Unit]) -> Iterator[RigTag]:
         return any(fault in unit.faults for unit in units)
 
     yield RigTag(f"{prefix}Permit", "Boolean", lambda: all(unit.handshake.permit for unit in units), set_permit)
+    yield RigTag(f"{prefix}Remote", "Boolean", lambda: all(unit.handshake.in_control for unit in units), set_remote)
     yield RigTag(f"{prefix}Gain", "Float", lambda: units[0].process.gain, set_gain)
     for fault in Fault:
         yield RigTag(f"{prefix}Fault.{fault}", "Boolean", partial(is_on, fault), partial(switch_fault, units, fault))

@@ -82,16 +82,8 @@ async def test_a_watchdog_slower_than_the_site_file_says_fails(tmp_path):
     assert "but handshake.watchdog_s is 1.5" in report.text()
 
 
-async def test_a_dcs_that_leaves_the_request_standing_fails(tmp_path, monkeypatch):
-    scan = dcs.Handshake.scan
-
-    def scan_without_clearing(self, *arguments, **options):
-        request = self.request
-        scan(self, *arguments, **options)
-        self.request = request
-
-    monkeypatch.setattr(dcs.Handshake, "scan", scan_without_clearing)
-    async with rig(tmp_path) as (sim, site):
+async def test_a_dcs_that_leaves_the_request_standing_fails(tmp_path):
+    async with rig(tmp_path, auto_return=True) as (sim, site):
         report, _ = await drill(site)
     assert report.result is FAIL
     assert "request stayed on" in report.text()

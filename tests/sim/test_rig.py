@@ -7,7 +7,8 @@ import pytest
 from plantgate_common.problems import ProblemError
 from plantgate_sim.options import Options
 from plantgate_sim.rig import Rig
-from plantgate_sim.tags import WriteRefusedError, rig_tags
+from plantgate_sim.rig_tag import WriteRefusedError
+from plantgate_sim.tags import rig_tags
 
 SCAN_S = 0.125
 

@@ -42,7 +42,7 @@ async def test_a_client_engages_moves_the_pump_and_is_shed_when_it_falls_silent(
 
         async def beat_until(condition):
             async def beat():
-                await write(client, ("P101.Heartbeat", sim.handshake.heartbeat + 1, INT16))
+                await write(client, ("P101.Heartbeat", sim.read("P101.Heartbeat") + 1, INT16))
                 return condition([item.Value.Value for item in await read(client, "P101.InControl", "PT101.PV")])
 
             await eventually(beat)

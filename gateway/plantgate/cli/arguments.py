@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from plantgate_common.problems import Problem, ProblemError
+from plantgate_sim.blocks.kinds import BlockKind
 
 if TYPE_CHECKING:
     from plantgate.runtime.gateway import LoadedSite
@@ -16,6 +17,7 @@ def site_file(site: Path) -> Path:
 
 
 SiteFile = Annotated[Path, typer.Argument(metavar="SITE", callback=site_file, help="The site file, or its folder.")]
+BlockName = Annotated[str, typer.Option("--block", help=f"The DCS's kind of block: {', '.join(BlockKind)}.")]
 Rehearse = Annotated[
     int | None,
     typer.Option(metavar="PORT", min=1, max=65535, help="Use `plantgate sim` on this port, and never the real plant."),

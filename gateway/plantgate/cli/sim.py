@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from plantgate.cli.arguments import site_file
+from plantgate.cli.arguments import BlockName, site_file
 from plantgate_common.problems import Problem, ProblemError
+from plantgate_sim.blocks.kinds import BlockKind, block_kind
 from plantgate_sim.dcs import Fallback
 from plantgate_sim.faults import Fault
 from plantgate_sim.options import MAX_GAIN, MIN_GAIN, Options, Security, SimulatorError
@@ -22,7 +23,7 @@ PASSWORD_VARIABLE = "PLANTGATE_SIM_PASSWORD"
 LOOPBACK, OPC_UA_PORT = "127.0.0.1", 4840
 _PLANT_HELP = "A bundled plant, such as pump or reactor. With --site, also a model file, module:callable or an .fmu."
 # What the site file settles, or what belongs to a bundled plant's own server.
-_NOT_WITH_A_SITE = ("pumps", "start_speed_hz", "handshake", "commit", "shift_namespace", "secure")
+_NOT_WITH_A_SITE = ("pumps", "start_speed_hz", "handshake", "block", "commit", "shift_namespace", "secure")
 
 commands = typer.Typer()
 sim = typer.Typer()
@@ -56,6 +57,8 @@ def serve(
     gain: Annotated[float, _flag("Scales the effect of the outputs.")] = Options.gain,
     gain_drift_per_h: Annotated[float, _flag("Added to the gain each process hour.")] = Options.gain_drift_per_h,
     handshake: Annotated[bool, _flag("Without one, always follow the remote setpoint.")] = Options.handshake,
+    block: BlockName = BlockKind.PLANTGATE.value,
+    auto_return: Annotated[bool, _flag("Return to remote after a shed, unasked.", "--auto-return")] = False,
     watchdog_s: Annotated[float | None, _flag("Shed once the heartbeat stands this long.")] = Options.watchdog_s,
     watchdog: Annotated[bool, _flag("Without one, a dead gateway keeps the loop.")] = True,
     fallback: Annotated[Fallback, _flag("After a hand-back or a shed.", case_sensitive=False)] = Fallback.HOLD,
@@ -98,6 +101,8 @@ def serve(
         gain=gain,
         gain_drift_per_h=gain_drift_per_h,
         handshake=handshake,
+        block=block_kind(block),
+        auto_return=auto_return,
         watchdog_s=watchdog_s if watchdog else None,
         fallback=fallback,
         commit=commit,
@@ -150,6 +155,14 @@ def permit(
 ) -> None:
     """Switch the operator's permit on, or off, in a running simulator."""
     _switch("Permit", not off, unit, host, port, secure)
+
+
+@sim.command()
+def remote(
+    off: Off = False, unit: Unit = None, host: Host = LOOPBACK, port: Port = OPC_UA_PORT, secure: SecureFolder = None
+) -> None:
+    """Switch the block to its remote setpoint, or back, as an operator would."""
+    _switch("Remote", not off, unit, host, port, secure)
 
 
 @sim.command("gain")
@@ -253,6 +266,8 @@ def _serve(simulator: "Simulator", what: str, advice: Callable[[int], list[str]]
         async with simulator:
             manner = "signed and encrypted" if simulator.options.security else "with no security"
             lines = [f"Simulating {what}, {manner}, at {simulator.endpoint}", *advice(simulator.port)]
+            if simulator.options.handshake:
+                lines.append(f"To play the operator: plantgate sim fault operator-takeover --port {simulator.port}")
             if names := ", ".join(simulator.settable):
                 lines.append(f"To change {names}: plantgate sim set NAME VALUE --port {simulator.port}")
             print(*lines, sep="\n", flush=True)

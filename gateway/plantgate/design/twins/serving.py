@@ -17,8 +17,9 @@ from plantgate_sim.layouts import Layout, layouts
 from plantgate_sim.options import Options, SimulatorError
 from plantgate_sim.plants import TWINS
 from plantgate_sim.rig import Rig, Unit
+from plantgate_sim.rig_tag import RigTag
 from plantgate_sim.server import Simulator
-from plantgate_sim.tags import CONTROL_PREFIX, Address, RigTag, rig_tags, settable
+from plantgate_sim.tags import CONTROL_PREFIX, Address, rig_tags, settable
 from plantgate_sim.twin import Signal
 
 STEPS_IN_AN_INTERVAL = 10  # the gateway's clock is not the twin's, so one step a decision would add dead time
