@@ -5,6 +5,7 @@ import math
 import pytest
 
 from plantgate.config.nodes import parse_node
+from plantgate.core.records import Text
 from plantgate.opcua import session
 from plantgate.runtime.ports import LinkError, NodeFacts, Poll
 from support.peer import NAMESPACE
@@ -84,7 +85,7 @@ async def test_each_write_of_a_batch_has_its_own_result(logged_in):
     await plant.connect(odd("Double", "GoodClamped", "Missing", "Text", "Int32"))
     results = await plant.write([(place, 5.0) for place in range(5)])
     assert results == ["", "BadNotWritable", "BadNodeIdUnknown", "BadTypeMismatch", ""]
-    assert await plant.read() == [5, 1.5, "BadNodeIdUnknown", "BadTypeMismatch", 5]
+    assert await plant.read() == [5, 1.5, "BadNodeIdUnknown", Text("12 [red]\\U0000001B[2J"), 5]
 
 
 async def test_facts_give_type_shape_access_and_unit(logged_in):
@@ -93,7 +94,7 @@ async def test_facts_give_type_shape_access_and_unit(logged_in):
         odd("Array", "NotForThisUser", "Text", "Missing") + others
     )
     assert usable == [
-        NodeFacts(data_type="Double", scalar=False, writable=True),
+        NodeFacts(data_type="Double", scalar=False, writable=True, shape=(None,)),
         NodeFacts(data_type="Float", writable=False),
         NodeFacts(data_type="String", writable=True),
     ]

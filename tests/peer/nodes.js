@@ -113,6 +113,22 @@ function addOddities(namespace) {
   add("Guid", "Float", scalar("Float", 3), { nodeId: "g=09087E75-8E5E-499B-954F-F2A9603DB28A" });
   add("Opaque", "Float", scalar("Float", 4), { nodeId: "b=AQID" });
 
+  const array = (type, value) => ({ dataType: DataType[type], arrayType: VariantArrayType.Array, value });
+  add("Floats", "Float", array("Float", [0.5, 1.5, 2.5, 3.5]), { valueRank: 1, arrayDimensions: [4] });
+  add("Words", "Int16", array("Int16", [0, 0x0101, -1]), { valueRank: 1 });
+  add("Flags", "Boolean", array("Boolean", [false, true]), { valueRank: 1 });
+  add("Texts", "String", array("String", ["MAN", "CAS"]), { valueRank: 1 });
+  const square = { ...array("Double", [1, 2, 3, 4]), arrayType: VariantArrayType.Matrix, dimensions: [2, 2] };
+  add("Matrix", "Double", square, { valueRank: 2, arrayDimensions: [2, 2] });
+  add("Mode", "String", scalar("String", "AUT"));
+  add("Localized", "LocalizedText", scalar("LocalizedText", { text: "Läuft", locale: "de" }));
+  const modes = [{ displayName: "AUTO", value: 16 }, { displayName: "RCAS", value: 64 }];
+  add("Sparse", namespace.addEnumerationType({ browseName: "BlockMode", enumeration: modes }), scalar("Int32", 16));
+  add("Dense", namespace.addEnumerationType({ browseName: "Run", enumeration: ["Off", "On"] }), scalar("Int32", 1));
+  const state = (name) => ({ componentOf: odd, browseName: name, nodeId: `s=Odd.${name}` });
+  namespace.addMultiStateDiscrete({ ...state("States"), enumStrings: ["Shut", "Open"], value: 1 });
+  namespace.addMultiStateValueDiscrete({ ...state("Valued"), enumValues: { Slow: 2, Fast: 8 }, value: 8 });
+
   addFolder(namespace, "Circle", odd).addReference({ referenceType: "Organizes", nodeId: odd });
   const crowd = addFolder(namespace, "Crowd");
   for (let at = 0; at < CROWD; at++) namespace.addObject({ organizedBy: crowd, browseName: `Item${at}` });

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from plantgate.config.rules import Breach
 from plantgate.config.site import PlantSpec
 from plantgate.core.decide import decide
-from plantgate.core.records import Mode, Reading, Scan
+from plantgate.core.records import Mode, Scan
 from plantgate.core.sensing.plant_heartbeat import Pulse
 from plantgate.core.state import Authority, State
 from plantgate.opcua.credentials import credential_problems
@@ -17,7 +17,7 @@ from plantgate.runtime.borrowing import MISFIT, Bulletin, Bulletins
 from plantgate.runtime.gateway import LoadedSite
 from plantgate.runtime.intake import Intake
 from plantgate.runtime.policy_runner import make_setup
-from plantgate.runtime.ports import Clock, LinkError, NodeFacts, Plant
+from plantgate.runtime.ports import Clock, LinkError, NodeFacts, Plant, Raw
 from plantgate.runtime.wiring import LoopWiring, Wiring
 from plantgate_common.problems import Problem
 
@@ -37,7 +37,7 @@ class _Visit(NamedTuple):
     server: OpcUaPlant
     breaches: list[Breach]
     facts: Sequence[NodeFacts]
-    readings: Sequence[Reading]  # none if the server could not be read
+    readings: Sequence[Raw]  # none if the server could not be read
 
 
 async def live_problems(loaded: LoadedSite, note: Callable[[str], None] = lambda _: None) -> list[Problem]:
@@ -74,7 +74,7 @@ async def _visit(loaded: LoadedSite, name: str, endpoint: str, wiring: Wiring, b
     plant = OpcUaPlant(name, spec, loaded.path, loaded.state_dir, endpoint)
     breaches: list[Breach] = []
     facts: Sequence[NodeFacts] = ()
-    readings: Sequence[Reading] = ()
+    readings: Sequence[Raw] = ()
     try:
         facts = await plant.connect(wiring.nodes, wiring.polled)
         breaches += checks.heartbeat_breaches(name, spec, facts)
@@ -104,7 +104,7 @@ async def _wait_for_first_values(plant: Plant, spec: PlantSpec) -> None:
 async def _pulse_breaches(plant: Plant, name: str, spec: PlantSpec, place: int) -> list[Breach]:
     clock, pulse = Clock(), Pulse()
     deadline = clock.now() + spec.stale_s
-    reading: Reading = 0.0
+    reading: Raw = 0.0
     while clock.now() < deadline:
         pulse = pulse.after(reading := (await plant.read())[place], clock.now())
         if pulse.moved_at is not None:
@@ -119,7 +119,7 @@ async def _pulse_breaches(plant: Plant, name: str, spec: PlantSpec, place: int) 
 
 
 def _value_breaches(
-    loaded: LoadedSite, name: str, wiring: LoopWiring, readings: Sequence[Reading], bulletins: Bulletins
+    loaded: LoadedSite, name: str, wiring: LoopWiring, readings: Sequence[Raw], bulletins: Bulletins
 ) -> Iterator[Breach]:
     """Whatever would hold the loop if it ran now, found by the code that would hold it. No substitute hides it."""
     loop = loaded.site.loops[name]

@@ -43,6 +43,36 @@ class Tag(NamedTuple):
     unit: str | None = None  # what the server should give, if it gives one
 
 
+class _Claim(NamedTuple):
+    key: str
+    node: Node
+    plant: str
+
+    def beside(self, other: Node, verb: str) -> str:
+        return f"as {self.key} does" if other == self.node else f"and {self.key} {verb} {self.node}, which overlaps it"
+
+
+class _Claims:
+    """Who has named which part of each variable of each server."""
+
+    def __init__(self) -> None:
+        self._by_variable: dict[tuple[str, Node], dict[int | None, list[_Claim]]] = {}  # and then by element
+
+    def add(self, server: str, claim: _Claim) -> None:
+        self._by_variable.setdefault((server, claim.node.whole), {}).setdefault(claim.node.element, []).append(claim)
+
+    def overlapping(self, server: str, node: Node) -> _Claim | None:
+        return next((claim for claim in self._near(server, node) if claim.node.overlaps(node)), None)
+
+    def same_word_elsewhere(self, server: str, claim: _Claim) -> _Claim | None:
+        return next((other for other in self._near(server, claim.node) if other.plant != claim.plant), None)
+
+    def _near(self, server: str, node: Node) -> Iterator[_Claim]:
+        elements = self._by_variable.get((server, node.whole), {})
+        for element in elements if node.element is None else (None, node.element):
+            yield from elements.get(element, ())
+
+
 def input_tags(loop: LoopSpec, plant: str) -> dict[str, Tag]:
     """The inputs that the loop reads from this plant."""
     found = {}
@@ -119,7 +149,7 @@ def loop_breaches(name: str, loop: LoopSpec, plant: PlantSpec | None) -> Iterato
         yield from _output_breaches(f"{key}.outputs.{output_name}", output)
         if output_name in loop.inputs:
             yield Breach(f"{key}.outputs.{output_name}", "has the name of an input", "Rename one of the two.")
-        if loop.handshake and parse_node(output.node) == parse_node(output.readback):
+        if loop.handshake and parse_node(output.node).overlaps(parse_node(output.readback)):
             remedy = "Name the DCS's working setpoint, which shows what it really follows."
             yield Breach(f"{key}.outputs.{output_name}.readback", "is the node that the gateway writes", remedy)
     if loop.objective:
@@ -156,8 +186,7 @@ def borrowing_breaches(name: str, loop: LoopSpec, plants: Mapping[str, PlantSpec
 
 def shared_writes(loops: Mapping[str, LoopSpec], plants: Mapping[str, PlantSpec]) -> Iterator[Breach]:
     """No node has two writers or confirms two, and the gateway never writes what it takes as the DCS's word."""
-    writers: dict[tuple[str, Node], str] = {}
-    confirmers: dict[tuple[str, Node], str] = {}
+    writers, confirmers = _Claims(), _Claims()
     system: dict[str, str] = {}  # servers in front of one plant all go by one address
     for each in plants.values():
         addresses = [endpoint.rstrip("/") for endpoint in each.endpoints]
@@ -171,16 +200,19 @@ def shared_writes(loops: Mapping[str, LoopSpec], plants: Mapping[str, PlantSpec]
             witnesses.append((plant, f"loops.{name}.handshake.in_control", loop.handshake.in_control))
         for tag in tags(loop):
             if tag.use.writes or tag.key.endswith((".readback", "handshake.in_control")):
-                key, place = (
-                    f"loops.{name}.{tag.key}",
-                    (system[plant.endpoint.rstrip("/")], parse_node(tag.node, plant.namespace)),
-                )
+                key, server = f"loops.{name}.{tag.key}", system[plant.endpoint.rstrip("/")]
+                claim = _Claim(key, parse_node(tag.node, plant.namespace), loop.plant)
                 verb, users = ("writes", writers) if tag.use.writes else ("relies on", confirmers)
-                if (first := users.setdefault(place, key)) != key:
-                    yield Breach(key, f"{verb} {tag.node}, as {first} does", "Give each its own node.")
+                if first := users.overlapping(server, claim.node):
+                    yield Breach(key, f"{verb} {tag.node}, {first.beside(claim.node, verb)}", "Give each its own node.")
+                elif tag.use.writes and (first := writers.same_word_elsewhere(server, claim)):
+                    cause = f"writes {tag.node}, and {first.key} writes that word through the plant {first.plant}"
+                    yield Breach(key, cause, "Put both loops on one plant, so that their writes take turns.")
+                users.add(server, claim)
     for plant, key, node in witnesses:
-        if node and (writer := writers.get((system[plant.endpoint.rstrip("/")], parse_node(node, plant.namespace)))):
-            yield Breach(key, f"reads {node}, which {writer} writes", "Name a node that only the DCS writes.")
+        server = system[plant.endpoint.rstrip("/")]
+        if node and (writer := writers.overlapping(server, parse_node(node, plant.namespace))):
+            yield Breach(key, f"reads {node}, which {writer.key} writes", "Name a node that only the DCS writes.")
 
 
 def notes(site: Site) -> Iterator[str]:
@@ -207,7 +239,8 @@ def _server_unit(spec: InputSpec | OutputSpec, scale: Scale | None) -> str | Non
 
 
 def _no_namespace(key: str, node: str, plant: str) -> Breach:
-    return Breach(key, f"{node} has no namespace", f"Set plants.{plant}.namespace, or write nsu=URI;{node}.")
+    whole = parse_node(node).whole
+    return Breach(key, f"{node} has no namespace", f"Set plants.{plant}.namespace, or write nsu=URI;{whole}.")
 
 
 def _crossed(key: str, span: Span) -> Iterator[Breach]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from plantgate.config.formulas import parse_formula
-from plantgate.config.nodes import parse_node
+from plantgate.config.nodes import parse_node, part_of
 from plantgate_common.problems import BadValueError
 
 FORMAT = 1
@@ -26,6 +26,19 @@ def _name(text: str) -> str:
 def _node(text: str) -> str:
     parse_node(text)
     return text.strip()
+
+
+def _part(given: Any) -> Any:
+    """A table that names an element or a bit becomes text, so that every node id is of one type."""
+    if not isinstance(given, dict):
+        return given
+    if not isinstance(whole := given.get("id"), str) or given.keys() - {"id", "index", "bit"}:
+        remedy = 'Write it like { id = "s=AI", index = 3 } or { id = "s=Status", bit = 2 }.'
+        raise BadValueError(f"a table with the keys {', '.join(given) or 'none':.70} names no node", remedy)
+    for key, most in (("index", 2**31 - 1), ("bit", 63)):
+        if key in given and not (type(given[key]) is int and 0 <= given[key] <= most):
+            raise BadValueError(f"{key} = {given[key]!r:.60} does not fit", f"Give a whole number from 0 to {most}.")
+    return part_of(_node(whole), given.get("index"), given.get("bit"))
 
 
 def _listen(text: str) -> str:
@@ -65,7 +78,7 @@ Count = Annotated[int, Field(strict=True, ge=0)]
 Span = tuple[Number, Number]
 Name = Annotated[str, AfterValidator(_name)]
 FormulaText = Annotated[str, AfterValidator(lambda text: parse_formula(text).text)]
-NodeId = Annotated[str, AfterValidator(_node)]
+NodeId = Annotated[str, BeforeValidator(_part), AfterValidator(_node)]
 
 
 class SiteTable(BaseModel):

@@ -16,6 +16,13 @@ Reading = float | str
 Values = tuple[float, ...]
 
 
+class Text(Struct, frozen=True, array_like=True):
+    """A Good text, or the name of an enumeration's number."""
+
+    text: str
+    number: float | None = None
+
+
 class Mode(StrEnum):
     OFF = "off"
     SHADOW = "shadow"

@@ -4,7 +4,9 @@
 # mypy: disable-error-code="arg-type"
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from asyncua import ua
@@ -14,10 +16,14 @@ from asyncua.ua.object_ids import ObjectIds
 from plantgate.config.nodes import Node
 from plantgate.opcua.channel import RequestRefusedError
 from plantgate.opcua.session import PlantSession, attribute, good_value, status_name
+from plantgate.opcua.values import WIDTHS, text_of
 from plantgate.runtime.ports import NodeFacts
 from plantgate.text import printable
 
 MAX_TYPE_DEPTH = 16
+MAX_DIMENSIONS = 8
+
+Names = tuple[tuple[int, str], ...]
 
 _ATTRIBUTES = (
     AttributeIds.DataType,
@@ -35,16 +41,8 @@ _BUILT_IN = {ua.NodeId(number): ua.VariantType(number).name for number in range(
     ua.NodeId(ObjectIds.Enumeration): "Int32",
 }
 _ANY_RANK = (ua.ValueRank.Any, ua.ValueRank.ScalarOrOneDimension)
-_TO_UNIT = ua.RelativePath(
-    Elements=[
-        ua.RelativePathElement(
-            ReferenceTypeId=ua.NodeId(ObjectIds.HasProperty),
-            IsInverse=False,
-            IncludeSubtypes=True,
-            TargetName=ua.QualifiedName("EngineeringUnits", 0),
-        )
-    ]
-)
+_NAME_LISTS = ("EnumStrings", "EnumValues")  # properties of an enumeration's type, or of a multi-state variable
+_FULL_ARRAY_ONLY = int(ua.AccessLevelExType.WriteFullArrayOnly)
 _FIND_IT = "Find its id with `plantgate browse`."
 
 
@@ -75,26 +73,43 @@ def from_node_id(node_id: ua.NodeId, namespaces: Sequence[str]) -> Node:
     return Node(namespace, "i" if isinstance(name, int) else "g" if isinstance(name, UUID) else "s", str(name))
 
 
-async def describe(session: PlantSession, nodes: Sequence[ua.NodeId]) -> list[NodeFacts]:
+class _DataType(NamedTuple):
+    built_in: str
+    names: Names = ()
+
+
+async def describe(
+    session: PlantSession, nodes: Sequence[ua.NodeId], measure: Container[ua.NodeId] = ()
+) -> list[NodeFacts]:
+    """An array can be large, so it is fetched only if it is among those to `measure`."""
     results = await session.read([attribute(node, which) for node in nodes for which in _ATTRIBUTES])
     rows = [results[at : at + len(_ATTRIBUTES)] for at in range(0, len(results), len(_ATTRIBUTES))]
     declared = {kind for row in rows if isinstance(kind := good_value(row[0]), ua.NodeId)}
-    type_names = {kind: await _built_in_type(session, kind) for kind in declared}
-    facts = [_from_attributes(row, type_names) for row in rows]
+    types = {kind: await _data_type(session, kind) for kind in declared}
+    facts = [_from_attributes(row, types) for row in rows]
 
     usable = [at for at, fact in enumerate(facts) if not fact.cause]
     vague = [at for at in usable if facts[at].data_type == _ANY_TYPE or good_value(rows[at][1]) in _ANY_RANK]
     for at, result in zip(vague, await session.read([attribute(nodes[at]) for at in vague]), strict=True):
         facts[at] = _from_value(facts[at], result.Value or ua.Variant())
+    arrays = {at: _array_reads(nodes[at], measure=nodes[at] in measure) for at in usable if not facts[at].scalar}
+    answers = map(good_value, await session.read([item for items in arrays.values() for item in items]))
+    for at, items in arrays.items():
+        facts[at] = _of_array(facts[at], *islice(answers, len(items)))
 
     analog = [at for at in usable if facts[at].data_type != "Boolean"]
-    for at, unit in zip(analog, await _units(session, (nodes[at] for at in analog)), strict=True):
-        if unit:
-            facts[at] = facts[at]._replace(unit=unit)
+    for at, unit in zip(
+        analog, await _property(session, [nodes[at] for at in analog], "EngineeringUnits"), strict=True
+    ):
+        if isinstance(unit, ua.EUInformation):
+            facts[at] = facts[at]._replace(unit=printable((unit.DisplayName.Text or "").strip()) or None)
+    whole = [at for at in usable if facts[at].data_type in WIDTHS and not facts[at].names]
+    for at, names in zip(whole, await _names(session, [nodes[at] for at in whole]), strict=True):
+        facts[at] = facts[at]._replace(names=names)
     return facts
 
 
-def _from_attributes(row: Sequence[ua.DataValue], type_names: dict[ua.NodeId, str]) -> NodeFacts:
+def _from_attributes(row: Sequence[ua.DataValue], types: dict[ua.NodeId, _DataType]) -> NodeFacts:
     kind, rank, access, user_access = map(good_value, row)
     if not isinstance(kind, ua.NodeId):
         status = status_name(row[0].StatusCode or ua.StatusCode())
@@ -105,7 +120,9 @@ def _from_attributes(row: Sequence[ua.DataValue], type_names: dict[ua.NodeId, st
         return NodeFacts(f"cannot be looked at ({status})", "Check this user's rights on the server.")
     levels = [level for level in (access, user_access) if isinstance(level, int)]
     return NodeFacts(
-        data_type=type_names[kind],
+        data_type=types[kind].built_in,
+        names=types[kind].names,
+        shape=(None,) * min(rank, MAX_DIMENSIONS) if isinstance(rank, int) else (),
         scalar=rank == ua.ValueRank.Scalar or rank in _ANY_RANK,
         readable=all(level & _READ for level in levels),
         writable=bool(levels) and all(level & _WRITE for level in levels),
@@ -120,11 +137,27 @@ def _from_value(facts: NodeFacts, value: ua.Variant) -> NodeFacts:
     )
 
 
-async def _built_in_type(session: PlantSession, kind: ua.NodeId) -> str:
+def _array_reads(node: ua.NodeId, *, measure: bool) -> list[ua.ReadValueId]:
+    stated = [attribute(node, AttributeIds.ArrayDimensions), attribute(node, AttributeIds.AccessLevelEx)]
+    first = ua.ReadValueId(NodeId=node, AttributeId=AttributeIds.Value, IndexRange="0")
+    return [*stated, attribute(node), first] if measure else stated
+
+
+def _of_array(facts: NodeFacts, stated: Any, access: Any, whole: Any = None, first: Any = None) -> NodeFacts:
+    """The stated length is only the most that it may have. A server that ignores an IndexRange gives itself away."""
+    shape = tuple(length or None for length in stated) if isinstance(stated, list) and stated else facts.shape
+    if isinstance(whole, list | bytes) and len(shape) < 2:
+        shape = (len(whole), len(whole[0])) if whole and isinstance(whole[0], list) else (len(whole),)
+    ignores_range = isinstance(first, list | bytes) and len(first) > 1
+    only_whole = ignores_range or (isinstance(access, int) and bool(access & _FULL_ARRAY_ONLY))
+    return facts._replace(shape=shape, only_whole=only_whole)
+
+
+async def _data_type(session: PlantSession, kind: ua.NodeId) -> _DataType:
     """Controllers have types of their own, such as a WORD that derives from UInt16."""
-    for _ in range(MAX_TYPE_DEPTH):
-        if kind in _BUILT_IN:
-            return _BUILT_IN[kind]
+    lineage: list[ua.NodeId] = []
+    while kind not in _BUILT_IN and len(lineage) < MAX_TYPE_DEPTH:
+        lineage.append(kind)
         parent = ua.BrowseDescription(
             NodeId=kind,
             BrowseDirection=ua.BrowseDirection.Inverse,
@@ -135,23 +168,41 @@ async def _built_in_type(session: PlantSession, kind: ua.NodeId) -> str:
         if not result.References:
             break
         kind = plain(result.References[0].NodeId)
-    return _ANY_TYPE
+    named = await _names(session, lineage) if kind == ua.NodeId(ObjectIds.Enumeration) else []
+    return _DataType(_BUILT_IN.get(kind, _ANY_TYPE), next(filter(None, named), ()))
 
 
-async def _units(session: PlantSession, nodes: Iterable[ua.NodeId]) -> list[str | None]:
-    paths = [ua.BrowsePath(StartingNode=node, RelativePath=_TO_UNIT) for node in nodes]
-    units: list[str | None] = [None] * len(paths)
+async def _names(session: PlantSession, nodes: Sequence[ua.NodeId]) -> list[Names]:
+    lists = [await _property(session, nodes, name) for name in _NAME_LISTS]
+    return [tuple(_numbered(by_place) or _numbered(by_value)) for by_place, by_value in zip(*lists, strict=True)]
+
+
+def _numbered(items: Any) -> list[tuple[int, str]]:
+    pairs = [
+        (int(item.Value), item.DisplayName) if isinstance(item, ua.EnumValueType) else (place, item)
+        for place, item in enumerate(items if isinstance(items, list) else ())
+    ]
+    return [(n, text) for n, name in pairs if isinstance(name, str | ua.LocalizedText) and (text := text_of(name))]
+
+
+async def _property(session: PlantSession, nodes: Sequence[ua.NodeId], name: str) -> list[Any]:
+    """Its value for each node, or None where the node has no such property."""
+    step = ua.RelativePathElement(
+        ReferenceTypeId=ua.NodeId(ObjectIds.HasProperty),
+        IsInverse=False,
+        IncludeSubtypes=True,
+        TargetName=ua.QualifiedName(name, 0),
+    )
+    paths = [ua.BrowsePath(StartingNode=node, RelativePath=ua.RelativePath(Elements=[step])) for node in nodes]
     try:
         results = await session.translate(paths)
     except RequestRefusedError as error:
         if error.status in ("BadServiceUnsupported", "BadNotImplemented", "BadNotSupported"):
-            return units
+            return [None] * len(nodes)
         raise
     found = {at: attribute(plain(result.Targets[0].TargetId)) for at, result in enumerate(results) if result.Targets}
-    for at, result in zip(found, await session.read(list(found.values())), strict=True):
-        if isinstance(unit := good_value(result), ua.EUInformation):
-            units[at] = printable((unit.DisplayName.Text or "").strip()) or None
-    return units
+    values = dict(zip(found, map(good_value, await session.read(list(found.values()))), strict=True))
+    return [values.get(at) for at in range(len(nodes))]
 
 
 def plain(node: ua.NodeId) -> ua.NodeId:

@@ -2,54 +2,53 @@
 
 import asyncio
 import logging
-import math
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from asyncua import ua
-from asyncua.ua.attribute_ids import AttributeIds
-from asyncua.ua.status_codes import StatusCodes
-from asyncua.ua.ua_binary import pack_uatype
 
 from plantgate.config.nodes import Node
 from plantgate.config.site import PlantSpec
-from plantgate.core.records import Reading
 from plantgate.opcua.connection import Connection
 from plantgate.opcua.credentials import load_login
 from plantgate.opcua.describe import describe, namespace_index, to_node_id
 from plantgate.opcua.health import HEALTH_READS, MAINTENANCE, Health, UnfitError
 from plantgate.opcua.namespace_pins import load_ties, save_ties, ties_path
-from plantgate.opcua.session import MAX_BATCH, PlantSession, attribute, good_value, status_name
+from plantgate.opcua.session import MAX_BATCH, attribute
 from plantgate.opcua.trust import command_line
-from plantgate.runtime.ports import ACCEPTED, NODES_AT_A_TIME, LinkError, NodeFacts, Poll, Polled, ServerView, Staged
+from plantgate.opcua.values import KINDS, Slot, facts_of_part, reading, refusal
+from plantgate.opcua.writing import SessionWriter
+from plantgate.runtime.ports import (
+    NODES_AT_A_TIME,
+    WRONG_TYPE,
+    LinkError,
+    NodeFacts,
+    Poll,
+    Polled,
+    Raw,
+    ServerView,
+    Staged,
+)
 from plantgate.text import printable
 from plantgate_common.problems import ProblemError
 
 log = logging.getLogger(__name__)
 
-_NUMERIC = {ua.VariantType(number).name: ua.VariantType(number) for number in range(1, 12)}  # Boolean to Double
-_NUMBERS = frozenset({float, int, bool})
-_REAL = (ua.VariantType.Float, ua.VariantType.Double)
-_NOT_GOOD = 0xC0000000  # the severity bits of a status: Good has neither, whatever its sub-code
-# Part 4, 7.39: the code is the upper half. The limit bits count only where the info type is DataValue.
-_CODE, _INFO_AND_LIMIT, _CONSTANT = 0xFFFF0000, 0x0F00, 0x0700
-_VALUE = ua.UInt32(AttributeIds.Value)
-_UNKNOWN, _NO_NUMBER = "BadNodeIdUnknown", "BadTypeMismatch"
+_UNKNOWN = "BadNodeIdUnknown"
 _OWN_NAMESPACE = 1  # its URI is the server's own, so it differs between the halves of a pair
-_LANDING_POLL_S = 0.02
 
 
 class _Tags:
     """The nodes as one session knows them. Only what was `described` can serve the next."""
 
-    def __init__(self, session: PlantSession, nodes: Sequence[Node], polled: Polled | None) -> None:
-        self.session, self.nodes, self.polled = session, tuple(nodes), polled
-        self.usable: dict[int, tuple[ua.NodeId, ua.VariantType]] = {}
+    def __init__(self, writer: SessionWriter, nodes: Sequence[Node], polled: Polled | None) -> None:
+        self.writer, self.session, self.nodes, self.polled = writer, writer.session, tuple(nodes), polled
+        self.usable: dict[int, Slot] = {}
+        self.only_whole: set[int] = set()
         self.polls: dict[int, Poll] = {}
-        self.blank: list[Reading] = [_UNKNOWN] * len(nodes)  # what the other nodes read as
-        self.reads: tuple[list[int], list[ua.ReadValueId]] = ([], [])
+        self.blank: list[Raw] = [_UNKNOWN] * len(nodes)  # what the other nodes read as
+        self.reads: tuple[list[tuple[int, int, Slot, Poll]], list[ua.ReadValueId]] = ([], [])
         self.spelling: dict[ua.NodeId, Node] = {}
         self.uris: list[str] = []
         self.described: dict[ua.NodeId, NodeFacts] = {}  # of the nodes that were found, under these URIs
@@ -57,6 +56,34 @@ class _Tags:
     def note(self, uris: list[str], facts: dict[ua.NodeId, NodeFacts]) -> None:
         kept = self.described if uris == self.uris else {}
         self.uris, self.described = uris, {node: fact for node, fact in (kept | facts).items() if not fact.cause}
+
+    def use(self, place: int, variable: ua.NodeId | None, whole: NodeFacts) -> NodeFacts:
+        """From now on, read and write the node at this place as the server has described its variable."""
+        node = self.nodes[place]
+        facts = facts_of_part(node, whole)
+        if variable and facts.writable and (first := self.spelling.setdefault(variable, node.whole)) != node.whole:
+            # The site file's rule against two writers of one node cannot see this.
+            cause = f"is {'' if node == node.whole else 'in '}the same node as {first}"
+            facts = NodeFacts(cause, "Spell its id one way throughout the site file.")
+        self.usable.pop(place, None)
+        self.blank[place] = _UNKNOWN if facts.cause else WRONG_TYPE
+        if variable and not facts.cause and facts.scalar and whole.data_type in KINDS:
+            self.usable[place] = Slot(variable, KINDS[whole.data_type], node.element, node.bit)
+        (self.only_whole.add if facts.only_whole else self.only_whole.discard)(place)
+        self.polls[place] = self.polled(place, facts) if self.polled else Poll.ANY_GOOD
+        return facts
+
+    def plan_reads(self) -> None:
+        """Each variable is asked for once, however many of its parts are named. A place has its answer's number."""
+        polled = [(place, slot) for place, slot in sorted(self.usable.items()) if self.polls[place] is not Poll.NEVER]
+        answers: dict[ua.NodeId, int] = {}
+        places = [(p, answers.setdefault(slot.variable, len(answers)), slot, self.polls[p]) for p, slot in polled]
+        self.reads = places, [attribute(variable) for variable in answers]
+
+    def refusal(self, place: int, value: float | str) -> str:
+        if place not in self.usable:
+            return str(self.blank[place])
+        return "BadWriteNotSupported" if place in self.only_whole else refusal(self.usable[place], value)
 
 
 class OpcUaPlant:
@@ -93,7 +120,7 @@ class OpcUaPlant:
             else:
                 login = await asyncio.to_thread(load_login, self._name, self._spec, self._site_file)
                 session = await self._link.open(login)
-        self._earlier = tags = _Tags(session, nodes, polled)
+        self._earlier = tags = _Tags(SessionWriter(session), nodes, polled)
         try:
             with self._ending_on_failure(tags):
                 self._require_fit(await session.read(HEALTH_READS))
@@ -116,7 +143,7 @@ class OpcUaPlant:
 
     async def stage(self, nodes: Sequence[Node], polled: Polled) -> Staged:
         with self._ending_on_failure(self._tags) as present:
-            tags, old = _Tags(present.session, nodes, polled), {present.nodes[place] for place in present.usable}
+            tags, old = _Tags(present.writer, nodes, polled), {present.nodes[place] for place in present.usable}
             known, new = (
                 [place for place, node in enumerate(nodes) if (node in old) is is_old] for is_old in (True, False)
             )
@@ -134,48 +161,28 @@ class OpcUaPlant:
     def set_timeout(self, timeout_s: float) -> None:
         self._link.set_timeout(timeout_s)
 
-    async def read(self) -> Sequence[Reading]:
+    async def read(self) -> Sequence[Raw]:
         with self._ending_on_failure(self._tags) as tags:
             (places, requests), readings = tags.reads, tags.blank.copy()
             results = await tags.session.read(requests + HEALTH_READS)
             self._require_fit(results[len(requests) :])
-        for place, result in zip(places, results, strict=False):
-            status, variant = result.StatusCode, result.Value
-            if status is not None and status.value and (doubt := _doubt(status, tags.polls[place])):
-                readings[place] = doubt
-            elif variant is not None and type(variant.Value) in _NUMBERS and variant.VariantType.value < 12:
-                readings[place] = float(variant.Value)
-            else:
-                readings[place] = _NO_NUMBER
+        for place, at, slot, poll in places:
+            readings[place] = reading(results[at], slot, poll)
         return readings
 
-    async def write(self, values: Sequence[tuple[int, float]]) -> Sequence[str]:
+    async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str]:
         with self._ending_on_failure(self._tags) as tags:
-            outcomes, sent, requests = [""] * len(values), [], []
-            for at, (place, value) in enumerate(values):
-                if place not in tags.usable:
-                    outcomes[at] = str(tags.blank[place])
-                elif (request := _write_request(*tags.usable[place], value)) is None:
-                    outcomes[at] = "BadOutOfRange"
-                else:
-                    sent.append(at)
-                    requests.append(request)
-            for at, status in zip(sent, await tags.session.write(requests), strict=True):
-                if status.value & _NOT_GOOD or (status.value and status_name(status) in ACCEPTED):
-                    outcomes[at] = status_name(status)
+            outcomes = [tags.refusal(place, value) for place, value in values]
+            sent = [at for at, refused in enumerate(outcomes) if not refused]
+            statuses = await tags.writer.write([(tags.usable[values[at][0]], values[at][1]) for at in sent])
+        for at, status in zip(sent, statuses, strict=True):
+            outcomes[at] = status
         return outcomes
 
-    async def landed(self, values: Sequence[tuple[int, float]], within_s: float) -> Sequence[bool]:
-        now = asyncio.get_running_loop().time
-        deadline = now() + within_s
-        while True:
-            with self._ending_on_failure(self._tags) as tags:
-                targets = [(*tags.usable[place], value) for place, value in values]
-                results = await tags.session.read([attribute(node) for node, _, _ in targets])
-            there = [_holds(result, kind, value) for result, (_, kind, value) in zip(results, targets, strict=True)]
-            if all(there) or now() >= deadline:
-                return there
-            await asyncio.sleep(_LANDING_POLL_S)
+    async def landed(self, values: Sequence[tuple[int, float | str]], within_s: float) -> Sequence[bool]:
+        with self._ending_on_failure(self._tags) as tags:
+            until = asyncio.get_running_loop().time() + within_s
+            return await tags.writer.landed([(tags.usable[place], value) for place, value in values], until)
 
     async def close(self) -> None:
         self._tags = self._earlier = None
@@ -234,7 +241,10 @@ class OpcUaPlant:
         if earlier and earlier.session is not tags.session:
             facts = {place: fact._replace(remembered=True) for place, fact in facts.items()}
         asked = {place: node for place, node in ids.items() if place not in facts}
-        facts |= zip(asked, await describe(tags.session, list(asked.values())), strict=True)
+        variables = list(dict.fromkeys(asked.values()))
+        arrays = {node for place, node in asked.items() if nodes[place].element is not None}
+        told = dict(zip(variables, await describe(tags.session, variables, arrays), strict=True))
+        facts |= {place: told[node] for place, node in asked.items()}
         tags.note(uris, {ids[place]: fact for place, fact in facts.items()})
 
         # An index at which nothing was found is a slip of the pen, or a server that is still starting.
@@ -246,18 +256,8 @@ class OpcUaPlant:
                 log.warning("plant %s: ns=%d means %r, now at ns=%s", self._name, index, ties[index], indexes[index])
 
         for place, node in nodes.items():
-            fact = facts.get(place) or self._no_namespace(node, uris, ties)
-            if fact.writable and (first := tags.spelling.setdefault(ids[place], node)) != node:
-                # The site file's rule against two writers of one node cannot see this.
-                fact = NodeFacts(f"is the same node as {first}", "Spell its id one way throughout the site file.")
-            facts[place] = fact
-            tags.usable.pop(place, None)
-            tags.blank[place] = _UNKNOWN if fact.cause else _NO_NUMBER
-            if not fact.cause and fact.scalar and fact.data_type in _NUMERIC:
-                tags.usable[place] = ids[place], _NUMERIC[fact.data_type]
-            tags.polls[place] = tags.polled(place, fact) if tags.polled else Poll.ANY_GOOD
-        order = sorted(place for place in tags.usable if tags.polls[place] is not Poll.NEVER)
-        tags.reads = order, [attribute(tags.usable[place][0]) for place in order]
+            facts[place] = tags.use(place, ids.get(place), facts.get(place) or self._no_namespace(node, uris, ties))
+        tags.plan_reads()
         return [facts[place] for place in places]
 
     def _no_namespace(self, node: Node, uris: Sequence[str], ties: dict[int, str]) -> NodeFacts:
@@ -268,37 +268,6 @@ class OpcUaPlant:
             )
         listed = ", ".join(f"{index} = {printable(uri)}" for index, uri in enumerate(uris[:20]) if index)
         return NodeFacts("is in a namespace that the server does not have", f"Use one of its own: {listed}.")
-
-
-def _doubt(status: ua.StatusCode, poll: Poll) -> str:
-    """The name of a status under which the value cannot be used. Not every Good one means a live reading."""
-    code, live = status.value & _CODE, poll is Poll.LIVE
-    if code & _NOT_GOOD or code == StatusCodes.GoodNoData or (live and code == StatusCodes.GoodLocalOverride):
-        return status_name(status)
-    return "GoodConstant" if live and status.value & _INFO_AND_LIMIT == _CONSTANT else ""
-
-
-def _write_request(node: ua.NodeId, kind: ua.VariantType, value: float) -> ua.WriteValue | None:
-    """None if the type cannot hold the value. No server converts, and every server takes NaN."""
-    if not math.isfinite(value):
-        return None
-    typed = value if kind in _REAL else bool(value) if kind is ua.VariantType.Boolean else int(value)
-    try:
-        pack_uatype(kind, typed)
-    except (struct.error, OverflowError):
-        return None
-    if typed != value:
-        return None
-    # With no timestamp and no status: many controllers refuse a write that carries either.
-    data = ua.DataValue(ua.Variant(typed, kind, is_array=False), None)
-    return ua.WriteValue(NodeId=node, AttributeId=_VALUE, Value=data)
-
-
-def _holds(result: ua.DataValue, kind: ua.VariantType, value: float) -> bool:
-    held = good_value(result)
-    if kind is ua.VariantType.Float:
-        (value,) = struct.unpack("f", struct.pack("f", value))
-    return bool(held == value)
 
 
 @contextmanager

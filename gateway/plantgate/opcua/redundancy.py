@@ -15,10 +15,9 @@ from pathlib import Path
 
 from plantgate.config.nodes import Node
 from plantgate.config.site import PlantSpec
-from plantgate.core.records import Reading
 from plantgate.opcua.plant import OpcUaPlant
 from plantgate.runtime.link import RECHECK_S, retry_delay_s
-from plantgate.runtime.ports import LinkError, NodeFacts, Polled, ServerView, Staged
+from plantgate.runtime.ports import LinkError, NodeFacts, Polled, Raw, ServerView, Staged
 from plantgate.runtime.waiting import pause
 
 log = logging.getLogger("plantgate")
@@ -124,20 +123,20 @@ class RedundantPlant:
         for member in self._members:
             member.plant.set_timeout(timeout_s)
 
-    async def read(self) -> Sequence[Reading]:
+    async def read(self) -> Sequence[Raw]:
         with self._on_the_active_server() as member:
             readings = await member.plant.read()
         self._give_way_if_outdone(member)
         return readings
 
-    async def write(self, values: Sequence[tuple[int, float]]) -> Sequence[str]:
+    async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str]:
         with self._on_the_active_server() as member:
             self._write_unanswered = True
             statuses = await member.plant.write(values)
             self._write_unanswered = False
             return statuses
 
-    async def landed(self, values: Sequence[tuple[int, float]], within_s: float) -> Sequence[bool]:
+    async def landed(self, values: Sequence[tuple[int, float | str]], within_s: float) -> Sequence[bool]:
         with self._on_the_active_server() as member:
             return await member.plant.landed(values, within_s)
 

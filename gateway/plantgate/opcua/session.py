@@ -75,12 +75,14 @@ class PlantSession:
             raise LinkError("the server does not list its namespaces", "Let this user read the Server object.")
         return [uri or "" for uri in uris]
 
-    async def read(self, items: Sequence[ua.ReadValueId]) -> list[ua.DataValue]:
+    async def read(self, items: Sequence[ua.ReadValueId], deadline: float | None = None) -> list[ua.DataValue]:
         # Timestamps are no test of freshness, and take as long to decode as the values.
         request = partial(ua.ReadParameters, MaxAge=0, TimestampsToReturn=ua.TimestampsToReturn.Neither)
-        return await self._in_batches("read", items, lambda batch: self._services.read(request(NodesToRead=batch)))
+        return await self._in_batches(
+            "read", items, lambda batch: self._services.read(request(NodesToRead=batch)), deadline
+        )
 
-    async def write(self, items: Sequence[ua.WriteValue]) -> list[ua.StatusCode]:
+    async def write(self, items: Sequence[ua.WriteValue], deadline: float) -> list[ua.StatusCode]:
         """All batches share one deadline, so that the last cannot leave late."""
 
         async def send(batch: list[ua.WriteValue]) -> list[ua.StatusCode]:
@@ -89,7 +91,7 @@ class PlantSession:
             except (ua.uaerrors.BadUserAccessDenied, ua.uaerrors.BadWriteNotSupported) as error:
                 return [ua.StatusCode(error.code)] * len(batch)
 
-        return await self._in_batches("write", items, send, asyncio.get_running_loop().time() + self.channel.timeout_s)
+        return await self._in_batches("write", items, send, deadline)
 
     async def translate(self, paths: Sequence[ua.BrowsePath]) -> list[ua.BrowsePathResult]:
         return await self._in_batches("translate", paths, self._services.translate_browsepaths_to_nodeids)

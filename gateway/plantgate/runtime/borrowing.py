@@ -12,7 +12,7 @@ from plantgate.config.site import LoopSpec, PlantSpec
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Reading
 from plantgate.runtime import checks
-from plantgate.runtime.ports import NodeFacts
+from plantgate.runtime.ports import NodeFacts, Raw
 from plantgate.runtime.wiring import NOT_READ, Wiring, scaled
 
 STALE, MISFIT = "Stale", "BadConfigurationError"
@@ -23,14 +23,14 @@ class Bulletin:
 
     def __init__(self, spec: PlantSpec, wiring: Wiring) -> None:
         self._spec, self._lent = spec, wiring.lent
-        self._readings: Sequence[Reading] = ()
+        self._readings: Sequence[Raw] = ()
         self._trouble = NOT_READ
         self.read_at = -math.inf  # when the last scan with fresh data began
         self.misfits: set[int] = set()  # places of the nodes that failed their checks
 
     def rewire(self, spec: PlantSpec, wiring: Wiring) -> None:
         """What was last read stands, at its new places, so that a reload leaves no gap."""
-        readings: list[Reading] = [NOT_READ] * len(wiring.nodes)
+        readings: list[Raw] = [NOT_READ] * len(wiring.nodes)
         for key, (tag, place) in wiring.lent.items() if self._readings else ():
             if (old := self._lent.get(key)) and old[0].node == tag.node:
                 readings[place] = MISFIT if old[1] in self.misfits else self._readings[old[1]]
@@ -44,14 +44,14 @@ class Bulletin:
         self.misfits = {self._lent[key][1] for key, breaches in found.items() if breaches}
         return [breach for breaches in found.values() for breach in breaches]
 
-    def post(self, readings: Sequence[Reading], fault: Finding | None, now: float) -> None:
+    def post(self, readings: Sequence[Raw], fault: Finding | None, now: float) -> None:
         """While the plant's heartbeat is only overdue, the last fresh scan stands, and grows old."""
         if not fault:
             self._readings, self._trouble, self.read_at = readings, "", now
         elif fault.condition is not Condition.PLANT_PAUSED:
             self._trouble = STALE if fault.condition is Condition.PLANT_STALE else NOT_READ
 
-    def reading(self, loop: str, name: str, now: float) -> Reading:
+    def reading(self, loop: str, name: str, now: float) -> Raw:
         if self._trouble or (loop, name) not in self._lent:
             return self._trouble or NOT_READ
         if (place := self._lent[loop, name][1]) in self.misfits:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from plantgate.config.nodes import named
 from plantgate.config.rules import Breach, Tag, Use, tags
 from plantgate.config.site import LoopSpec, OutputSpec, PlantSpec
 from plantgate.core.authority.handshake import HEARTBEAT_WRAP
@@ -56,14 +57,14 @@ def data_types(loop: LoopSpec, wiring: LoopWiring, facts: Sequence[NodeFacts]) -
 
 
 def tag_breaches(key: str, tag: Tag, facts: NodeFacts, plant: PlantSpec) -> Iterator[Breach]:
-    node = f"node {tag.node}"
+    node = named(tag.node)
     if facts.cause:
         yield Breach(key, f"{node} {facts.cause}", facts.remedy)
         return
     user = f'user "{plant.user}"' if plant.user else "this client"
     types, wanted = _USABLE[tag.use]
     if not facts.scalar:
-        yield Breach(key, f"{node} is an array", "Name a node that holds a single value.")
+        yield Breach(key, f"{node} is an array", 'Name one element, like { id = "s=AI", index = 3 }.')
     if facts.data_type not in types:
         yield Breach(
             key, f"{node} is of type {facts.data_type}, which cannot serve as {tag.use.value}", f"Use {wanted}."
@@ -72,6 +73,11 @@ def tag_breaches(key: str, tag: Tag, facts: NodeFacts, plant: PlantSpec) -> Iter
         yield Breach(key, f"{node} cannot be read by {user}", "Grant read access on the server.")
     if tag.use.writes and not facts.writable:
         yield Breach(key, f"{node} is read-only for {user}", "Grant write access on the server.")
+    elif tag.use.writes and facts.only_whole:
+        cause = (
+            f"{node} cannot be written by itself on this server, and writing the whole array could undo other changes"
+        )
+        yield Breach(key, cause, "Give this value a variable of its own.")
     if tag.unit is not None and facts.unit and not same_unit(tag.unit, facts.unit):
         remedy = f'Name the right node, or if the two mean the same, set server_unit = "{facts.unit}".'
         yield Breach(key, f"{node} is in {facts.unit} on the server, not {tag.unit}", remedy)
@@ -80,7 +86,7 @@ def tag_breaches(key: str, tag: Tag, facts: NodeFacts, plant: PlantSpec) -> Iter
 def _resolution_breaches(key: str, output: OutputSpec, data_type: str) -> Iterator[Breach]:
     encoding = Encoding(data_type, output.scale)
     lowest, highest = encoding.around(output.range[0])[1], encoding.around(output.range[1])[0]
-    node = f"node {output.node} ({data_type})"
+    node = f"{named(output.node)} ({data_type})"
     if encoding.count > output.max_move:
         cause = f"one count of {node} is {encoding.count:g} {output.unit}, more than max_move"
         yield Breach(key, cause, "Raise max_move, or set scale if the node holds raw counts.")

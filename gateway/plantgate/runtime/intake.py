@@ -8,6 +8,7 @@ from plantgate.core.conditions import Finding
 from plantgate.core.records import Reading
 from plantgate.core.sensing.conditioning import Conditioned, SignalConditioner
 from plantgate.runtime.borrowing import Borrower, Bulletins
+from plantgate.runtime.ports import Raw
 from plantgate.runtime.wiring import LoopWiring, Sensed
 
 
@@ -20,7 +21,7 @@ class Intake:
     def take(
         self,
         wiring: LoopWiring,
-        readings: Sequence[Reading],
+        readings: Sequence[Raw],
         held: Mapping[str, Reading],
         bulletins: Bulletins,
         now: float,

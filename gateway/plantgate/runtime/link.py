@@ -5,8 +5,7 @@ import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
-from plantgate.core.records import Reading
-from plantgate.runtime.ports import NODES_AT_A_TIME, LinkError, NodeFacts, Plant, Staged
+from plantgate.runtime.ports import NODES_AT_A_TIME, LinkError, NodeFacts, Plant, Raw, Staged
 from plantgate.runtime.waiting import pause
 from plantgate.runtime.wiring import Wiring
 
@@ -43,19 +42,19 @@ class Link:
             except Exception as error:
                 self._fail(error)
 
-    async def read(self) -> Sequence[Reading] | None:
+    async def read(self) -> Sequence[Raw] | None:
         if not self.failure:
             with self._failing_this_connection():
                 return await self.plant.read()
         return None
 
-    async def write(self, values: Sequence[tuple[int, float]]) -> Sequence[str] | None:
+    async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str] | None:
         """None if nobody can tell what landed."""
         with self._failing_this_connection():
             return await self.plant.write(values)
         return None
 
-    async def landed(self, values: Sequence[tuple[int, float]], within_s: float) -> Sequence[bool]:
+    async def landed(self, values: Sequence[tuple[int, float | str]], within_s: float) -> Sequence[bool]:
         with self._failing_this_connection():
             return await self.plant.landed(values, within_s)
         return [False] * len(values)

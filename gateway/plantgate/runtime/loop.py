@@ -25,7 +25,6 @@ from plantgate.core.records import (
     Phase,
     PolicyChanged,
     Proposal,
-    Reading,
     Reject,
     Scan,
     Stop,
@@ -41,7 +40,7 @@ from plantgate.runtime.closing import Closing
 from plantgate.runtime.early_warning import EarlyWarning
 from plantgate.runtime.intake import Intake
 from plantgate.runtime.policy_runner import Lineup, PolicyRunner, Role, make_setup
-from plantgate.runtime.ports import Clock, Entry, Kept
+from plantgate.runtime.ports import Clock, Entry, Kept, Raw
 from plantgate.runtime.restart import travel_so_far
 from plantgate.runtime.views import LoopTally, LoopView, Moment
 from plantgate.runtime.wiring import NOT_READ, LoopWiring, Sensed
@@ -163,7 +162,7 @@ class Loop:
 
     def begin(
         self,
-        readings: Sequence[Reading],
+        readings: Sequence[Raw],
         bulletins: Bulletins,
         now: float,
         plant_fault: Finding | None,

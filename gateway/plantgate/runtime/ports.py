@@ -13,12 +13,17 @@ from typing import NamedTuple, Protocol
 
 from plantgate.config.nodes import Node
 from plantgate.core.conditions import Finding
-from plantgate.core.records import Event, Mode, Reading, Written
+from plantgate.core.records import Event, Mode, Reading, Text, Written
 from plantgate.core.setup import Setup
 from plantgate.core.state import Record
 from plantgate.runtime.journal_reading import Past
 
 NODES_AT_A_TIME = 100  # to describe on a live link: a scan's read may have to wait behind them
+TEXTS = frozenset({"String", "LocalizedText"})  # the data types that read as `Text`
+WRONG_TYPE = "BadTypeMismatch"
+
+Raw = Reading | Text
+"""What a node reads as."""
 
 
 class LinkError(Exception):
@@ -40,6 +45,9 @@ class NodeFacts(NamedTuple):
     writable: bool = False
     unit: str | None = None
     remembered: bool = False  # from before a reconnection to the same run of the server, and not yet asked again
+    names: tuple[tuple[int, str], ...] = ()  # of an enumeration's numbers
+    shape: tuple[int | None, ...] = ()  # of an array: the length of each dimension, where the server tells it
+    only_whole: bool = False  # the server cannot write one element of this array by itself
 
 
 class ServerView(NamedTuple):
@@ -97,16 +105,16 @@ class Plant(Protocol):
     def set_timeout(self, timeout_s: float) -> None:
         """For every call from now on."""
 
-    async def read(self) -> Sequence[Reading]:
-        """Each node: a float (true is 1.0) if it is polled, Good and a number, or else a status name."""
+    async def read(self) -> Sequence[Raw]:
+        """Each node that is polled and Good: a float (true is 1.0), or `Text`. Any other: a status name."""
 
-    async def write(self, values: Sequence[tuple[int, float]]) -> Sequence[str]:
-        """Raw values that the nodes' types can hold, in order.
+    async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str]:
+        """Raw values that the nodes' types can hold, in order. No other element or bit of their variables changes.
 
         For each: empty text if it landed, one of `ACCEPTED`, or the status that refused it.
         """
 
-    async def landed(self, values: Sequence[tuple[int, float]], within_s: float) -> Sequence[bool]:
+    async def landed(self, values: Sequence[tuple[int, float | str]], within_s: float) -> Sequence[bool]:
         """Whether each node comes to hold its value within this time."""
 
     async def close(self) -> None:

@@ -7,9 +7,9 @@ from plantgate.config.nodes import Node, parse_node
 from plantgate.config.rules import Tag, Use, input_tags, tags
 from plantgate.config.site import LoopSpec, PlantSpec, Scale, Site
 from plantgate.core.limits.encoding import unscale
-from plantgate.core.records import Feedback, Reading, Writes
+from plantgate.core.records import Feedback, Reading, Text, Writes
 from plantgate.core.setup import Setup
-from plantgate.runtime.ports import NodeFacts, Poll
+from plantgate.runtime.ports import WRONG_TYPE, NodeFacts, Poll, Raw
 
 NOT_READ = "BadNoCommunication"
 
@@ -46,22 +46,21 @@ class LoopWiring:
         self._in_control, self._heartbeat = places.get("handshake.in_control"), places.get("handshake.heartbeat")
         self.commit = places.get("handshake.commit")
 
-    def sense(self, readings: Sequence[Reading], held: Mapping[str, Reading]) -> Sensed:
+    def sense(self, readings: Sequence[Raw], held: Mapping[str, Reading]) -> Sensed:
         """`held` has the inputs that this plant does not give."""
         inputs: tuple[Reading, ...] = ()
         for name, at, scale in self._inputs:
-            inputs += (
-                held.get(name, NOT_READ) if at is None else scaled(readings[at], scale) if scale else readings[at],
-            )
+            inputs += (held.get(name, NOT_READ) if at is None else scaled(readings[at], scale),)
         outputs: tuple[Feedback, ...] = ()
         for at, scale, extras in self._outputs:
             more = {field: scaled(readings[place], by) for field, place, by in extras} if extras else {}
             outputs += (Feedback(scaled(readings[at], scale), **more),)
-        permissives = tuple(map(readings.__getitem__, self._permissives))
+        permissives = tuple([scaled(readings[at]) for at in self._permissives])
         if self._in_control is None or self._heartbeat is None:
             return Sensed(inputs, outputs, permissives, None, None, None)
-        request = None if isinstance(read := readings[self.places["handshake.request"]], str) else read
-        return Sensed(inputs, outputs, permissives, readings[self._in_control], readings[self._heartbeat], request)
+        request = None if isinstance(read := scaled(readings[self.places["handshake.request"]]), str) else read
+        in_control, heartbeat = scaled(readings[self._in_control]), scaled(readings[self._heartbeat])
+        return Sensed(inputs, outputs, permissives, in_control, heartbeat, request)
 
     def raw_writes(self, setup: Setup, writes: Writes) -> list[tuple[int, float]]:
         """Setpoints first and the request last, so that a batch cut short never asks for a stale setpoint."""
@@ -119,5 +118,8 @@ class Wiring:
         return Poll.NEVER
 
 
-def scaled(reading: Reading, scale: Scale | None) -> Reading:
+def scaled(reading: Raw, scale: Scale | None = None) -> Reading:
+    """Where a number is wanted, text is a fault."""
+    if isinstance(reading, Text):
+        return WRONG_TYPE
     return reading if scale is None or isinstance(reading, str) else unscale(scale, reading)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from plantgate.config.nodes import Node
 from plantgate.core.records import Reading
 from plantgate.opcua.redundancy import LivePlant
-from plantgate.runtime.ports import LinkError, NodeFacts, Polled, ServerView, Staged
-from plantgate.runtime.wiring import Wiring
+from plantgate.runtime.ports import LinkError, NodeFacts, Polled, Raw, ServerView, Staged
+from plantgate.runtime.wiring import Wiring, scaled
 
 SILENCED = "the drill has silenced the gateway"
 WATCH_PERIOD_S = 0.05
@@ -54,20 +54,20 @@ class SwitchedPlant:
     def set_timeout(self, timeout_s: float) -> None:
         self.plant.set_timeout(timeout_s)
 
-    async def read(self) -> Sequence[Reading]:
+    async def read(self) -> Sequence[Raw]:
         try:
             return await self._live().read()
         except LinkError:
             self._live()  # a read that the drill cut short is the drill's doing too
             raise
 
-    async def write(self, values: Sequence[tuple[int, float]]) -> Sequence[str]:
+    async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str]:
         async with self._writing:
             statuses = await self._live().write(values)
             self.last_write_at = time.monotonic()
             return statuses
 
-    async def landed(self, values: Sequence[tuple[int, float]], within_s: float) -> Sequence[bool]:
+    async def landed(self, values: Sequence[tuple[int, float | str]], within_s: float) -> Sequence[bool]:
         return await self._live().landed(values, within_s)
 
     async def close(self) -> None:
@@ -103,7 +103,7 @@ class Witness:
     async def look(self) -> Sight:
         readings = await self._plant.read()
         sensed = self._loop.sense(readings, self._held)
-        request = readings[self._loop.places["handshake.request"]]
+        request = scaled(readings[self._loop.places["handshake.request"]])
         self.sights.append(
             Sight(time.monotonic(), sensed.in_control, request, tuple(o.readback for o in sensed.outputs))
         )

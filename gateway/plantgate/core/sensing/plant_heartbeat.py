@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from plantgate.core.conditions import Condition, Finding
-from plantgate.core.records import Reading
+from plantgate.core.records import Reading, Text
 
 _RHYTHM = 8  # beats remembered
 NO_BEAT_YET = Finding(Condition.PLANT_STALE, "no beat since connecting")
@@ -18,9 +18,9 @@ class Pulse:
     pauses: tuple[int, ...] = ()  # how many scans it stood still before each recent beat
     first_read_at: float | None = None
 
-    def after(self, reading: Reading, now: float) -> "Pulse":
+    def after(self, reading: Reading | Text, now: float) -> "Pulse":
         first_read_at = now if self.first_read_at is None else self.first_read_at
-        if isinstance(reading, str) or not math.isfinite(reading) or reading == self.value:
+        if isinstance(reading, str | Text) or not math.isfinite(reading) or reading == self.value:
             return Pulse(self.value, self.moved_at, self.still + 1, self.pauses, first_read_at)
         if self.value is None:
             return Pulse(reading, first_read_at=first_read_at)

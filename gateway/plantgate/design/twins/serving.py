@@ -63,12 +63,12 @@ def site_simulator(binding: Binding, plant: PlantSpec, options: Options) -> Simu
 
     named, forms = {tag.key: tag for tag in tags(spec)}, dict(_forms(spec))
     nodes: dict[Address, RigTag] = {
-        parse_node(named[key].node, plant.namespace): _as_named(tag, named[key], *forms.get(key, (None, None)))
+        parse_node(named[key].node, plant.namespace)[:3]: _as_named(tag, named[key], *forms.get(key, (None, None)))
         for key, tag in by_key.items()
         if key in named
     }
     if plant.heartbeat:
-        nodes[parse_node(plant.heartbeat, plant.namespace)] = own["DCS.Heartbeat"]
+        nodes[parse_node(plant.heartbeat, plant.namespace)[:3]] = own["DCS.Heartbeat"]
     controls = [tag for name, tag in own.items() if name.startswith(CONTROL_PREFIX)]
     return Simulator(options, rig, [*controls, *held.values()], nodes)
 

@@ -1,0 +1,166 @@
+"""One value as the runtime names it, within a variable that may hold many: an array, or a word of bits."""
+
+# asyncua declares subclasses of int, str and bool for its fields, and takes the plain ones.
+# mypy: disable-error-code="arg-type"
+
+import math
+import struct
+from typing import Any, NamedTuple
+
+from asyncua import ua
+from asyncua.ua.attribute_ids import AttributeIds
+from asyncua.ua.status_codes import StatusCodes
+from asyncua.ua.ua_binary import pack_uatype
+
+from plantgate.config.nodes import Node
+from plantgate.core.records import Text
+from plantgate.opcua.session import status_name
+from plantgate.runtime.ports import TEXTS, WRONG_TYPE, NodeFacts, Poll, Raw
+from plantgate.text import printable
+
+MAX_TEXT = 200  # characters. A text is stored with each decision that reads it.
+NOT_GOOD = 0xC0000000  # the severity bits of a status: Good has neither, whatever its sub-code
+WIDTHS = {"SByte": 8, "Byte": 8, "Int16": 16, "UInt16": 16, "Int32": 32, "UInt32": 32, "Int64": 64, "UInt64": 64}
+KINDS = {name: ua.VariantType[name] for name in ("Boolean", *WIDTHS, "Float", "Double", *TEXTS)}
+
+_NUMERIC = frozenset(kind for name, kind in KINDS.items() if name not in TEXTS)
+_NUMBERS = frozenset({float, int, bool})
+_REAL = (ua.VariantType.Float, ua.VariantType.Double)
+# Part 4, 7.39: the code is the upper half. The limit bits count only where the info type is DataValue.
+_CODE, _INFO_AND_LIMIT, _CONSTANT = 0xFFFF0000, 0x0F00, 0x0700
+_NO_ELEMENT = "BadIndexRangeNoData"
+
+
+class Slot(NamedTuple):
+    """Where a node's value lies on the server."""
+
+    variable: ua.NodeId
+    kind: ua.VariantType  # of the variable
+    element: int | None = None
+    bit: int | None = None
+
+    @property
+    def word(self) -> "Slot":
+        return self._replace(bit=None)
+
+
+def facts_of_part(node: Node, whole: NodeFacts) -> NodeFacts:
+    """An element or a bit is a single value like any other."""
+    facts = whole
+    if node.element is not None and not facts.cause:
+        facts = _of_element(node.element, facts)
+    if node.bit is not None and not facts.cause:
+        facts = _of_bit(node.bit, facts)
+    return facts
+
+
+def _of_element(index: int, array: NodeFacts) -> NodeFacts:
+    if array.scalar:
+        return NodeFacts("does not exist, as that node is no array", "Remove index.")
+    if len(array.shape) > 1:
+        return NodeFacts(f"is in an array of {len(array.shape)} dimensions", "Name an array that has one.")
+    if array.shape and (length := array.shape[0]) is not None and index >= length:
+        remedy = f"The first index is 0, and the last is {length - 1}." if length else "Fill it on the server."
+        return NodeFacts(f"is past the end of the array, which has {length} elements", remedy)
+    return array._replace(scalar=True, shape=())
+
+
+def _of_bit(bit: int, word: NodeFacts) -> NodeFacts:
+    if not word.scalar:
+        return NodeFacts("does not exist, as that node is an array", "Give index too, for a bit of one element.")
+    if not (width := WIDTHS.get(word.data_type)):
+        return NodeFacts(f"does not exist, as that node is of type {word.data_type}", "Only an integer has bits.")
+    if bit >= width:
+        cause = f"is past the end of the {word.data_type}, which has {width} bits"
+        return NodeFacts(cause, f"The lowest bit is 0, and the highest is {width - 1}.")
+    return word._replace(data_type="Boolean", unit=None, names=())
+
+
+def reading(result: ua.DataValue, slot: Slot, poll: Poll) -> Raw:
+    """`result` is of the whole variable."""
+    value = held(result, slot, poll)
+    if slot.bit is not None and not isinstance(value, str):
+        return float(value >> slot.bit & 1) if type(value) is int else WRONG_TYPE
+    return value if isinstance(value, str | Text) else float(value)
+
+
+def held(result: ua.DataValue, slot: Slot, poll: Poll) -> Raw:
+    """The variable's or the element's value. An integer stays one, since a float cannot hold all bits of a long one."""
+    status, variant = result.StatusCode, result.Value
+    if status is not None and status.value and (doubt := _doubt(status, poll)):
+        return doubt
+    if variant is None:
+        return WRONG_TYPE
+    value, number = variant.Value, variant.VariantType in _NUMERIC
+    if slot.element is not None:
+        if not isinstance(value, list | bytes):
+            return WRONG_TYPE
+        if slot.element >= len(value):
+            return _NO_ELEMENT
+        # A server may send an array of Byte as a ByteString.
+        value, number = value[slot.element], number or isinstance(value, bytes)
+    if slot.kind in _NUMERIC:
+        return value if number and type(value) in _NUMBERS else WRONG_TYPE
+    return Text(text_of(value)) if variant.VariantType is slot.kind and not isinstance(value, list) else WRONG_TYPE
+
+
+def text_of(value: str | ua.LocalizedText | None) -> str:
+    """Without the NULs with which a controller pads a text of fixed length."""
+    text = value.Text if isinstance(value, ua.LocalizedText) else value
+    return printable((text or "")[:MAX_TEXT].rstrip("\0"))[:MAX_TEXT]
+
+
+def holds(result: ua.DataValue, slot: Slot, value: float | str) -> bool:
+    if isinstance(value, str):
+        return reading(result, slot, Poll.ANY_GOOD) == Text(text_of(value))
+    if slot.kind is ua.VariantType.Float:
+        (value,) = struct.unpack("f", struct.pack("f", value))
+    return reading(result, slot, Poll.ANY_GOOD) == value
+
+
+def refusal(slot: Slot, value: float | str) -> str:
+    """The status for a value that the type cannot hold. No server converts, and every server takes NaN."""
+    if isinstance(value, str) == (slot.kind in _NUMERIC):
+        return WRONG_TYPE
+    if isinstance(value, str):
+        return ""
+    kind = slot.kind if slot.bit is None else ua.VariantType.Boolean
+    if not math.isfinite(value) or (typed := _typed(kind, value)) != value:
+        return "BadOutOfRange"
+    try:
+        pack_uatype(kind, typed)
+    except (struct.error, OverflowError):
+        return "BadOutOfRange"
+    return ""
+
+
+def with_bits(word: int, kind: ua.VariantType, bits: dict[int, bool]) -> int:
+    """In two's complement where the type is signed: setting the highest bit makes the word negative."""
+    for bit, on in bits.items():
+        word = word | 1 << bit if on else word & ~(1 << bit)
+    span = 1 << WIDTHS[kind.name]
+    signed = kind.name.startswith(("Int", "SByte"))
+    return (word + span // 2) % span - span // 2 if signed else word % span
+
+
+def write_request(slot: Slot, value: float | str) -> ua.WriteValue:
+    """An element goes by itself, under an IndexRange, so that the server leaves the others as they are."""
+    typed, alone = _typed(slot.kind, value), slot.element is None
+    variant = ua.Variant(typed if alone else [typed], slot.kind, is_array=not alone)
+    # With no timestamp and no status: many controllers refuse a write that carries either.
+    data, index_range = ua.DataValue(variant, None), None if alone else str(slot.element)
+    return ua.WriteValue(NodeId=slot.variable, AttributeId=AttributeIds.Value, IndexRange=index_range, Value=data)
+
+
+def _typed(kind: ua.VariantType, value: float | str) -> Any:
+    if isinstance(value, str):
+        return ua.LocalizedText(value) if kind is ua.VariantType.LocalizedText else value
+    return value if kind in _REAL else bool(value) if kind is ua.VariantType.Boolean else int(value)
+
+
+def _doubt(status: ua.StatusCode, poll: Poll) -> str:
+    """The name of a status under which the value cannot be used. Not every Good one means a live reading."""
+    code, live = status.value & _CODE, poll is Poll.LIVE
+    if code & NOT_GOOD or code == StatusCodes.GoodNoData or (live and code == StatusCodes.GoodLocalOverride):
+        return status_name(status)
+    return "GoodConstant" if live and status.value & _INFO_AND_LIMIT == _CONSTANT else ""
