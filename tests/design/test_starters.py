@@ -1,10 +1,11 @@
 import asyncio
+import tomllib
 from itertools import islice
 
 import pytest
 
 from plantgate.commissioning.check import live_problems
-from plantgate.demo.starter import write_starter
+from plantgate.demo.starter import EXAMPLES, write_starter
 from plantgate.design.closed_loop import ClosedLoop
 from plantgate.design.twins.binding import bind, read_loop
 from plantgate.design.twins.loading import open_twin
@@ -20,6 +21,12 @@ UPSETS = {
     "level": ({"level": 55}, {"inflow": 72}, 0.6),
     "dead-time": ({"temperature": 70}, {}, 0.3),
 }
+
+
+@pytest.mark.parametrize("site", sorted(EXAMPLES.glob("*/site.toml")), ids=lambda site: site.parent.name)
+def test_every_starter_says_which_input_is_steered_to_which(site):
+    for loop in tomllib.loads(site.read_text(encoding="utf-8"))["loops"].values():
+        assert any("target" in spec for spec in loop["inputs"].values())
 
 
 @pytest.mark.parametrize("plant", UPSETS)

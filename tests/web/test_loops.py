@@ -100,6 +100,23 @@ async def test_an_approval_that_the_guard_vetoes_does_not_pass_for_written(web, 
     assert "speed is out of range" in last["message"]
 
 
+@pytest.mark.parametrize(("fault", "at_last"), [("pump-stopped", "cleared"), ("write-refused", "unknown")])
+async def test_a_trips_cause_has_cleared_only_where_the_gateway_can_see_that(web, fault, at_last):
+    async def cause_is(cause):
+        return ((await web.loop())["trip"] or {}).get("cause") == cause
+
+    await web.rig.gateway.set_input("pump", "target", 10 if web.rig.sim.true_values()["pressure"] > 22 else 35, "test")
+    await web.rig.engage()
+    web.rig.sim.set_fault(fault)
+    await eventually(lambda: cause_is("present" if at_last == "cleared" else "unknown"))
+    web.rig.sim.set_fault("bad-sensor")
+    web.rig.sim.clear_fault(fault)
+    await eventually(lambda: cause_is("unknown"))
+    web.rig.sim.clear_fault("bad-sensor")
+    await eventually(lambda: not web.rig.view().findings)
+    assert await cause_is(at_last)
+
+
 async def test_a_recommendation_explains_itself_until_it_is_rejected(web):
     recommendation = await web.recommendation()
     path = f"/api/v1/recommendations/{recommendation['id']}"

@@ -65,6 +65,7 @@ class Meaning(NamedTuple):
     consequence: Consequence
     message: str
     remedy: str
+    seen_clearing: bool = False  # the gateway can tell that it has gone, even after it has let go of the loop
 
 
 _TRIP, _RIDE_THROUGH, _BAD_SCAN, _BAD_DECISION, _NO_ANSWER, _HOLD, _WARNING = Consequence
@@ -74,22 +75,32 @@ _REPORT = "This is a fault in plantgate. Keep the journal and the log, and repor
 
 MEANINGS = {
     Condition.LINK_DOWN: Meaning(
-        _RIDE_THROUGH, "The link to the plant is down", "The gateway keeps trying. If it lasts, call the engineer."
+        _RIDE_THROUGH,
+        "The link to the plant is down",
+        "The gateway keeps trying. If it lasts, call the engineer.",
+        seen_clearing=True,
     ),
     Condition.CHECK_FAILED: Meaning(
-        _TRIP, "The plant's tags do not match the site file", "Ask the engineer to run `plantgate check`."
+        _TRIP,
+        "The plant's tags do not match the site file",
+        "Ask the engineer to run `plantgate check`.",
+        seen_clearing=True,
     ),
     Condition.PLANT_STALE: Meaning(
-        _TRIP, "The plant heartbeat is not moving", "Check that the controller behind the OPC UA server is running."
+        _TRIP,
+        "The plant heartbeat is not moving",
+        "Check that the controller behind the OPC UA server is running.",
+        seen_clearing=True,
     ),
     Condition.PLANT_PAUSED: Meaning(_HOLD, "The plant heartbeat is overdue", "Wait for the controller's next scan."),
     Condition.BAD_STATUS: Meaning(
         _BAD_SCAN,
         "A value is not Good",
         f"{_INSTRUMENT} Some servers fetch a tag only while a client subscribes to it.",
+        seen_clearing=True,
     ),
-    Condition.NOT_FINITE: Meaning(_BAD_SCAN, "A value is not a number", _INSTRUMENT),
-    Condition.OUT_OF_RANGE: Meaning(_BAD_SCAN, "An input is outside its valid range", _INSTRUMENT),
+    Condition.NOT_FINITE: Meaning(_BAD_SCAN, "A value is not a number", _INSTRUMENT, seen_clearing=True),
+    Condition.OUT_OF_RANGE: Meaning(_BAD_SCAN, "An input is outside its valid range", _INSTRUMENT, seen_clearing=True),
     Condition.INPUT_STILL: Meaning(_HOLD, "A noisy input has stopped changing", "Wait for its next reading."),
     Condition.FROZEN: Meaning(_BAD_SCAN, "An input has frozen", _INSTRUMENT),
     Condition.UNRESPONSIVE: Meaning(
@@ -98,13 +109,19 @@ MEANINGS = {
         "Check the instrument, and that the equipment follows its setpoint.",
     ),
     Condition.TRIP_LIMIT: Meaning(
-        _TRIP, "An input has passed its trip limit", "Bring the process back inside the limit from the DCS."
+        _TRIP,
+        "An input has passed its trip limit",
+        "Bring the process back inside the limit from the DCS.",
+        seen_clearing=True,
     ),
     Condition.PERMISSIVE: Meaning(
-        _TRIP, "A permissive is not met", "Restore the equipment, for example start the pump."
+        _TRIP, "A permissive is not met", "Restore the equipment, for example start the pump.", seen_clearing=True
     ),
     Condition.NO_ALLOWED_VALUE: Meaning(
-        _BAD_SCAN, "The limits leave no allowed setpoint", "Check the operator's low and high limits in the DCS."
+        _BAD_SCAN,
+        "The limits leave no allowed setpoint",
+        "Check the operator's low and high limits in the DCS.",
+        seen_clearing=True,
     ),
     Condition.ENGAGE_TIMEOUT: Meaning(
         _TRIP, "The DCS did not grant control", "Switch the operator's permit on in the DCS."
@@ -116,9 +133,12 @@ MEANINGS = {
         _TRIP,
         "A handshake tag holds something other than 0 or 1",
         "Ask the engineer to name Boolean tags as request and in_control, and not the block's mode.",
+        seen_clearing=True,
     ),
     Condition.CONTROL_LOST: Meaning(
-        _TRIP, "The DCS took the loop back", "See in the DCS whether an operator took over or its watchdog ran out."
+        _TRIP,
+        "The DCS took the loop back",
+        "See in the DCS whether the permit is off, an operator took over, or its watchdog ran out.",
     ),
     Condition.WRITE_REFUSED: Meaning(
         _TRIP, "The DCS refused a write", "Check the tag's write access and the gateway's user on the server."
@@ -190,6 +210,7 @@ MEANINGS = {
         _RIDE_THROUGH,
         "The journal cannot be written",
         "Ask the engineer to check the state folder: its free space, files and permissions.",
+        seen_clearing=True,
     ),
     Condition.INTERNAL_ERROR: Meaning(_TRIP, "The gateway failed while deciding", _REPORT),
     Condition.EARLIER_RELEASE: Meaning(

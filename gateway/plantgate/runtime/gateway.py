@@ -7,7 +7,7 @@ from pathlib import Path
 
 from plantgate import __version__
 from plantgate.config.site import Site
-from plantgate.core.authority.commands import NOTHING_TO_RESUME, lowers
+from plantgate.core.authority.commands import CHANGED, NOTHING_TO_RESUME, lowers
 from plantgate.core.constraints.model import Model
 from plantgate.core.records import (
     WRITING_MODES,
@@ -185,7 +185,7 @@ class Gateway:
                 if not (state := states.get(name)) or not state.resume_mode:
                     return NOTHING_TO_RESUME
                 if revision not in (None, state.revision):
-                    return "The loop has changed since you saw it. Look at it again."
+                    return CHANGED
                 await self._vet_raise(loop, state.resume_mode)
                 return await self.queue(loop, Resume(who, state.revision, storable(reason)))
             except (RefusedError, UnknownError) as error:
@@ -286,7 +286,9 @@ class Gateway:
                 challenger=None if kept.challenger == folder else kept.challenger,
             )
 
-        await self._change(loop, Event(EventKind.POLICY, policy.digest, folder, who), keep, policy, lacking)
+        back = (folder, digest) == (loop.kept.previous_policy, loop.kept.previous_digest)
+        event = Event(EventKind.POLICY, policy.digest, f"Rolled back to {folder}." if back else folder, who)
+        await self._change(loop, event, keep, policy, lacking)
 
     def queue(self, loop: Loop, command: AnyCommand) -> Reply:
         lowering = isinstance(command, Stop) or lowers([command], loop.state.mode)

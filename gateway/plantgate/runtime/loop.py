@@ -216,7 +216,7 @@ class Loop:
         """Adopt the scan's outcome, publish it, and only then answer those who asked. Returns any news to journal."""
         news = list(step.conditioned.events)
         state, decision, findings = step.outcome
-        moment = Moment(at, self.setup, self.policy, step.scan, decision, state, step.challenger)
+        moment = Moment(at, self.setup, self.policy, step.scan, decision, state, step.challenger, step.written)
         if self.lineup.advance(step.outcome, step.sample, step.answers, step.scan.now) and step.sample:
             if event := self._warning.observe(self._decided, moment, step.sample):
                 news.append(event)

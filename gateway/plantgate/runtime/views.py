@@ -4,10 +4,11 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from msgspec import Struct
 
-from plantgate.core.conditions import Finding
+from plantgate.core.conditions import MEANINGS, Finding
 from plantgate.core.records import Decision, EventKind, Phase, Proposal, Scan, Verdict, Written
 from plantgate.core.setup import Setup
 from plantgate.core.state import State
@@ -26,6 +27,7 @@ class Moment(Struct, frozen=True):
     decision: Decision
     state: State  # after it
     challenger: Proposal | None = None
+    written: Written | None = None  # what became of all that it sent
 
     def wall(self, monotonic: float) -> float:
         return self.at + monotonic - self.scan.now
@@ -46,6 +48,16 @@ class LoopView(Struct, frozen=True):
     @property
     def warning(self) -> str:
         return self.cycling or self.early_warning
+
+    @property
+    def trip_cause(self) -> Literal["present", "cleared", "unknown"]:
+        """Any other fault may hide the cause, as a lost link hides a permissive."""
+        state = self.latest.state
+        found = {finding.condition for finding in (*self.findings, state.hold) if finding}
+        if state.trip and state.trip.condition in found:
+            return "present"
+        seen = state.trip and MEANINGS[state.trip.condition].seen_clearing
+        return "cleared" if seen and not self.findings else "unknown"
 
     @property
     def in_control(self) -> bool:

@@ -61,16 +61,15 @@ def loop_state(view: LoopView) -> schemas.LoopState:
         "handshake": "watchdog" if spec.handshake else "none",
         "scan_s": latest.setup.scan_s,
         "interval_s": spec.interval_s,
-        "trip": {**trouble(state.trip), "at": tripped_at} if state.trip else None,
+        "trip": {**trouble(state.trip), "at": tripped_at, "cause": view.trip_cause} if state.trip else None,
         "hold": trouble(state.hold) if state.hold else None,
+        "riding_through": _ride_through(latest),
         "conditions": [trouble(finding) for finding in view.findings],
         "warning": view.warning or None,
         "steering": state.steering,
         "inputs": _inputs(latest, inputs),
         "outputs": _outputs(latest, readbacks),
-        "decision": _choice(decided.at, decided.setup.spec.outputs, decided.scan.proposal, decided.decision)
-        if decided
-        else None,
+        "decision": _last_choice(decided) if decided else None,
         "recommendation": _recommendation(view.recommended),
         "last_recommendation": _closed(view.closed, spec.outputs) if view.closed else None,
         "policy": _policy(policy_name(view), latest.policy),
@@ -105,7 +104,7 @@ def decision(stored: StoredDecision) -> schemas.Decision:
     deltas = {name: output.delta for name, output in setup.outputs.items()}
     return {
         "id": stored.id,
-        **_choice(stored.at, setup.outputs, facts.proposal, facts),
+        **_choice(stored.at, setup.outputs, facts.proposal, facts, stored.written),
         "mode": facts.mode,
         "inputs": named(setup.inputs, facts.inputs),
         "seen": named(setup.inputs, facts.seen or facts.inputs),
@@ -113,7 +112,6 @@ def decision(stored: StoredDecision) -> schemas.Decision:
         "steering": facts.steering,
         "observations": list(map(number, facts.proposal.observations)) if facts.proposal else None,
         "hold": _past_trouble(facts.hold) if facts.hold else None,
-        "written": (stored.written or Written.UNKNOWN) if facts.writes and facts.writes.setpoints else None,
         "write_detail": stored.write_detail,
         "policy_digest": setup.policy_digest,
         "challenger_proposed": as_setpoints(deltas, facts.readbacks, facts.challenger),
@@ -178,8 +176,25 @@ def _outputs(moment: Moment, values: Sequence[Reading]) -> dict[str, schemas.Out
     }
 
 
+def _ride_through(moment: Moment) -> schemas.RideThrough | None:
+    if not (interruption := moment.state.handshake.interruption):
+        return None
+    return {
+        **trouble(interruption.cause),
+        "until": time_text(moment.wall(interruption.since + moment.setup.watchdog_s)),
+    }
+
+
+def _last_choice(decided: Moment) -> schemas.Choice:
+    return _choice(decided.at, decided.setup.spec.outputs, decided.scan.proposal, decided.decision, decided.written)
+
+
 def _choice(
-    at: float, outputs: Iterable[str], proposal: Proposal | ProposalFacts | None, made: Decision | Facts
+    at: float,
+    outputs: Iterable[str],
+    proposal: Proposal | ProposalFacts | None,
+    made: Decision | Facts,
+    written: str | None,
 ) -> schemas.Choice:
     return {
         "at": time_text(at),
@@ -188,6 +203,7 @@ def _choice(
         "values": named(outputs, made.values) if made.values else None,
         "limits": list(made.limits),
         "value": number(proposal.value) if proposal else None,
+        "written": (written or Written.UNKNOWN) if made.writes and made.writes.setpoints else None,
     }
 
 

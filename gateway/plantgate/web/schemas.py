@@ -89,6 +89,13 @@ class Trouble(TypedDict):
 
 class Trip(Trouble):
     at: Time | None
+    cause: Annotated[
+        Literal["present", "cleared", "unknown"], Field(description="Unknown where the gateway cannot see it clear.")
+    ]
+
+
+class RideThrough(Trouble):
+    until: Annotated[Time, Field(description="Then the DCS's watchdog runs out, and the loop trips.")]
 
 
 class StandIn(TypedDict):
@@ -132,6 +139,7 @@ class Choice(TypedDict):
     values: Annotated[Numbers | None, Field(description="The setpoints after the limits.")]
     limits: Annotated[list[str], Field(description="Each limit that bit, such as `speed.max_move`.")]
     value: Annotated[float | None, Field(description="How good the policy holds this state to be.")]
+    written: Annotated[Written | str | None, Field(description="What became of the setpoints, if there were any.")]
 
 
 class PolicyInUse(TypedDict):
@@ -188,6 +196,7 @@ class LoopState(TypedDict):
     interval_s: float
     trip: Trip | None
     hold: Annotated[Trouble | None, Field(description="Why the loop makes no move now.")]
+    riding_through: Annotated[RideThrough | None, Field(description="A short fault that the loop is waiting out.")]
     conditions: Annotated[list[Trouble], Field(description="All that is wrong on this scan, worst first.")]
     warning: Annotated[str | None, Field(description="That the loop cycles, or does worse than the policy expects.")]
     steering: Annotated[Steering | None, Field(description="Where moves come from, while the gateway has the loop.")]
@@ -222,7 +231,6 @@ class Decision(Choice):
     steering: Steering | str | None
     observations: Annotated[list[float | None] | None, Field(description="In the order of the policy's manifest.")]
     hold: Trouble | None
-    written: Annotated[Written | str | None, Field(description="What became of the setpoints, if there were any.")]
     write_detail: str
     policy_digest: str
     challenger_proposed: Numbers | None

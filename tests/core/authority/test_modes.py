@@ -120,7 +120,7 @@ def test_a_raise_after_a_stop_stands():
 def test_a_raise_prepared_before_a_stop_is_refused_by_its_revision():
     desk = Desk()
     desk.scan(Stop("bo"))
-    assert "changed since revision 0" in desk.scan(SetMode("ada", Mode.AUTO, expected_revision=0)).refusals[0]
+    assert "changed since you saw it" in desk.scan(SetMode("ada", Mode.AUTO, expected_revision=0)).refusals[0]
     assert desk.scan(SetMode("ada", Mode.AUTO, expected_revision=1)).refusals == ("",)
 
 

@@ -73,7 +73,7 @@ def test_a_lowering_to_advisory_does_not_take_the_loop_from_the_dcs():
 
 def test_a_start_is_refused_as_a_raise_is_and_beside_another_experiment():
     desk = Desk()
-    assert "changed since revision 7" in desk.scan(StartExperiment("ada", RIVAL, 7)).refusals[0]
+    assert "changed since you saw it" in desk.scan(StartExperiment("ada", RIVAL, 7)).refusals[0]
     assert "later command" in desk.scan(StartExperiment("ada", RIVAL), Stop("bo")).refusals[0]
     assert "No trial or step test" in desk.scan(EndExperiment("ada")).refusals[0]
     assert "already running" in started().scan(StartExperiment("ada", RIVAL)).refusals[0]

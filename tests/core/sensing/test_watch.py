@@ -6,7 +6,7 @@ import random
 import pytest
 
 from plantgate.core.conditions import Condition, Finding
-from plantgate.core.records import Feedback
+from plantgate.core.records import Feedback, Substitute
 from plantgate.core.state import Following
 from support.watched_loops import KINDS, Sensor, WatchedLoop, healthy_run
 
@@ -95,6 +95,18 @@ def test_a_coarse_input_that_freezes_near_the_end_of_the_outputs_range_trips():
 def test_a_stated_time_catches_any_input_and_overrules_what_it_has_shown():
     quiet = loop_with(valid={"frozen_after_s": 4})
     assert (quiet.run(20), quiet.now) == ("frozen", 7)
+
+
+@pytest.mark.parametrize("substitutes", [(), (Substitute(0, 50.0, 0),)])
+def test_the_time_that_a_reading_was_bad_does_not_count_as_frozen(substitutes):
+    loop = loop_with(valid={"frozen_after_s": 10})
+    found = []
+    for now in range(100, 170):
+        bad = 104 <= now < 160
+        inputs = ("BadSensorFailure" if bad else 47.0, 50 + now / 1000)
+        loop.watch.see(loop.state, inputs, (Feedback(50.0),), now, substitutes if bad else ())
+        found += [now for _ in loop.watch.findings]
+    assert found == [166, 167, 168, 169]  # 3 s before it failed, and 7 s after
 
 
 def test_a_reading_that_is_not_good_is_not_also_called_frozen():

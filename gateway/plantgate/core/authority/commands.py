@@ -34,7 +34,7 @@ from plantgate.core.setup import Setup
 from plantgate.core.state import Authority
 
 NOTHING_TO_RESUME = "There is nothing to resume: no trip or restart has taken this loop out of its mode."
-_CHANGED = "The loop has changed since revision {}. Look at it again."
+CHANGED = "The loop has changed since you saw it. Look at it again."
 _VOID = "A later command lowered the mode first."
 
 
@@ -92,7 +92,7 @@ def _set_mode(
         if lowers(later, command.mode):
             return _VOID
         if command.expected_revision not in (None, authority.revision):
-            return _CHANGED.format(command.expected_revision)
+            return CHANGED
         if command.mode in WRITING_MODES and authority.trip:
             return f"The loop has tripped. {authority.trip.message} Acknowledge the trip first."
         obstacle = survey.fault or (Finding(Condition.OTHER_WRITER, "in_control is already true") if taken else None)
@@ -113,7 +113,7 @@ def _start(
     if refusal := life.obstacle(setup, authority, command):
         return refusal
     if command.expected_revision not in (None, authority.revision):
-        return _CHANGED.format(command.expected_revision)
+        return CHANGED
     asked = SetMode(command.who, command.plan.mode_from(authority.mode), f"For a {command.plan.name}.")
     ready = _set_mode(authority, asked, later, survey, taken)
     return ready if isinstance(ready, str) else life.start(ready, command, authority.mode, scan)
@@ -129,7 +129,7 @@ def _resume(
     authority: Authority, command: Resume, later: Iterable[AnyCommand], survey: Survey, taken: bool
 ) -> Authority | str:
     if command.expected_revision != authority.revision:
-        return _CHANGED.format(command.expected_revision)
+        return CHANGED
     if not (mode := authority.resume_mode):
         return NOTHING_TO_RESUME
     cleared = _acknowledge(authority, Acknowledge(command.who), survey) if authority.trip else authority

@@ -25,6 +25,7 @@ class Stillness:
         self._value, self.since, self._step = math.nan, 0.0, 0.0
         self._reversing, self._own_turns, self._longest, self._expected = 0.0, 0, 1.0, False
         self._lately = 0.0  # the size of its last few steps
+        self._looked_at, self._unread_s = 0.0, 0.0  # of the time since it changed, how much had no Good reading
         self.changes = 0
         self.pause = 1  # scans since it last changed, that scan included
         self.shortest = math.inf  # pause: a slow analyser's cycle
@@ -34,17 +35,22 @@ class Stillness:
     def retune(self, setup: Setup) -> None:
         self._spec = setup.spec.inputs[self._name]
 
+    def miss(self, now: float) -> None:
+        """Its reading is not Good, which is a fault of its own and no sign that it has frozen."""
+        self._looked_at, self._unread_s = now, self._unread_s + now - self._looked_at
+
     def see(self, value: float, outputs_moved: bool, now: float) -> Finding | None:
+        self._looked_at = now
         if value != self._value:
             if not math.isnan(self._value):
                 self._learn(value - self._value, outputs_moved)
-            self._value, self.since, self.pause = value, now, 1
+            self._value, self.since, self.pause, self._unread_s = value, now, 1, 0.0
             return None
         self.pause += 1
         if self.pause == 2:
             self._expected = self._is_noisy(outputs_moved) and not self.at_an_end
         if after_s := self._spec.frozen_after_s:
-            frozen, still = now - self.since >= after_s, False
+            frozen, still = now - self.since - self._unread_s >= after_s, False
         else:
             # Waiting for the next change costs little, so a hold comes long before the evidence for a trip.
             frozen, still = self._is_frozen(), self._expected and self.pause >= 4 * self._longest - 2

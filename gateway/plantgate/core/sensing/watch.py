@@ -67,10 +67,12 @@ class Watch:
         """`inputs` are unfiltered. `repeats` names those that were not read afresh for this scan."""
         signals = self._signals
         if substitutes or repeats:
+            self._miss(inputs, now)
             inputs, idle = with_substitutes(inputs, substitutes), {substitute.place for substitute in substitutes}
             signals = [(at, signal) for at, signal in signals if at not in idle and self._names[at] not in repeats]
         readings = (*inputs, *[output.readback for output in outputs])
         if str in map(type, readings) or not math.isfinite(sum(cast(Values, readings))):
+            self._miss(inputs, now)
             self.findings = ()  # that is a finding already
             return
         values, readbacks = cast(Values, readings[: len(inputs)]), cast(Values, readings[len(inputs) :])
@@ -91,3 +93,8 @@ class Watch:
                 cycle.see(values, readbacks, now)
             cycle.wait(in_auto, now)
             self.cycling = self.cycling or cycle.warning
+
+    def _miss(self, inputs: tuple[Reading, ...], now: float) -> None:
+        for place, signal in self._signals:
+            if isinstance(reading := inputs[place], str) or not math.isfinite(reading):
+                signal.miss(now)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from plantgate.config.site import LoopSpec
 from plantgate.core.conditions import Condition
-from plantgate.core.records import Mode, Reading, Verdict
+from plantgate.core.records import Mode, Reading, Verdict, Written
 from plantgate.runtime.views import LoopView, Moment
 from plantgate.storage.trends.database import Key
 
@@ -38,7 +38,7 @@ def sample(views: Sequence[LoopView]) -> NDArray[np.float32] | None:
         row += scan.seen or scan.inputs
         for output in scan.outputs:
             row.append(output.readback)
-        row += (decision.verdict in _MOVED and decision.values) or blank
+        row += (decision.verdict in _MOVED and latest.written is Written.OK and decision.values) or blank
         if decided and (decided is latest or _still_stands(decided, latest)):
             row += decided.decision.proposed or blank
             row += _challenger_setpoints(decided) if decided.challenger and decided.challenger.actions else blank
