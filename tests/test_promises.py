@@ -8,6 +8,7 @@ import math
 import random
 import struct
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 import msgspec
 from hypothesis import given, settings
@@ -85,6 +86,33 @@ def check_setpoint(setup, output, feedback, value, scan, decision, moves):
     assert sum(far for at, far in moves if scan.now - at < 60) <= (spec.max_travel_per_min or math.inf) + 1e-6
 
 
+def on_stage(spec, readback):
+    near = min(high - low for low, high in pairwise(spec.values)) / 100
+    return next((value for value in spec.values if usable(readback) and abs(value - readback) <= near), None)
+
+
+def note_changes(setup, scan, changes):
+    """The time and the stage, whenever a discrete output shows another."""
+    for output, feedback in zip(setup.outputs, scan.outputs, strict=True):
+        shown = changes[output.name]
+        if output.stages and (stage := on_stage(output.spec, feedback.readback)) and stage not in shown[-1][1:]:
+            shown.append((scan.now, stage))
+
+
+def check_stage(output, feedback, value, scan, shown):
+    """Gives the feedback as the other checks should take it: on its stage."""
+    spec, (_, first, *changes) = output.spec, shown if len(shown) > 1 else [None, None]
+    working = on_stage(spec, feedback.readback) or feedback.readback
+    assert value in spec.values
+    if spec.max_move != 25:
+        assert not any(min(working, value) < other < max(working, value) for other in spec.values)
+    if changes and value != changes[-1][1]:
+        assert scan.now - changes[-1][0] >= (spec.min_dwell_s or 0)
+        starts = [at for (_, was), (at, now) in pairwise([first, *changes]) if now > was and scan.now - at < 3600]
+        assert value < changes[-1][1] or len(starts) < (spec.max_starts_per_hour or math.inf)
+    return msgspec.structs.replace(feedback, readback=working)
+
+
 def check_constraint(scan, decision):
     """A move may end past the limit only on the way back, or where an output had to come back inside its own limits."""
     moves = zip(GAINS.values(), decision.writes.setpoints, scan.outputs, strict=False)
@@ -113,13 +141,15 @@ def must_act(setup, before, scan, after):
     return scan.inputs[0] > CLEARLY_PAST_KPA and not helped
 
 
-def run(dice, scans, seen):
-    world, state, moves, may_hand_back = RandomRun(dice, dice.random() < 0.5), State(), defaultdict(list), False
-    setup = world.setup
+def run(dice, scans, seen, discrete=False):
+    world = RandomRun(dice, dice.random() < 0.5, discrete)
+    state, moves, may_hand_back = State(), defaultdict(list), False
+    setup, changes = world.setup, defaultdict(lambda: [(None, None)])
     for _ in range(scans):
         before, scan = state, world.scan(state)
         state, decision, _ = decide(setup, before, scan)
         world.write(decision.writes)
+        note_changes(setup, scan, changes)
         may_hand_back |= before.mode in (Mode.ADVISORY, Mode.AUTO)
         check_authority(before, scan, state, decision, may_hand_back)
         if decision.writes and decision.writes.request is False and world.written is Written.OK:
@@ -127,7 +157,8 @@ def run(dice, scans, seen):
         if decision.writes and decision.writes.setpoints:
             check_write(setup, before, scan, state, decision)
             for output, feedback, value in zip(setup.outputs, scan.outputs, decision.writes.setpoints, strict=True):
-                check_setpoint(setup, output, feedback, value, scan, decision, moves[output.name])
+                fed = check_stage(output, feedback, value, scan, changes[output.name]) if output.stages else feedback
+                check_setpoint(setup, output, fed, value, scan, decision, moves[output.name])
             if setup.model and decision.verdict != "track":
                 check_constraint(scan, decision)
         if must_act(setup, before, scan, state):
@@ -144,7 +175,15 @@ def run(dice, scans, seen):
 @settings(max_examples=200)
 @given(st.integers(0, 2**32))
 def test_the_promises_hold_for_any_run(seed):
-    run(random.Random(seed), 120, Counter())
+    run(random.Random(seed), 120, Counter(), discrete=seed % 4 == 3)
+
+
+def test_runs_with_discrete_outputs_reach_each_of_their_limits():
+    seen = Counter()
+    for seed in range(60):
+        run(random.Random(seed), 150, seen, discrete=True)
+    limits = "min_dwell_s max_starts_per_hour max_move range high_limit windup ramp_back max_travel_per_min"
+    assert {"approved", "pressure.max", *(f"speed.{name}" for name in limits.split())} <= seen.keys()
 
 
 def test_such_runs_reach_every_kind_of_write_limit_and_trip():

@@ -17,8 +17,10 @@ class PolicyHistory:
     the missed samples are filled in.
     """
 
-    def __init__(self, policy: Policy, scan_s: float, outage_s: float = 0) -> None:
-        self._needed = policy.history - 1
+    def __init__(
+        self, policy: Policy, scan_s: float, outage_s: float = 0, discrete: frozenset[str] = frozenset()
+    ) -> None:
+        self._needed, self._discrete = policy.history - 1, discrete
         self._outputs = {action.output for action in policy.manifest.actions}
         self._past: deque[Sample] = deque(maxlen=self._needed)
         self._memory: object = None
@@ -38,7 +40,7 @@ class PolicyHistory:
     def question(self, sample: Sample, now: float) -> Question:
         self._mind_gap(now)
         samples = (*self._past, *self._missed(sample, now), sample)
-        return Question(samples[-self._needed - 1 :], self._memory, self._sums)
+        return Question(samples[-self._needed - 1 :], self._memory, self._sums, self._discrete)
 
     def full_in_s(self, now: float) -> float:
         """How long it will be until the policy has all the samples that it needs."""

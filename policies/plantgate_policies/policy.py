@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.manifest import Manifest
@@ -19,6 +20,7 @@ class Question(NamedTuple):
     samples: Sequence[Mapping[str, float]]
     memory: object = None  # from the last answer; None starts a recurrent policy afresh
     sums: Sums = MappingProxyType({})  # as the last decision left them
+    discrete: frozenset[str] = frozenset()  # the outputs that take only listed values, so no blend of actions
 
 
 class Answer(NamedTuple):
@@ -46,6 +48,7 @@ class Batch(NamedTuple):
     observations: Floats
     memories: Sequence[object]
     setpoints: Floats | None = None  # each output's read-back, for a rule that `reads_setpoints`
+    discrete: NDArray[np.bool_] | None = None  # for each action, whether its output is
 
 
 class Proposals(NamedTuple):
@@ -98,7 +101,12 @@ class Policy:
         if self.rule.reads_setpoints:
             outputs = [action.output for action in self.manifest.actions]
             setpoints = np.array([[item.samples[-1].get(name, math.nan) for name in outputs] for item in ready], float)
-        answers = iter(self.answer(Batch(observations, [question.memory for question in ready], setpoints)))
+        discrete = None
+        if any(item.discrete for item in ready):
+            discrete = np.array(
+                [[action.output in item.discrete for action in self.manifest.actions] for item in ready]
+            )
+        answers = iter(self.answer(Batch(observations, [question.memory for question in ready], setpoints, discrete)))
         return [next(answers) if len(item.samples) >= self.history else self._too_soon(item) for item in questions]
 
     def observe(self, questions: Sequence[Question]) -> Floats:
@@ -127,7 +135,8 @@ class Policy:
             return self._propose(rows, batch)
         kept = np.flatnonzero(usable).tolist()
         setpoints = None if batch.setpoints is None else batch.setpoints[kept]
-        rest = Batch(batch.observations[kept], [batch.memories[index] for index in kept], setpoints)
+        discrete = None if batch.discrete is None else batch.discrete[kept]
+        rest = Batch(batch.observations[kept], [batch.memories[index] for index in kept], setpoints, discrete)
         answers = iter(self._propose([rows[index] for index in kept], rest))
         return [
             next(answers) if fit else Answer(row, None, *self._why_unusable(row), memory)

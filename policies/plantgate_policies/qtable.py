@@ -97,6 +97,9 @@ class QTable(Rule):
             for index in np.flatnonzero(~self.trained[nearest]).tolist()
         }
         actions = (weights[:, :, None] * self.choices[columns]).sum(axis=1)
+        if batch.discrete is not None:
+            corner = (rows == nearest[:, None]).argmax(axis=1)
+            actions = np.where(batch.discrete, self.choices[columns[np.arange(len(rows)), corner]], actions)
         return Proposals(actions, (weights * self.best_value[rows]).sum(axis=1), refusals=refusals)
 
     def explain(self, observations: Floats) -> list[Neighbour]:

@@ -7,7 +7,7 @@ import pytest
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.guard import veto
 from plantgate.core.records import Approve, Feedback, Mode, Phase, Recommendation, Reject, Scan, Written
-from plantgate.core.state import Authority, Handshake, Heartbeat, Interruption, Motion, State
+from plantgate.core.state import Authority, Handshake, Heartbeat, Interruption, Motion, State, Switching
 from support.desk import pump_setup
 
 BAND = {"skip_bands": [[44, 46]]}
@@ -150,3 +150,38 @@ def test_in_advisory_only_the_approved_values_pass_and_only_in_time():
     assert "approved" in ask(41.5, state=ADVISORY, scan=APPROVED)
     expired = ADVISORY | {"recommendation": Recommendation("r", (41,), (40,), (20, 30), 40, 100)}
     assert "approved" in ask(41, state=expired, scan=APPROVED)
+
+
+STAGES = {"values": [20, 30, 40, 50, 60]}
+DWELL, STARTS = STAGES | {"min_dwell_s": 30}, STAGES | {"max_starts_per_hour": 2}
+
+
+def remembering(changed_at, *starts):
+    return {"guard_switchings": {"speed": Switching(40, changed_at, starts)}}
+
+
+@pytest.mark.parametrize(
+    ("value", "given", "reason"),
+    [
+        (50, {"speed": STAGES}, ""),
+        (50, {"speed": STAGES, "working": 39.95}, ""),
+        (down(50), {"speed": STAGES}, "none of its values"),
+        (60, {"speed": STAGES}, "max_stages"),
+        (20, {"speed": STAGES}, "max_stages"),
+        (60, {"speed": STAGES | {"max_move": 20}}, ""),
+        (60, {"speed": STAGES | {"max_move": 19.99}}, "max_move"),
+        (40.5, {"speed": {"values": [40, 40.5]}, "data_type": "Int16"}, "does not fit"),
+        (0.4, {"speed": {"values": [0.3, 0.4], "max_move": 0.1}, "data_type": "Float", "working": 0.3}, ""),
+        (40, {"speed": STAGES, "working": 40.05, "state": {"phase": Phase.ENGAGING}}, ""),
+        (40, {"speed": STAGES, "working": 41.0, "state": {"phase": Phase.ENGAGING}}, "bump"),
+        (30, {"speed": DWELL, "state": remembering(70)}, ""),
+        (30, {"speed": DWELL, "state": remembering(up(70))}, "min_dwell_s"),
+        (40, {"speed": DWELL, "state": remembering(99)}, ""),
+        (50, {"speed": STARTS, "state": remembering(90, -3500, 90)}, ""),
+        (50, {"speed": STARTS, "state": remembering(90, -3499.99, 90)}, "max_starts_per_hour"),
+        (30, {"speed": STARTS, "state": remembering(90, 80, 90)}, ""),
+    ],
+)
+def test_a_discrete_output_takes_only_its_values_and_keeps_its_dwell_and_starts(value, given, reason):
+    told = ask(value, **given)
+    assert reason in told if reason else not told

@@ -30,6 +30,13 @@ def test_the_papers_example_of_interpolation_gives_minus_three():
     assert policy.explain([-3]) == [Neighbour(("-5",), 0.6, (-5,)), Neighbour(("0",), 0.4, (0,))]
 
 
+def test_a_discrete_output_gets_the_nearest_rows_action_while_another_loop_gets_the_blend():
+    policy, staged = over_error(rows_choosing(MOVES, 5, -5, 0)), frozenset({"speed"})
+    asked = [(-6, staged), (-6, frozenset()), (math.nan, staged), (-5, staged), (-4, staged), (99, staged)]
+    answers = policy.ask([Question([{"pressure": error, "target": 0}], discrete=which) for error, which in asked])
+    assert [answer.actions for answer in answers] == [(5,), pytest.approx([1]), None, (5,), (-5,), (0,)]
+
+
 @pytest.mark.parametrize(("error", "move"), [(-5.1, 5), (-4.9, 0), (4.9, 0), (5.1, -5)])
 def test_greedy_selection_takes_the_nearest_row(error, move):
     assert at_error(over_error(rows_choosing(MOVES, 5, 0, -5), selection="greedy"), error).actions == (move,)

@@ -43,6 +43,8 @@ def problems(name, speed=None, **facts):
         ("PT101.PV", {"data_type": "String"}, "of type String"),
         ("PT101.PV", {"unit": "bar"}, "is in bar on the server, not kPa"),
         ("P101.RemoteSP", {"data_type": "Boolean"}, "cannot serve as a setpoint"),
+        ("P101.RemoteSP", {"data_type": "Boolean", "speed": {"values": [0, 1, 2]}}, "cannot hold the value 2"),
+        ("P101.WorkingSP", {"data_type": "Int16", "speed": {"values": [20, 22.5]}}, "cannot hold the value 22.5"),
         ("P101.Request", {"data_type": "Float"}, "Use a Boolean node, or an integer one that holds only 0 and 1"),
         ("P101.InControl", {"data_type": "Double"}, "cannot serve as in_control"),
         ("P101.Heartbeat", {"data_type": "Byte"}, "0 to 32767"),

@@ -29,7 +29,9 @@ def test_no_promise_is_broken_and_short_faults_that_come_alone_trip_nothing():
     assert [line for line in total.needless if "black_hole for 2." not in line] == []
     assert total.faults.keys() == {fault.__name__ for fault in faults.EVERY}
     assert total.counts["faults with a loop engaged"] > total.faults.total() / 2
-    assert min(total.counts[name] for name in ("moves followed", "sheds", "engagements")) > len(SEEDS)
+    assert min(total.counts[name] for name in ("moves followed", "sheds", "engagements", "changes of stage")) > len(
+        SEEDS
+    )
 
 
 def test_a_run_replays_from_its_seed():
@@ -98,6 +100,10 @@ def hide_the_limits_that_bit(patch):
     patch.setattr(moves, "limit", lambda *arguments: (limit(*arguments)[0], ()))
 
 
+def forget_the_starts_at_a_restart(patch):
+    patch.setattr("plantgate.runtime.loop.has_switchings", lambda *_: True)
+
+
 def hold_for_ever(patch):
     patch.setattr(decide, "_unsteered", lambda *_: None)
     patch.setattr(decide, "is_due", lambda *_: False)
@@ -115,6 +121,7 @@ def hold_for_ever(patch):
         (ignore_a_stop, 2, "a write with no authority"),
         (move_too_far, 3, "breaks a limit"),
         (hide_the_limits_that_bit, 5, "does not explain"),
+        (forget_the_starts_at_a_restart, 3, "a start too many"),
         (hold_for_ever, 6, "nothing has steered"),
     ],
 )

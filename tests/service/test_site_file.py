@@ -44,6 +44,13 @@ def problems(path):
     ("changes", "told"),
     [
         ({"format": 2}, "is in format 2, from a newer plantgate"),
+        ({f"{SPEED}.values": [20, 20]}, f"{SPEED}.values: does not hold 2 to 100 different values"),
+        ({f"{SPEED}.values": ["on", 1]}, f"{SPEED}.values.0: 'on' does not fit"),
+        ({f"{SPEED}.values": [0, 10, 20]}, f"{SPEED}.range: holds fewer than two of the values"),
+        ({f"{SPEED}.values": [20, 25, 40]}, f"{SPEED}.max_move: is too small to go from 25 to 40"),
+        ({f"{SPEED}.values": [20, 30], f"{SPEED}.deadband": 1}, "deadband: has no meaning for an output with values"),
+        ({f"{SPEED}.values": [20, 30], f"{SPEED}.readback_tolerance": 5}, "would take one value for another"),
+        ({f"{SPEED}.min_dwell_s": 60}, f"{SPEED}.min_dwell_s: is for a discrete output"),
         ({"format": "1"}, "format: '1' is not a format"),
         ({"plant": {}}, "plant: unknown key"),
         ({"service.listen": "8080"}, "service.listen: '8080' is not an address"),

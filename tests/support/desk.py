@@ -18,7 +18,8 @@ def pump_setup(*, pressure=None, speed=None, data_type="Double", delta=True, mod
             "target": {"initial": 30, "unit": "kPa", "valid": [3, 40]},
         },
         "outputs": {
-            "speed": {"node": "s=Remote", "readback": "s=Working", "unit": "Hz", "range": [15, 60], "max_move": 10}
+            "speed": {"node": "s=Remote", "readback": "s=Working", "unit": "Hz"}
+            | ({} if "values" in (speed or {}) else {"range": [15, 60], "max_move": 10})
             | (speed or {})
         },
         "handshake": {"request": "s=Request", "heartbeat": "s=Beat", "in_control": "s=InControl"},

@@ -1,4 +1,4 @@
-"""A loop of one or two outputs, with or without a constraint, on which everything goes wrong at random."""
+"""A loop of one or two outputs, discrete or not and constrained or not, on which everything goes wrong at random."""
 
 import math
 
@@ -32,7 +32,15 @@ def usable(reading):
     return not isinstance(reading, str) and abs(reading) < 1e30
 
 
-def random_setup(dice, constrained):
+def random_stages(dice, output):
+    kept = {key: value for key, value in output.items() if key in ("node", "readback", "unit", "scale")}
+    optional = {"range": [15, 55], "max_move": 25, "max_travel_per_min": 60}
+    optional |= {"min_dwell_s": dice.choice([4, 15]), "max_starts_per_hour": dice.choice([2, 6])}
+    values = dice.choice([[20, 40], [10, 20, 30, 40, 50, 60], [25, 27, 40, 58]])
+    return kept | {"values": values} | {key: value for key, value in optional.items() if dice.random() < 0.5}
+
+
+def random_setup(dice, constrained, discrete=False):
     outputs, types = {}, []
     for name in list(GAINS)[: dice.choice([1, 1, 2])]:
         output = {"node": f"s={name}", "readback": f"s={name}.Working", "unit": "Hz"}
@@ -42,6 +50,8 @@ def random_setup(dice, constrained):
         types.append((dice.choice(["Double", "Float", "Int16"]),) * 2)
         if types[-1][0] == "Int16" and dice.random() < 0.5:
             outputs[name]["scale"] = {"raw": [0, 600], "value": [0, 60]}
+        if discrete and (name == "speed" or dice.random() < 0.5):
+            outputs[name] = random_stages(dice, outputs[name])
     spec = {
         "plant": "rig",
         "policy": "policies/pump",
@@ -69,8 +79,8 @@ def random_setup(dice, constrained):
 class RandomRun:
     """Mostly a healthy plant, so that runs get far enough to write."""
 
-    def __init__(self, dice, constrained=False):
-        self.dice, self.setup, self.now = dice, random_setup(dice, constrained), 0.0
+    def __init__(self, dice, constrained=False, discrete=False):
+        self.dice, self.setup, self.now = dice, random_setup(dice, constrained, discrete), 0.0
         count = len(self.setup.outputs)
         self.working, self.remote, self.feedback = [40.0] * count, [0.0] * count, [{}] * count
         self.request, self.in_control, self.heartbeat = False, 0.0, 0.0
@@ -121,6 +131,8 @@ class RandomRun:
         for index, working in enumerate(self.working):
             if rarely(0.02) or not usable(working) or (not self.in_control and rarely(0.1)):
                 self.working[index] = dice.choice([*UNUSABLE, *WILD]) if rarely(0.1) else dice.uniform(0, 75)
+                if (stages := self.setup.outputs[index].stages) and rarely(0.8):
+                    self.working[index] = dice.choice(stages) + dice.choice([0, 0, 1e-4])
             if rarely(0.1) or not all(map(usable, self.feedback[index].values())):
                 live = {"low_limit": dice.uniform(0, 40), "high_limit": dice.uniform(30, 70)}
                 live |= {"windup_low": 1.0, "windup_high": 1.0}

@@ -48,6 +48,7 @@ class WatchedLoop:
         percent = {"unit": "%", "valid": [-50, 150]} | keys.pop("valid", {})
         inputs = {"pv": {"node": "s=PV", "target": "sp"} | percent, "sp": {"node": "s=SP"} | percent}
         valve = {"node": "s=Remote", "readback": "s=Working", "unit": "%", "range": [0, 100], "max_move": 10}
+        valve |= keys.pop("valve", {})
         spec = {"plant": "p", "policy": "pi", "interval_s": interval_s, "handshake": "none"} | keys
         spec = LoopSpec.model_validate(spec | {"inputs": inputs, "outputs": {"valve": valve}})
         self.setup = Setup("loop", spec, 1, "pi", "", (True,), (("Double", "Double"),), None, (("pv", "sp"),))

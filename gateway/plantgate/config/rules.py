@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from enum import Enum
 from graphlib import CycleError
+from itertools import pairwise
 from typing import NamedTuple
 
 from plantgate.config.derived import formulas_of, sources_of
@@ -30,10 +31,11 @@ class Use(Enum):
     WRITE_NUMBER = "a setpoint"
     WRITE_FLAG = "the request"
     WRITE_COUNTER = "a counter"
+    WRITE_STAGE = "a discrete setpoint"
 
     @property
     def writes(self) -> bool:
-        return self in (Use.WRITE_NUMBER, Use.WRITE_FLAG, Use.WRITE_COUNTER)
+        return self in (Use.WRITE_NUMBER, Use.WRITE_STAGE, Use.WRITE_FLAG, Use.WRITE_COUNTER)
 
 
 class Tag(NamedTuple):
@@ -88,7 +90,7 @@ def tags(loop: LoopSpec) -> Iterator[Tag]:
     yield from input_tags(loop, loop.plant).values()
     for name, out in loop.outputs.items():
         key, unit = f"outputs.{name}", _server_unit(out, out.readback_scale)
-        yield Tag(key, out.node, Use.WRITE_NUMBER, _server_unit(out, out.scale))
+        yield Tag(key, out.node, Use.WRITE_STAGE if out.values else Use.WRITE_NUMBER, _server_unit(out, out.scale))
         for suffix, node, use, expected in (
             ("readback", out.readback, Use.READ_NUMBER, unit),
             ("low_limit_node", out.low_limit_node, Use.READ_NUMBER, unit),
@@ -343,14 +345,40 @@ def _output_breaches(key: str, spec: OutputSpec) -> Iterator[Breach]:
     yield from _scale_breaches(f"{key}.scale", spec.scale)
     if spec.readback_scale != spec.scale:
         yield from _scale_breaches(f"{key}.readback_scale", spec.readback_scale)
+    if spec.low_limit_node and spec.low_limit_node == spec.high_limit_node:
+        yield Breach(f"{key}.high_limit_node", "is the same node as low_limit_node", "Name the high limit's node.")
+    yield from _discrete_breaches(key, spec, spec.values) if spec.values else _continuous_breaches(key, spec)
+
+
+def _discrete_breaches(key: str, spec: OutputSpec, values: tuple[float, ...]) -> Iterator[Breach]:
+    for name, remedy in (
+        ("deadband", "Remove it. min_dwell_s limits how often the output changes."),
+        ("skip_bands", "Remove it, and list only the values that may be written."),
+        ("min_recommended_move", "Remove it: every change of stage is recommended."),
+    ):
+        if getattr(spec, name):
+            yield Breach(f"{key}.{name}", "has no meaning for an output with values", remedy)
+    usable = [value for value in values if spec.range[0] <= value <= spec.range[1]]
+    if len(usable) < 2 and spec.range[0] < spec.range[1]:
+        yield Breach(f"{key}.range", "holds fewer than two of the values", "Widen it, or leave it out.")
+    low, high = max(pairwise(values), key=lambda pair: pair[1] - pair[0])
+    for name in ("max_move", "max_travel_per_min"):
+        if high - low > _or(getattr(spec, name), math.inf) * (1 + 1e-9):
+            yield Breach(f"{key}.{name}", f"is too small to go from {low:g} to {high:g}", "Raise it, or leave it out.")
+    if (spec.readback_tolerance or 0) >= (half := min(b - a for a, b in pairwise(values)) / 2):
+        yield Breach(f"{key}.readback_tolerance", "would take one value for another", f"Keep it under {half:g}.")
+
+
+def _continuous_breaches(key: str, spec: OutputSpec) -> Iterator[Breach]:
+    for name in ("max_stages", "min_dwell_s", "max_starts_per_hour"):
+        if getattr(spec, name) is not None:
+            yield Breach(f"{key}.{name}", "is for a discrete output", "List the output's values, or remove it.")
     step = min(spec.max_move, spec.max_travel_per_min or spec.max_move)
     for name, size in (("deadband", spec.deadband), ("min_recommended_move", spec.min_recommended_move or 0)):
         if size >= step:
             yield Breach(f"{key}.{name}", f"{size:g} leaves no move within the limit of {step:g}", "Make it smaller.")
     if (spec.readback_tolerance or 0) >= spec.max_move:
         yield Breach(f"{key}.readback_tolerance", "would pass a move that never landed", "Keep it under max_move.")
-    if spec.low_limit_node and spec.low_limit_node == spec.high_limit_node:
-        yield Breach(f"{key}.high_limit_node", "is the same node as low_limit_node", "Name the high limit's node.")
     below = -math.inf
     for low, high in sorted(spec.skip_bands):
         place, band = f"{key}.skip_bands", f"[{low:g}, {high:g}]"

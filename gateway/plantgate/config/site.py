@@ -7,13 +7,23 @@ import re
 from ipaddress import ip_address
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from plantgate.config.formulas import parse_formula
 from plantgate.config.nodes import parse_node, part_of
 from plantgate_common.problems import BadValueError
 
 FORMAT = 1
+MAX_STAGES = 100
 SECURITY = ("best", "Basic256Sha256", "Aes128_Sha256_RsaOaep", "Aes256_Sha256_RsaPss", "none")
 
 
@@ -70,12 +80,26 @@ def _none_by_name(value: Any) -> Any:
     return None if isinstance(value, str) and value.lower() == "none" else value
 
 
+def _flag_as_number(value: Any) -> Any:
+    return float(value) if isinstance(value, bool) else value
+
+
+def _stages(values: tuple[float, ...]) -> tuple[float, ...]:
+    if len(set(values)) != len(values) or not 2 <= len(values) <= MAX_STAGES:
+        remedy = "List each once, as in [0, 1, 2, 3] or [false, true]."
+        raise BadValueError(f"does not hold 2 to {MAX_STAGES} different values", remedy)
+    return tuple(sorted(values))
+
+
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
 Seconds = Annotated[Number, Field(ge=0.001, le=1e7)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[int, Field(strict=True, ge=0)]
 Span = tuple[Number, Number]
+Stage = Annotated[Number, Field(gt=-1e30, lt=1e30), BeforeValidator(_flag_as_number)]
+Stages = Annotated[tuple[Stage, ...], AfterValidator(_stages)]
+_STAGES = TypeAdapter[tuple[float, ...]](Stages)
 Name = Annotated[str, AfterValidator(_name)]
 FormulaText = Annotated[str, AfterValidator(lambda text: parse_formula(text).text)]
 NodeId = Annotated[str, BeforeValidator(_part), AfterValidator(_node)]
@@ -196,6 +220,28 @@ class OutputSpec(SiteTable):
     windup_high_node: NodeId | None = None
     readback_tolerance: Positive | None = None
     min_recommended_move: Positive | None = None
+    values: Stages | None = None  # the only ones that a discrete output takes, lowest first
+    max_stages: Annotated[Count, Field(ge=1)] | None = None  # in one move
+    min_dwell_s: Annotated[Number, Field(ge=0, le=1e7)] | None = None
+    max_starts_per_hour: Annotated[Count, Field(ge=1)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_discrete_defaults(cls, given: Any) -> Any:
+        """Unless the file says otherwise, a discrete output may take all its values, one stage at a time."""
+        if not isinstance(given, dict) or given.get("values") is None:
+            return given
+        try:
+            stages = _STAGES.validate_python(given["values"])
+        except ValidationError:
+            stages = (0, 1)  # the key's own error says what is wrong
+        defaults: dict[str, Any] = {"unit": "", "range": (stages[0], stages[-1])}
+        if "max_move" not in given:
+            step = given.get("max_stages")
+            step = min(step, len(stages) - 1) if type(step) is int and step > 0 else 1
+            longest = max(high - low for low, high in zip(stages, stages[step:], strict=False))
+            defaults |= {"max_stages": 1, "max_move": longest}
+        return defaults | given
 
 
 class Permissive(SiteTable):

@@ -11,7 +11,7 @@ from plantgate.core.authority import handshake as handshakes
 from plantgate.core.authority.consequences import Attempt, judge
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.experiments import life
-from plantgate.core.limits import moves, travel
+from plantgate.core.limits import moves, stages, travel
 from plantgate.core.records import WRITING_MODES, Decision, Event, EventKind, Mode, Phase, PolicyChanged, Scan, Verdict
 from plantgate.core.sensing import readback, readings
 from plantgate.core.sensing.readings import Survey
@@ -39,6 +39,8 @@ def is_due(setup: Setup, state: State, now: float) -> bool:
 
 def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
     # 1. Find what is wrong with the plant, and trip if that calls for it.
+    if setup.discrete:
+        state = state.but(motion=guard.after_scan(setup, stages.after_scan(setup, state.motion, scan), scan))
     survey, handshake = _sense(setup, state, scan)
     handshake, fault = ride_through.assess(setup, handshake, survey, scan.now)
     authority = judge(setup, state.authority, Attempt.SCAN, fault)
@@ -86,7 +88,7 @@ def _sense(setup: Setup, state: State, scan: Scan) -> tuple[Survey, Handshake]:
     if readings.is_unread(scan):
         return Survey.of(findings), handshake
     inputs = readings.inputs(setup, scan, findings)
-    positions = readings.positions(setup, state.motion.travel, scan, findings)
+    positions = readings.positions(setup, state.motion, handshake.following, scan, findings)
     findings += handshakes.examine(setup, handshake, state.authority.mode, scan)
     handshake, setpoints = readback.confirm(setup, handshake, positions, scan.now, findings)
     return Survey.of(findings, inputs, positions, setpoints), handshake
@@ -100,7 +102,7 @@ def _catch_up(motion: Motion, events: Sequence[Event], scan: Scan) -> tuple[Moti
     if kinds & {EventKind.MODE, EventKind.ENGAGE}:
         motion = motion.but(steered_at=scan.now)
     if new_policy or EventKind.MODE in kinds:
-        motion = motion.but(steering=None, standby=Standby())
+        motion = motion.but(steering=None, standby=Standby(), aims={})
     if EventKind.APPROVE in kinds:
         motion = motion.but(decided_at=scan.now)
     if EventKind.ACKNOWLEDGE in kinds:

@@ -3,11 +3,23 @@
 import math
 
 from plantgate.config.site import Span
-from plantgate.core.records import WRITING_MODES, Approve, Feedback, Mode, Phase, Scan, Substitute, Values, Written
+from plantgate.core.records import (
+    WRITING_MODES,
+    Approve,
+    Feedback,
+    Mode,
+    Phase,
+    Reading,
+    Scan,
+    Substitute,
+    Values,
+    Written,
+)
 from plantgate.core.setup import Output, Setup
-from plantgate.core.state import Authority, Handshake, State
+from plantgate.core.state import Authority, Handshake, Motion, State, Switching
 
-_ROUNDING = 1e-9  # sums of travel are not exact
+_ROUNDING = 1e-9  # sums of travel are not exact, nor are the steps between stages
+_SPARE_STARTS = 20  # remembered beyond the limit, which a reload may raise
 
 
 def veto(setup: Setup, before: State, authority: Authority, handshake: Handshake, scan: Scan, setpoints: Values) -> str:
@@ -27,8 +39,44 @@ def veto(setup: Setup, before: State, authority: Authority, handshake: Handshake
         travelled = 0.0
         for which, at, far in before.motion.travel:
             travelled += far if which == index and scan.now - at < 60 else 0
-        if reason := _veto_value(output, feedback, value, travelled, may_move=moving):
+        reason = _veto_value(output, feedback, value, travelled, may_move=moving)
+        if output.spec.values and not reason:
+            reason = _veto_switch(output, before.motion.guard_switchings.get(output.name), value, scan.now)
+        if reason:
             return f"{output.name} = {value:g} {reason}"
+    return ""
+
+
+def after_scan(setup: Setup, motion: Motion, scan: Scan) -> Motion:
+    """The guard counts the changes of discrete outputs for itself, so that it does not rest on the limits' count."""
+    for output, feedback in zip(setup.outputs, scan.outputs, strict=True):
+        known, stage = motion.guard_switchings.get(output.name), _stage_of(output, feedback.readback)
+        if stage is None or (known and known.stage == stage):
+            continue
+        seen = Switching(stage)
+        if known:
+            starts = (*known.starts, scan.now) if stage > known.stage else known.starts
+            starts = starts[-(output.spec.max_starts_per_hour or 0) - _SPARE_STARTS :]
+            seen = Switching(stage, scan.now, tuple(at for at in starts if scan.now - at < 3600))
+        motion = motion.but(guard_switchings=motion.guard_switchings | {output.name: seen})
+    return motion
+
+
+def _stage_of(output: Output, readback: Reading) -> float | None:
+    for stage in output.spec.values or ():
+        if not isinstance(readback, str) and abs(readback - stage) <= output.tolerance:
+            return stage
+    return None
+
+
+def _veto_switch(output: Output, known: Switching | None, value: float, now: float) -> str:
+    spec = output.spec
+    if not known or value == known.stage:
+        return ""
+    if known.changed_at is not None and now - known.changed_at < (spec.min_dwell_s or 0):
+        return "comes less than min_dwell_s after the last change"
+    if value > known.stage and sum(now - at < 3600 for at in known.starts) >= (spec.max_starts_per_hour or math.inf):
+        return "is a start beyond max_starts_per_hour"
     return ""
 
 
@@ -98,9 +146,13 @@ def _veto_value(output: Output, feedback: Feedback, value: float, travelled: flo
         return "rests on a windup flag that is not Good"
     if not (math.isfinite(value) and math.isfinite(working) and math.isfinite(low) and math.isfinite(high)):
         return "is not finite, or rests on feedback that is not"
-    if output.encoding.nearest(value) != value:
+    if spec.values:
+        working = working if (stage := _stage_of(output, working)) is None else stage
+        if why := _veto_stage(output, value, working):
+            return why
+    elif output.encoding.nearest(value) != value:
         return "does not fit the node's type"
-    if abs(value - working) > spec.max_move:
+    if abs(value - working) > spec.max_move * (1 + _ROUNDING if spec.values else 1):
         return "is more than max_move away"
 
     low, high = max(low, spec.range[0]), min(high, spec.range[1])
@@ -111,8 +163,23 @@ def _veto_value(output: Output, feedback: Feedback, value: float, travelled: flo
 
     wound_up = feedback.windup_high if value > working else feedback.windup_low
     too_far = travelled + abs(value - working) > (spec.max_travel_per_min or math.inf) * (1 + _ROUNDING)
-    if (wound_up or too_far or not may_move) and value not in output.encoding.around(working):
+    if (wound_up or too_far or not may_move) and value not in (
+        [working] if spec.values else output.encoding.around(working)
+    ):
         return "pushes into windup" if wound_up else "travels too far" if too_far else "is a bump while engaging"
+    return ""
+
+
+def _veto_stage(output: Output, value: float, working: float) -> str:
+    listed = output.spec.values or ()
+    if value not in listed:
+        return "is none of its values"
+    if _stage_of(output, output.encoding.nearest(value)) != value:
+        return "does not fit the node's type"
+    if sum(working < stage <= value or value <= stage < working for stage in listed) > (
+        output.spec.max_stages or math.inf
+    ):
+        return "is more than max_stages away"
     return ""
 
 

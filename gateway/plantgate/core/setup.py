@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 from plantgate.config.site import InputSpec, LoopSpec, OutputSpec
 from plantgate.core.constraints.lookahead import Lookahead, Reach
@@ -21,6 +22,12 @@ class Output:
     tolerance: float  # a read-back this near a write confirms it
     trivial: float  # a smaller move is not worth an operator's time
     grains: tuple[float, ...]  # the steps to which a DCS may round the read-back, coarsest first
+    stages: tuple[float, ...] = ()  # the values of a discrete output, lowest first
+
+
+def stage_rounding(stages: tuple[float, ...]) -> float:
+    """How far from a stage a node may hold it, and still mean that stage and no other."""
+    return min(high - low for low, high in pairwise(stages)) / 100
 
 
 @dataclass(frozen=True)
@@ -55,15 +62,25 @@ class Setup:
     def outputs(self) -> tuple[Output, ...]:
         outputs = []
         for (name, spec), delta, types in zip(self.spec.outputs.items(), self.deltas, self.data_types, strict=True):
-            span = spec.range[1] - spec.range[0]
+            span, encoding = spec.range[1] - spec.range[0], Encoding(types[0], spec.scale)
+            if spec.values:
+                near = stage_rounding(spec.values)
+                outputs.append(
+                    Output(name, spec, encoding, delta, spec.readback_tolerance or near, near, (), spec.values)
+                )
+                continue
             # Wide enough for a DCS that rounds, and narrow enough that a full move which never landed shows.
             rounding = max(min(span / 400, spec.max_move / 2), 0.51 * Encoding(types[1], spec.readback_scale).count)
             trivial = spec.min_recommended_move or min(span / 100, spec.max_move / 2)
-            encoding = Encoding(types[0], spec.scale)
             coarsest = 0 if spec.readback_tolerance else min(span / 40, spec.max_move)
             grains = tuple(step for step in _ROUND_STEPS if rounding < step <= coarsest)
             outputs.append(Output(name, spec, encoding, delta, spec.readback_tolerance or rounding, trivial, grains))
         return tuple(outputs)
+
+    @cached_property
+    def discrete(self) -> tuple[tuple[int, Output], ...]:
+        """The outputs that have stages, each with its place."""
+        return tuple((index, output) for index, output in enumerate(self.outputs) if output.stages)
 
     @cached_property
     def lookahead(self) -> Lookahead | None:

@@ -136,6 +136,14 @@ class Standby(_Part, frozen=True):
     offsets: Values = ()  # what is left of the step between the two, for one that gives setpoints and not moves
 
 
+class Switching(_Part, frozen=True):
+    """What the read-back of a discrete output has shown."""
+
+    stage: float
+    changed_at: float | None = None
+    starts: tuple[float, ...] = ()  # when it went to a higher stage, oldest first
+
+
 class Motion(_Part, frozen=True):
     """When the loop last acted, how far it has moved, and what the process has done."""
 
@@ -148,6 +156,9 @@ class Motion(_Part, frozen=True):
     steering: Steering | None = None  # at that decision
     standby: Standby = Standby()
     tracking: Tracking | None = None
+    switchings: dict[str, Switching] = {}  # by output, as are the next two
+    guard_switchings: dict[str, Switching] = {}  # the same facts, as the guard has counted them for itself
+    aims: dict[str, float] = {}  # the last proposal, before it was rounded to a stage
 
 
 class State(_Part, frozen=True):

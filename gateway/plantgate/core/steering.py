@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from plantgate.core.authority.consequences import fall_back
 from plantgate.core.conditions import Condition, Finding
-from plantgate.core.limits import moves
+from plantgate.core.limits import moves, stages
 from plantgate.core.records import WRITING_MODES, Decision, Mode, Phase, Proposal, Scan, Steering, Values, Verdict
 from plantgate.core.sensing.readings import Survey
 from plantgate.core.setup import Setup
@@ -34,7 +34,9 @@ def steer(
         # The last write is on its way, or the proposal is a scan late. Only a constraint cannot wait for that.
         coming = handshake.following.expected or survey.setpoints
         decision = moves.limited(setup, tracking, survey, coming, Steering.FILTER)
-        crossing = guarded and (moves.is_pressed(setup, decision) or moves.must_move(setup, tracking, survey))
+        # The filter sees an output that is outside its limits as already on its way back, so that move must be made.
+        pressed = moves.is_pressed(setup, decision) or (moves.is_returning(decision) and not ramping)
+        crossing = guarded and (pressed or moves.must_move(setup, tracking, survey))
         if not (_is_grave(decision) or (crossing and decision.values not in (None, coming))):
             if ramping:  # the last move is still being made, so this is no hold
                 carried_on = motion.but(decided_at=scan.now, steered_at=scan.now, tracking=tracking)
@@ -45,6 +47,7 @@ def steer(
         standby, steering, wanted = _choose(setup, mode, motion, survey, scan)
         if not isinstance(wanted, Finding):
             decision = moves.limited(setup, tracking, survey, wanted, steering)
+            motion = motion.but(aims=stages.aims(setup, wanted)) if setup.discrete else motion
         elif guarded:
             staying = moves.limited(setup, tracking, survey, survey.setpoints, Steering.FILTER)
             decision = replace(staying, proposed=None, hold=staying.hold if _is_grave(staying) else wanted)
@@ -84,12 +87,14 @@ def _with_verdict(setup: Setup, mode: Mode, survey: Survey, decision: Decision) 
 def _choose(
     setup: Setup, mode: Mode, motion: Motion, survey: Survey, scan: Scan
 ) -> tuple[Standby, Steering, Values | Finding]:
-    wanted = _as_setpoints(setup, survey, scan.proposal, setup.deltas)
+    wanted = _as_setpoints(setup, motion, survey, scan.proposal, setup.deltas)
     if not (setup.fallback_deltas and mode in WRITING_MODES):
         return motion.standby, Steering.POLICY, wanted
     standby = fall_back(motion.standby, wanted if isinstance(wanted, Finding) else None, scan.cycling)
     steering, deltas = Steering.POLICY, setup.deltas
-    if standby.cause and isinstance(spare := _as_setpoints(setup, survey, scan.fallback, setup.fallback_deltas), tuple):
+    if standby.cause and isinstance(
+        spare := _as_setpoints(setup, motion, survey, scan.fallback, setup.fallback_deltas), tuple
+    ):
         steering, deltas, wanted = Steering.FALLBACK, setup.fallback_deltas, spare
     if isinstance(wanted, Finding) or all(deltas):
         return standby.but(offsets=()), steering, wanted
@@ -97,9 +102,8 @@ def _choose(
     if motion.steering in (steering, None):
         offsets = tuple(offset * _EASING for offset in standby.offsets)
     else:
-        offsets = tuple(
-            0 if delta else now - value for delta, now, value in zip(deltas, survey.setpoints, wanted, strict=True)
-        )
+        steps = zip(setup.outputs, deltas, survey.setpoints, wanted, strict=True)
+        offsets = tuple(0 if delta or output.stages else now - value for output, delta, now, value in steps)
     if all(abs(offset) <= output.tolerance for offset, output in zip(offsets, setup.outputs, strict=False)):
         return standby.but(offsets=()), steering, wanted
     eased = tuple(value + offset for value, offset in zip(wanted, offsets, strict=True))
@@ -107,7 +111,7 @@ def _choose(
 
 
 def _as_setpoints(
-    setup: Setup, survey: Survey, proposal: Proposal | None, deltas: tuple[bool, ...]
+    setup: Setup, motion: Motion, survey: Survey, proposal: Proposal | None, deltas: tuple[bool, ...]
 ) -> Values | Finding:
     if not proposal or proposal.hold:
         return (proposal and proposal.hold) or _UNASKED
@@ -115,7 +119,10 @@ def _as_setpoints(
         return Finding(Condition.POLICY_INVALID, f"it gave {len(proposal.actions)} actions for {len(deltas)} outputs")
     wanted = []
     for output, setpoint, action, delta in zip(setup.outputs, survey.setpoints, proposal.actions, deltas, strict=True):
-        wanted.append(setpoint + action if delta else action)
+        if delta and output.stages:
+            wanted.append(stages.moved(output, setpoint, action, motion))
+        else:
+            wanted.append(setpoint + action if delta else action)
         # Before any comparison: min and max turn NaN into a full move.
         if not math.isfinite(wanted[-1]):
             return Finding(Condition.POLICY_INVALID, f"it gave {action} for {output.name}")

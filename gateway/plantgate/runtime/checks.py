@@ -7,6 +7,7 @@ from plantgate.config.rules import Breach, Tag, Use, tags
 from plantgate.config.site import LoopSpec, OutputSpec, PlantSpec
 from plantgate.core.authority.handshake import HEARTBEAT_WRAP
 from plantgate.core.limits.encoding import INTEGERS, NUMBERS, Encoding
+from plantgate.core.setup import stage_rounding
 from plantgate.runtime.ports import NodeFacts
 from plantgate.runtime.wiring import LoopWiring
 from plantgate_common.units import same_unit
@@ -18,6 +19,7 @@ _USABLE = {
     Use.READ_NUMBER: (_FLAGS, "a numeric node"),
     Use.READ_FLAG: (_FLAGS, "a Boolean or numeric node"),
     Use.WRITE_NUMBER: (NUMBERS, "a Float, Double or integer node"),
+    Use.WRITE_STAGE: (_FLAGS, "a Boolean or numeric node"),
     Use.READ_GRANT: _ON_OR_OFF,
     Use.WRITE_FLAG: _ON_OR_OFF,
     Use.WRITE_COUNTER: (
@@ -42,7 +44,12 @@ def node_breaches(
     for (output_name, output), (data_type, _) in zip(
         loop.outputs.items(), data_types(loop, wiring, facts), strict=True
     ):
-        breaches += _resolution_breaches(f"loops.{name}.outputs.{output_name}", output, data_type)
+        key = f"outputs.{output_name}"
+        if output.values:
+            node, readback = (facts[wiring.places[each]] for each in (key, f"{key}.readback"))
+            breaches += _stage_breaches(f"loops.{name}.{key}", output, node, readback)
+        else:
+            breaches += _resolution_breaches(f"loops.{name}.{key}", output, data_type)
     return breaches
 
 
@@ -81,6 +88,22 @@ def tag_breaches(key: str, tag: Tag, facts: NodeFacts, plant: PlantSpec) -> Iter
     if tag.unit is not None and facts.unit and not same_unit(tag.unit, facts.unit):
         remedy = f'Name the right node, or if the two mean the same, set server_unit = "{facts.unit}".'
         yield Breach(key, f"{node} is in {facts.unit} on the server, not {tag.unit}", remedy)
+
+
+def _stage_breaches(key: str, output: OutputSpec, node: NodeFacts, readback: NodeFacts) -> Iterator[Breach]:
+    """The node must hold each value, and the read-back must show it."""
+    values = output.values or ()
+    for place, name, facts, scale, slack in (
+        (key, output.node, node, output.scale, 0),
+        (f"{key}.readback", output.readback, readback, output.readback_scale, output.readback_tolerance or 0),
+    ):
+        if facts.data_type not in _FLAGS:
+            continue  # that is a breach already
+        flag, slack = facts.data_type == "Boolean", max(slack, stage_rounding(values))
+        encoding = Encoding("Byte" if flag else facts.data_type, scale)
+        if unfit := [v for v in values if abs(encoding.nearest(v) - v) > slack or (flag and encoding.raw(v) > 1)]:
+            cause = f"node {name} ({facts.data_type}) cannot hold the value {unfit[0]:g}"
+            yield Breach(place, cause, "List values that it can hold, or set scale if the node holds raw counts.")
 
 
 def _resolution_breaches(key: str, output: OutputSpec, data_type: str) -> Iterator[Breach]:

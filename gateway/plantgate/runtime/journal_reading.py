@@ -124,6 +124,10 @@ class OutputSummary(Struct, frozen=True):
     deadband: float = 0
     skip_bands: tuple[tuple[float, float], ...] = ()
     min_recommended_move: float | None = None
+    values: Values | None = None  # of a discrete output, as are the next three
+    max_stages: int | None = None
+    min_dwell_s: float | None = None
+    max_starts_per_hour: int | None = None
 
 
 class Summary(Struct, frozen=True, eq=False, dict=True):

@@ -34,14 +34,14 @@ from plantgate.core.records import (
 from plantgate.core.sensing.conditioning import Conditioned
 from plantgate.core.sensing.watch import Watch
 from plantgate.core.setup import Setup
-from plantgate.core.state import Authority, Motion, Record, State
+from plantgate.core.state import Authority, Record, State
 from plantgate.runtime.borrowing import Bulletins
 from plantgate.runtime.closing import Closing
 from plantgate.runtime.early_warning import EarlyWarning
 from plantgate.runtime.intake import Intake
 from plantgate.runtime.policy_runner import Lineup, PolicyRunner, Role, make_setup
 from plantgate.runtime.ports import Clock, Entry, Kept, Raw
-from plantgate.runtime.restart import travel_so_far
+from plantgate.runtime.restart import has_switchings, motion_so_far, with_switchings
 from plantgate.runtime.views import LoopTally, LoopView, Moment
 from plantgate.runtime.wiring import NOT_READ, LoopWiring, Sensed
 from plantgate.text import one_line
@@ -115,9 +115,9 @@ class Loop:
 
     def start_from(self, kept: Kept, clock: Clock) -> None:
         self.kept = kept
-        mode, travel = Mode.OFF if kept.off else Mode.SHADOW, travel_so_far(self.setup.spec, kept, clock)
+        mode = Mode.OFF if kept.off else Mode.SHADOW
         authority = Authority(mode, kept.revision, kept.trip, resume_mode=kept.resume_mode)
-        self.state = State(authority, motion=Motion(travel=travel))
+        self.state = State(authority, motion=motion_so_far(self.setup.spec, kept, clock))
 
     def show_unread(self, clock: Clock) -> None:
         """A first view, for a loop that joins a running gateway."""
@@ -207,8 +207,17 @@ class Loop:
             return
         state, decision, _ = step.outcome
         step.entry = None
-        if decision.verdict is not Verdict.NONE or decision.events or commands or self._readings_due(step, now):
+        switched = state.motion.switchings and not has_switchings(self.kept, state.motion, at - now)
+        if (
+            decision.verdict is not Verdict.NONE
+            or decision.events
+            or commands
+            or switched
+            or self._readings_due(step, now)
+        ):
             kept = self._kept_after(state, at) if state.revision != self.state.revision or commands else None
+            if switched:
+                kept = with_switchings(kept or self.kept, state.motion, at - now)
             record = Record(self.state, step.scan, decision, step.challenger)
             step.entry = Entry(self.setup, at, record, decision.events, kept)
 

@@ -143,6 +143,8 @@ class Kept:
     challenger: str | None = None
     resume_mode: Mode | None = None  # as the next start will find it: a crash has no time to note the mode
     moves: tuple[tuple[str, float, float], ...] = ()  # of its last minute: output, Unix time, distance. Never stored.
+    # Of each discrete output: its stage, the Unix time of its last change, and those of its recent starts.
+    switchings: dict[str, tuple[float, float | None, tuple[float, ...]]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -42,6 +42,7 @@ LOGIC = _digest_of_sources()
 _SETUP, _MODEL = TypeAdapter(Setup), TypeAdapter[Model | None](Model | None)
 _GIVEN = msgspec.msgpack.Decoder(tuple[State, Scan])
 _NO_LIVE_LIMITS = (None, None, None, None)
+_OUTPUT_KEYS = [key for key in OutputSummary.__struct_fields__ if key != "delta"]  # named as in the site file
 
 
 def cause_of(finding: Finding) -> Cause:
@@ -114,9 +115,7 @@ def summary_of(setup: Setup) -> Summary:
             any(spec.inputs[each].filter_s or spec.inputs[each].on_bad for each in sources),
         )
     outputs = {
-        name: OutputSummary(
-            o.unit, o.range, o.max_move, delta, o.max_travel_per_min, o.deadband, o.skip_bands, o.min_recommended_move
-        )
+        name: OutputSummary(delta=delta, **{key: getattr(o, key) for key in _OUTPUT_KEYS})
         for (name, o), delta in zip(spec.outputs.items(), setup.deltas, strict=True)
     }
     times = ("watchdog_s", "engage_timeout_s", "max_hold_s", "readback_wait_s", "jitter_s")
@@ -155,17 +154,7 @@ def setup_of(summary: Summary) -> Setup:
         interval_s=summary.interval_s,
         inputs={name: InputSpec(node=node, unit=i.unit, valid=i.valid) for name, i in inputs},
         outputs={
-            name: OutputSpec(
-                node=node,
-                readback=node,
-                unit=o.unit,
-                range=o.range,
-                max_move=o.max_move,
-                max_travel_per_min=o.max_travel_per_min,
-                deadband=o.deadband,
-                skip_bands=o.skip_bands,
-                min_recommended_move=o.min_recommended_move,
-            )
+            name: OutputSpec(node=node, readback=node, **{key: getattr(o, key) for key in _OUTPUT_KEYS})
             for name, o in outputs
         },
         handshake=None,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from plantgate.config.site import LoopSpec
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Event, EventKind
+from plantgate.core.state import Motion, Switching
 from plantgate.runtime.policy_folders import PolicyFolders
 from plantgate.runtime.ports import Clock, Kept
 from plantgate_common.problems import ProblemError
@@ -57,11 +58,45 @@ def restore(name: str, spec: LoopSpec, last: Kept, site_policy: Policy, folders:
     return Restored(kept, policy, challenger, events)
 
 
-def travel_so_far(spec: LoopSpec, kept: Kept, clock: Clock) -> tuple[tuple[int, float, float], ...]:
-    """The last run's moves, as output, monotonic time and distance. A clock that went back does not age them."""
+def motion_so_far(spec: LoopSpec, kept: Kept, clock: Clock) -> Motion:
+    """The last run's moves and changes of stage, in monotonic time. A clock that went back does not age them."""
     places = {name: place for place, (name, output) in enumerate(spec.outputs.items()) if output.max_travel_per_min}
     now, wall = clock.now(), clock.wall()
-    return tuple((places[name], now - max(0, wall - at), far) for name, at, far in kept.moves if name in places)
+
+    def monotonic(at: float) -> float:
+        return now - max(0, wall - at)
+
+    travel = tuple((places[name], monotonic(at), far) for name, at, far in kept.moves if name in places)
+    switchings = {
+        name: Switching(stage, None if changed_at is None else monotonic(changed_at), tuple(map(monotonic, starts)))
+        for name, (stage, changed_at, starts) in kept.switchings.items()
+        if name in spec.outputs and spec.outputs[name].values
+    }
+    return Motion(travel=travel, switchings=switchings, guard_switchings=switchings)
+
+
+def has_switchings(kept: Kept, motion: Motion, offset_s: float) -> bool:
+    """False after a change of stage, and once the clock has been set, which would age the changes at the next start."""
+    for name, each in motion.switchings.items():
+        stage, changed_at, _ = kept.switchings.get(name) or (None, None, ())
+        if stage != each.stage or (
+            each.changed_at is not None and abs(each.changed_at + offset_s - (changed_at or 0)) > 1
+        ):
+            return False
+    return True
+
+
+def with_switchings(kept: Kept, motion: Motion, offset_s: float) -> Kept:
+    """`offset_s` turns monotonic time into Unix time."""
+    switchings = {
+        name: (
+            each.stage,
+            None if each.changed_at is None else each.changed_at + offset_s,
+            tuple(at + offset_s for at in each.starts),
+        )
+        for name, each in motion.switchings.items()
+    }
+    return replace(kept, switchings=switchings)
 
 
 def _held_inputs(spec: LoopSpec, last: Kept) -> tuple[Kept, list[Event]]:

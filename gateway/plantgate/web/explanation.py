@@ -113,16 +113,20 @@ def _in_words(limit: str, raised: Moment) -> str:
         return f"{name} must stay {'below' if kind == 'max' else 'above'} {bound}, and the move asked for risked that."
     output = spec.outputs[name]
     feedback, unit = raised.scan.outputs[list(spec.outputs).index(name)], output.unit
+    step = "one stage" if output.max_stages == 1 else f"{output.max_move:g} {unit}"
     return {
         "range": f"{name} must stay from {output.range[0]:g} to {output.range[1]:g} {unit}.",
         "low_limit": f"The operator's low limit on {name} is {present.number(feedback.low_limit) or 0:g} {unit}.",
         "high_limit": f"The operator's high limit on {name} is {present.number(feedback.high_limit) or 0:g} {unit}.",
-        "max_move": f"{name} may move by at most {output.max_move:g} {unit} at a time.",
+        "max_move": f"{name} may move by at most {step} at a time.",
         "max_travel_per_min": f"{name} may travel at most {output.max_travel_per_min or 0:g} {unit} in a minute.",
         "windup": f"The DCS reports that {name} can go no further that way.",
         "skip_band": f"{name} may not rest in a skip band.",
         "deadband": f"{name} makes no move smaller than {output.deadband:g} {unit}.",
         "ramp_back": f"{name} is outside its limits, and is being brought back.",
+        "min_dwell_s": f"{name} must stay at a stage for {output.min_dwell_s or 0:g} s.",
+        "max_starts_per_hour": f"{name} may go to a higher stage {output.max_starts_per_hour} times in an hour.",
+        "changing": f"{name} must finish its last change first.",
         "model_range": f"{name} must stay in the range that the process model covers.",
     }.get(kind, limit)
 

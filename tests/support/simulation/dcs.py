@@ -8,6 +8,7 @@ import math
 
 WATCHDOG_S, LAG_S, NOISE = 5.0, 6.0, 0.05
 BEAT = "DCS.Heartbeat"
+DISCRETE = {"staged": {"values": list(range(24, 78, 2)), "min_dwell_s": 7, "max_starts_per_hour": 6}}  # by loop
 
 
 class Block:
@@ -50,6 +51,8 @@ class Block:
         self.manual_until = self.timeline.now + for_s
         self.let_go("operator")
         self.working = [min(75, max(25, value + self.chance.uniform(-3, 3))) for value in self.working]
+        if self.name in DISCRETE:
+            self.working = [2.0 * round(value / 2) for value in self.working]
 
     def _settle(self):
         now, aim = self.timeline.now, sum(self.working) / len(self.working)

@@ -31,6 +31,8 @@ class _Case:
     working: tuple = ()
     sent: set = field(default_factory=set)  # each set of setpoints that has left the gateway
     steered_at: float = 0.0
+    stage: float | None = None  # of a discrete output, as last read
+    changes: list = field(default_factory=list)  # when it was read at another, and whether that was a start
 
     def end_authority(self, *, also_waiting):
         self.claimed = False
@@ -40,12 +42,12 @@ class _Case:
 
 
 class Judge:
-    def __init__(self, log, watchdog_s, max_hold_s):
+    def __init__(self, log, watchdog_s, max_hold_s, discrete):
         self.breaches, self.counts, self.trips = [], Counter(), Counter()
-        self._watchdog_s, self._max_hold_s = watchdog_s, max_hold_s
+        self._watchdog_s, self._max_hold_s, self._discrete = watchdog_s, max_hold_s, discrete
         self._cases, self._limits, self._waiting = defaultdict(_Case), [], {}
         self._read_at = self._true_at = self._paused_until = self._late_at = self._longest_move = -math.inf
-        self._values, self._following = {}, []
+        self._values, self._following, self._died_at, self._clock_set_at = {}, [], math.inf, -math.inf
         for self._now, kind, self._name, *facts in log:
             getattr(self, f"_on_{kind}")(self._cases[self._name], *facts)
 
@@ -81,6 +83,8 @@ class Judge:
             working = tuple(values[f"Working{place}"] for place in range(len(setpoints)))
             self._judge_values(setpoints, working, values["PV"])
             self._judge_record(case, setpoints, working, (values["PV"], values["Target"]))
+            if self._name in self._discrete:
+                self._judge_stage(case, *setpoints, **self._discrete[self._name])
             if setpoints != working:
                 self._judge_move(case, setpoints)
         if "beat" in others:
@@ -101,6 +105,14 @@ class Judge:
             self._read_at - self._true_at < STALE_S, 3, "a write on values that the server had stopped renewing"
         )
 
+    def _judge_stage(self, case, stage, values, min_dwell_s, max_starts_per_hour):
+        self._require(stage in values, 3, f"{stage} is none of the output's values")
+        if stage != case.stage and case.changes:
+            self.counts["changes of stage"] += 1
+            starts = sum(is_start for at, is_start in case.changes if self._now - at < 3600)
+            self._require(self._now - case.changes[-1][0] >= min_dwell_s, 3, "a change of stage within the dwell")
+            self._require(stage < case.stage or starts < max_starts_per_hour, 3, "a start too many")
+
     def _judge_record(self, case, setpoints, working, inputs):
         record, case.record = case.record, None
         recorded = record and record["setpoints"] == setpoints and record["at"] >= self._read_at
@@ -109,6 +121,7 @@ class Judge:
             case.sent_ids.add(record["id"])
             self._require((record["inputs"], record["readbacks"]) == (inputs, working), 5, "a record of other readings")
             explained = setpoints in (working, record["proposed"]) or record["limits"]
+            explained = explained or (self._name in self._discrete and math.dist(setpoints, record["proposed"]) <= 1)
             self._require(record["digest"] and explained, 5, "a record that does not explain its setpoints")
 
     def _judge_move(self, case, setpoints):
@@ -142,6 +155,10 @@ class Judge:
         case.working = working
 
     def _on_stored(self, case, record):
+        if self._name in self._discrete and not isinstance(stage := record["readbacks"][0], str):
+            if case.stage not in (None, stage):
+                case.changes.append((record["now"], stage > case.stage))
+            case.stage = stage
         self._require(record["repeats"], 5, f"record {record['id']} comes out differently when it is decided again")
         if record["setpoints"]:
             case.record = record | {"at": self._now}
@@ -204,7 +221,14 @@ class Judge:
     def _on_site_in_force(self, _, limits):
         self._limits = [limits]
 
+    def _forget_changes_if_untimed(self):
+        """Only the wall clock outlives a gateway, so one that is set while it is away misdates the changes of stage."""
+        for case in self._cases.values() if abs(self._died_at - self._clock_set_at) < 30 else ():
+            case.changes.clear()
+
     def _on_died(self, _):
+        self._died_at = self._now
+        self._forget_changes_if_untimed()
         self._waiting.clear()
         for case in self._cases.values():
             case.end_authority(also_waiting=True)
@@ -214,6 +238,9 @@ class Judge:
         self._require(False, None, text)
 
     def _on_fault(self, _, name, for_s):
+        if name == "clock_jump":
+            self._clock_set_at = self._now
+            self._forget_changes_if_untimed()
         if name == "pause":
             self._paused_until = max(self._paused_until, self._now + for_s)
 

@@ -11,7 +11,7 @@ from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.reload.reloader import Reloader
 from support.simulation import faults
 from support.simulation.computer import Computer, SimulatedJournal, VirtualClock
-from support.simulation.dcs import WATCHDOG_S, Dcs, ThreeTagBlock
+from support.simulation.dcs import DISCRETE, WATCHDOG_S, Dcs, ThreeTagBlock
 from support.simulation.judge import Judge
 from support.simulation.network import Network, SimulatedPlant
 from support.simulation.people import People
@@ -46,7 +46,7 @@ def simulate(seed, block=ThreeTagBlock):
             run.play()
         finally:
             run.process.bury()
-    judge = Judge(run.timeline.log, WATCHDOG_S, MAX_HOLD_S)
+    judge = Judge(run.timeline.log, WATCHDOG_S, MAX_HOLD_S, DISCRETE)
     run.findings.broken += [f"seed {seed}: {breach}" for breach in judge.breaches]
     return run.findings.add(Findings(judge.counts, trips=judge.trips)), run.timeline.log
 

@@ -12,10 +12,10 @@ import tomli_w
 from plantgate.service.site_file import load_site
 from plantgate_policies.policy import Answer, Policy
 from support.models import of_paths
-from support.simulation.dcs import BEAT, LAG_S
+from support.simulation.dcs import BEAT, DISCRETE, LAG_S
 
 INTERVAL_S, MAX_HOLD_S = 3, 15
-OUTPUTS = {"bare": 1, "backed": 2, "constrained": 1}  # the second has a fallback
+OUTPUTS = {"bare": 1, "backed": 2, "constrained": 1, "staged": 1}  # the second has a fallback
 WIDE, NARROW = (30, 70, 4), (40, 60, 2)  # low, high and max_move
 
 
@@ -91,6 +91,7 @@ def _loop(name, edition, block):
     (low, high, max_move), signal = edition.limits, {"unit": "kPa", "valid": [0, 100]}
     sensor = edition.sensor if name == edition.loops[0] else "PV"
     output = {"unit": "%", "range": [low, high], "max_move": max_move}
+    output |= DISCRETE.get(name, {})
     extras = {
         "backed": {"fallback": "spare"},
         "constrained": {"constraints": {"model": "model.toml", "limits": {"level": {"max": 65}}}},

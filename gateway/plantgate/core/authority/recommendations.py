@@ -35,8 +35,7 @@ def offer(
         else:
             return authority, replace(decision, verdict=Verdict.WAIT)
     worthwhile = any(abs(step) >= output.trivial for output, step in zip(setup.outputs, steps, strict=True))
-    returning = any(name.endswith(".ramp_back") for name in decision.limits)
-    if not (moves.is_move(setup, survey, decision) and (worthwhile or returning or urgent)):
+    if not (moves.is_move(setup, survey, decision) and (worthwhile or moves.is_returning(decision) or urgent)):
         return authority, replace(decision, verdict=Verdict.STAY)
     name, expires_at = f"{setup.name}.{scan.nonce:012x}", scan.now + setup.spec.recommendation_ttl_s
     raised = Recommendation(name, values, survey.readbacks, survey.inputs, scan.now, expires_at)

@@ -59,6 +59,11 @@ def is_pressed(setup: Setup, decision: Decision) -> bool:
     return any(name.rpartition(".")[0] in setup.spec.inputs for name in decision.limits)
 
 
+def is_returning(decision: Decision) -> bool:
+    """Whether an output is being brought back inside its limits."""
+    return any(name.endswith(".ramp_back") for name in decision.limits)
+
+
 def must_move(setup: Setup, tracking: Tracking | None, survey: Survey) -> bool:
     """Whether staying would cross a constraint, and a move would do better."""
     staying = limited(setup, tracking, survey, survey.setpoints)

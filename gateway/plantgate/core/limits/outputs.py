@@ -2,12 +2,14 @@
 
 Range, the operator's live limits and skip bands say where the setpoint may be: the *allowed* stretches. Move size,
 travel and windup say how far it may go now: its *reach*. A setpoint found outside what is allowed can only come nearer.
+For a discrete output each stretch is one of its stages, and `stages` says how far and how soon it may change.
 """
 
 import math
 
 from msgspec import Struct
 
+from plantgate.core.limits import stages
 from plantgate.core.setup import Output
 
 Stretch = tuple[float, float]
@@ -22,11 +24,14 @@ class Position(Struct, frozen=True):
     windup_low: bool = False
     windup_high: bool = False
     travel_left: float = math.inf
+    timers: stages.Timers | None = None  # of a discrete output
 
 
 def allowed(output: Output, at: Position) -> list[Stretch]:
     """The closed stretches where the setpoint may be, lowest first. A skip band's edges are allowed."""
     low, high = max(output.spec.range[0], at.low_limit), min(output.spec.range[1], at.high_limit)
+    if output.stages:
+        return [(stage, stage) for stage in output.stages if low <= stage <= high]
     stretches = [(low, high)] if low <= high else []
     for band in output.spec.skip_bands:
         stretches = _without(stretches, band)
@@ -35,6 +40,8 @@ def allowed(output: Output, at: Position) -> list[Stretch]:
 
 def stay(output: Output, at: Position) -> float | None:
     """The value that leaves the setpoint where it is, or None if the node cannot hold such a value."""
+    if output.stages:
+        return at.readback if at.readback in output.stages else None
     below, above = output.encoding.around(at.readback)
     if below == above:
         return below
@@ -52,6 +59,8 @@ def stay(output: Output, at: Position) -> float | None:
 
 def choices(output: Output, at: Position) -> list[Stretch]:
     """All that may be written now, as closed stretches whose ends the node can hold."""
+    if at.timers:
+        return [(stage, stage) for stage in _stage_choices(output, at, at.timers)]
     stretches = allowed(output, at)
     reach = _reach(output, at)
     within = _held(output, [(max(low, reach[0]), min(high, reach[1])) for low, high in stretches])
@@ -64,6 +73,8 @@ def choices(output: Output, at: Position) -> list[Stretch]:
 
 def limit(output: Output, at: Position, wanted: float) -> tuple[float | None, list[str]]:
     """The choice nearest the finite `wanted`, or None if there is none, and the name of each limit that bit."""
+    if at.timers:
+        return _limit_to_a_stage(output, at, at.timers, stages.nearest(output, wanted, at.readback))
     spec = output.spec
     step = min(spec.max_move, at.travel_left)
     low = max(spec.range[0], at.low_limit, at.readback if at.windup_low else at.readback - step)
@@ -93,6 +104,46 @@ def limit(output: Output, at: Position, wanted: float) -> tuple[float | None, li
     best = min(options, key=lambda option: (abs(option - aim), abs(option - at.readback)), default=None)
     bit["ramp_back"] = outside and best != output.encoding.nearest(wanted)
     return best, [name for name, did in bit.items() if did]
+
+
+def _limit_to_a_stage(
+    output: Output, at: Position, timers: stages.Timers, wanted: float
+) -> tuple[float | None, list[str]]:
+    options = _stage_choices(output, at, timers)
+    best = min(options, key=lambda stage: abs(stage - wanted), default=None)
+    if best == wanted:
+        return best, []
+    bit = {
+        "range": not output.spec.range[0] <= wanted <= output.spec.range[1],
+        "low_limit": wanted < at.low_limit,
+        "high_limit": wanted > at.high_limit,
+        "ramp_back": _distance(allowed(output, at), at.readback) > 0,
+        "changing": timers.coming is not None,
+    }
+    return best, [name for name, did in bit.items() if did] + _stage_obstacles(output, at, timers, wanted)
+
+
+def _stage_choices(output: Output, at: Position, timers: stages.Timers) -> list[float]:
+    """A change that is on its way is finished first: taking it back would be two changes with no dwell between."""
+    inside = [stage for stage, _ in allowed(output, at)]
+    reached = [stage for stage in output.stages if not _stage_obstacles(output, at, timers, stage)]
+    options = [stage for stage in reached if stage in inside]
+    if inside and not options:
+        goal = min(inside, key=lambda stage: abs(stage - at.readback))
+        options = [stage for stage in reached if min(at.readback, goal) <= stage <= max(at.readback, goal)]
+        options = options if timers.coming is not None else sorted(options, key=lambda stage: abs(stage - goal))[:1]
+    if timers.coming is None:
+        return options
+    return [timers.coming] if timers.coming in options else [stage for stage in reached if stage == at.readback]
+
+
+def _stage_obstacles(output: Output, at: Position, timers: stages.Timers, stage: float) -> list[str]:
+    move = stage - at.readback
+    found = {
+        "max_travel_per_min": stages.exceeds(abs(move), at.travel_left),
+        "windup": (move > 0 and at.windup_high) or (move < 0 and at.windup_low),
+    }
+    return stages.obstacles(output, at.readback, timers, stage) + [name for name, did in found.items() if did]
 
 
 def _reach(output: Output, at: Position) -> Stretch:

@@ -34,8 +34,10 @@ class Cycling:
         self._until, self.warning = 0.0, ""
 
     def retune(self, setup: Setup) -> None:
-        low, high = setup.outputs[self._index].spec.range
-        self._setup, self._least = setup, _LEAST_SWING * (high - low)
+        output = setup.outputs[self._index]
+        self._setup, self._least = setup, _LEAST_SWING * (output.spec.range[1] - output.spec.range[0])
+        if output.stages:  # switching between two neighbours is how it gives a value between them
+            self._least = max(high - low for low, high in pairwise(output.stages)) + 2.01 * output.tolerance
 
     def see(self, inputs: Values, readbacks: Values, now: float) -> None:
         """On each scan on which an output has moved."""

@@ -99,7 +99,12 @@ def _grain(output: Output, readback: float) -> float:
 def _uncopyable(setup: Setup, positions: Sequence[Position]) -> list[Finding]:
     """Engaging begins by copying each working setpoint to the remote one."""
     return [
-        Finding(Condition.NO_ALLOWED_VALUE, f"the node of {output.name} cannot hold {at.readback:g}")
+        Finding(
+            Condition.NO_ALLOWED_VALUE,
+            f"{output.name} is {at.readback:g}, which is none of its values"
+            if output.stages
+            else f"the node of {output.name} cannot hold {at.readback:g}",
+        )
         for output, at in zip(setup.outputs, positions, strict=True)
         if stay(output, at) is None
     ]

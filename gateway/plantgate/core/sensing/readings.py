@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from plantgate.core.conditions import Condition, Consequence, Finding
-from plantgate.core.limits import travel
+from plantgate.core.limits import stages, travel
 from plantgate.core.limits.outputs import Position, allowed
 from plantgate.core.records import Feedback, Reading, Scan, Values, with_substitutes
 from plantgate.core.setup import Output, Setup
-from plantgate.core.state import Leg
+from plantgate.core.state import Following, Motion
 
 _NO_NUMBER = 1e30  # some systems mark a missing value so, and its powers would overflow
 _UNREAD = (Condition.LINK_DOWN, Condition.CHECK_FAILED, Condition.INTERNAL_ERROR)
@@ -84,15 +85,22 @@ def inputs(setup: Setup, scan: Scan, findings: list[Finding]) -> Values:
     return values
 
 
-def positions(setup: Setup, legs: Sequence[Leg], scan: Scan, findings: list[Finding]) -> tuple[Position, ...]:
+def positions(
+    setup: Setup, motion: Motion, following: Following, scan: Scan, findings: list[Finding]
+) -> tuple[Position, ...]:
     """Where each output stands, and whether the permissives let it move at all."""
     for permissive, reading in zip(setup.spec.permissives, scan.permissives, strict=True):
         if (value := number(permissive.node, reading, findings)) is not None and value != permissive.equals:
             findings.append(Finding(Condition.PERMISSIVE, f"{permissive.node} is {value:g}, not {permissive.equals:g}"))
     found: tuple[Position, ...] = ()
     for index, (output, feedback) in enumerate(zip(setup.outputs, scan.outputs, strict=True)):
-        if (readback := number(output.name, feedback.readback, findings)) is not None:
-            found += (_position(output, readback, feedback, travel.left(output, index, legs, scan.now), findings),)
+        if (readback := number(output.name, feedback.readback, findings)) is None:
+            continue
+        at = _position(output, readback, feedback, travel.left(output, index, motion.travel, scan.now), findings)
+        if output.stages:
+            stage = stages.shown(output, readback)
+            at = replace(at, readback=stage, timers=stages.timers(setup, index, motion, following, stage, scan.now))
+        found += (at,)
     return found
 
 

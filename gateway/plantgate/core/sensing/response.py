@@ -34,7 +34,8 @@ class Response:
         self._readbacks: Values = ()
         self._began_at = 0.0
         self._moved_at: dict[float, float] = {}  # when the moves since then came to each size
-        self._delay_s, self._timed = 0.0, False
+        self._delay_s, self._way = 0.0, 0
+        self._timed: set[int] = set()  # the ways of moving whose answer it has seen from rest
         self._error, self._error_at, self._steps_away = math.inf, 0.0, 0
         self._last, self._largest_step = math.nan, 0.0
         self._dropped_out: Finding | None = None
@@ -68,6 +69,8 @@ class Response:
         )
         sizes = (size for size in (_SMALL_MOVE, *_CLEAR_MOVES) if moved >= size)
         self._moved_at = {size: self._moved_at.get(size, now) for size in sizes}
+        if self._setup.discrete and self._moved_at:  # a tank that heats in minutes may take hours to cool
+            self._way = 1 if readbacks > self._readbacks else -1
         if answered := abs(value - self._stood) > band:
             self._time_the_answer(now)
             self._stood, self._stood_at = value, now
@@ -119,10 +122,11 @@ class Response:
             return
         # An input that was on its way already seems to answer sooner than it can.
         rested_s = self._began_at - self._stood_at
-        self._timed |= rested_s >= max(_AT_REST_INTERVALS * self._setup.spec.interval_s, 2 * (now - self._began_at))
+        if rested_s >= max(_AT_REST_INTERVALS * self._setup.spec.interval_s, 2 * (now - self._began_at)):
+            self._timed.add(self._way)
 
     def _patience_s(self, constant: bool) -> float:
         cycle = self._stillness.shortest
         usual_s = max(self._delay_s, cycle * self._setup.scan_s if cycle < math.inf else 0)
-        least_s = _PATIENCE[constant, self._timed] * self._setup.spec.interval_s
+        least_s = _PATIENCE[constant, self._way in self._timed] * self._setup.spec.interval_s
         return max(4 * usual_s + least_s, self._setup.inputs[self._place][1].frozen_after_s or 0)

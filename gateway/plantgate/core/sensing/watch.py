@@ -39,6 +39,7 @@ class Watch:
         ]
         self._layout = (setup.names, setup.targets, setup.scan_s, tuple(watched))
         self._cycles = [Cycling(setup, index) for index in range(len(setup.outputs))]
+        self._discrete = {index: output.tolerance for index, output in setup.discrete}
         self._readbacks: Values = ()
         self.findings: tuple[Finding, ...] = ()
         self.cycling = ""  # the warning
@@ -76,7 +77,10 @@ class Watch:
             self.findings = ()  # that is a finding already
             return
         values, readbacks = cast(Values, readings[: len(inputs)]), cast(Values, readings[len(inputs) :])
-        moved, self._readbacks = readbacks != self._readbacks, readbacks
+        moved, switched = readbacks != self._readbacks, False
+        if moved and self._discrete and self._readbacks:
+            switched = any(abs(readbacks[at] - self._readbacks[at]) > 2 * near for at, near in self._discrete.items())
+        self._readbacks = readbacks
         found = [signal.see(values[place], moved, now) for place, signal in signals]
         for place, signal in self._formulas:
             signal.see(values[place], moved, now)
@@ -85,13 +89,14 @@ class Watch:
         in_auto = ours and state.authority.mode is Mode.AUTO
         unsteered = in_auto and state.motion.hold is not None and state.steering is None
         for response in self._responses:
-            found.append(response.dropped_out(values, ours))
+            found.append(response.dropped_out(values, ours and not switched))
             found += response.unanswered(values, readbacks, ours, now), response.running_away(values, unsteered, now)
         self.findings, self.cycling = tuple(filter(None, found)), ""
-        for cycle in self._cycles:
+        for index, cycle in enumerate(self._cycles):
             if in_auto and moved:
                 cycle.see(values, readbacks, now)
-            cycle.wait(in_auto, now)
+            # An output that makes up for another's change of stage swings for a reason.
+            cycle.wait(in_auto and (not switched or index in self._discrete), now)
             self.cycling = self.cycling or cycle.warning
 
     def _miss(self, inputs: tuple[Reading, ...], now: float) -> None:

@@ -30,7 +30,7 @@ _LIVE_IN_EACH = {
     },
     "outputs": {
         *("range", "max_move", "max_travel_per_min", "deadband", "skip_bands"),
-        *("readback_tolerance", "min_recommended_move"),
+        *("readback_tolerance", "min_recommended_move", "max_stages", "min_dwell_s", "max_starts_per_hour"),
     },
 }
 

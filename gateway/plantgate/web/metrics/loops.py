@@ -181,6 +181,9 @@ def limit_names(setup: Setup) -> list[str]:
             "windup": spec.windup_low_node or spec.windup_high_node,
             "skip_band": spec.skip_bands,
             "deadband": spec.deadband,
+            "min_dwell_s": spec.min_dwell_s,
+            "max_starts_per_hour": spec.max_starts_per_hour,
+            "changing": spec.values,
             "model_range": constraints,
         }
         names += [f"{name}.{limit}" for limit, can in can_bite.items() if can]
