@@ -6,8 +6,9 @@ import pytest
 from plantgate.config.site import OutputSpec
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.limits import stages
+from plantgate.core.limits.outputs import Position, choices
 from plantgate.core.records import Approve, Mode, Proposal, SetMode, Stop, Written
-from support.desk import Desk
+from support.desk import Desk, pump_setup
 from support.watched_loops import Sensor, WatchedLoop
 
 NODES = {"node": "s=Remote", "readback": "s=Working"}
@@ -74,6 +75,12 @@ def test_changes_that_the_dcs_made_count_in_any_mode_and_across_a_hand_back(mode
     assert desk.scan(move=1).limits == ("speed.min_dwell_s",)
     desk.scans(20, move=2)
     assert desk.scan(move=3).limits == ("speed.max_starts_per_hour",)
+
+
+def test_the_constraint_filter_is_offered_whole_stages_only():
+    (output,) = pump_setup(speed={"values": [0, 1, 2, 3]}).outputs
+    assert choices(output, Position(1, timers=stages.Timers(1))) == [(0, 0), (1, 1), (2, 2)]
+    assert choices(output, Position(1, timers=stages.Timers(1, dwell_left_s=1))) == [(1, 1)]
 
 
 def test_a_write_that_was_never_sent_costs_no_dwell():
