@@ -139,7 +139,7 @@ def _site_limits(policy: "Policy", path: Path, chosen: str | None) -> list["Outp
 
     units = {action.output: action.unit for action in policy.manifest.actions}
     limits = [
-        OutputLimits(name, output, loop.outputs[output].range, loop.outputs[output].max_move)
+        OutputLimits(name, output, loop.outputs[output].range, loop.outputs[output].max_move, loop.discrete.get(output))
         for name, loop in load_site(path).site.loops.items()
         if chosen in (None, name)
         and all(key in loop.outputs and same_unit(loop.outputs[key].unit, unit) for key, unit in units.items())

@@ -225,6 +225,12 @@ class OutputSpec(SiteTable):
     min_dwell_s: Annotated[Number, Field(ge=0, le=1e7)] | None = None
     max_starts_per_hour: Annotated[Count, Field(ge=1)] | None = None
 
+    def resting_near(self, value: float) -> float:
+        """The nearest value at which the output can stand, within its range."""
+        low, high = self.range
+        stages = [stage for stage in self.values or () if low <= stage <= high]
+        return min(stages, key=lambda stage: abs(stage - value), default=min(max(value, low), high))
+
     @model_validator(mode="before")
     @classmethod
     def _with_discrete_defaults(cls, given: Any) -> Any:
@@ -309,6 +315,11 @@ class LoopSpec(SiteTable):
     def targets(self) -> dict[str, str]:
         """Each controlled input, and its target."""
         return {name: spec.target for name, spec in self.inputs.items() if spec.target}
+
+    @property
+    def discrete(self) -> dict[str, tuple[float, ...]]:
+        """Each discrete output, and its values."""
+        return {name: spec.values for name, spec in self.outputs.items() if spec.values}
 
     @property
     def borrowed(self) -> dict[str, str]:

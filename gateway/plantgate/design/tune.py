@@ -107,6 +107,11 @@ def describe(tuning: Tuning, source: ScenarioSource) -> Iterator[str]:
         yield f"No target is left for {', '.join(idle)}, so the PI does not move it."
     if lost := [name for name in spec.targets if name not in paired]:
         yield f"No output is left for {', '.join(lost)}, so the PI does not hold it."
+    if spec.discrete:
+        yield (
+            f"It was tuned as if {', '.join(spec.discrete)} took any value at any time. "
+            "`plantgate policy evaluate` shows it with the stages, the dwell and the limit on starts."
+        )
     yield (
         f"The sensitivity peaks at {tuning.nominal_peak:.2f}, and at {tuning.worst_peak:.2f} in the worst case of "
         f"{source.uncertainty}."

@@ -88,7 +88,7 @@ class PolicyRunner:
     """One policy in one loop."""
 
     def __init__(self, policy: Policy, setup: Setup) -> None:
-        discrete = frozenset(output.name for _, output in setup.discrete)
+        discrete = frozenset(setup.spec.discrete)
         self.policy, self.history = policy, PolicyHistory(policy, setup.scan_s, setup.outage_s, discrete)
         outputs = [action.output for action in policy.manifest.actions]
         self._order = [outputs.index(name) for name in setup.spec.outputs]

@@ -70,7 +70,7 @@ def motion_so_far(spec: LoopSpec, kept: Kept, clock: Clock) -> Motion:
     switchings = {
         name: Switching(stage, None if changed_at is None else monotonic(changed_at), tuple(map(monotonic, starts)))
         for name, (stage, changed_at, starts) in kept.switchings.items()
-        if name in spec.outputs and spec.outputs[name].values
+        if name in spec.discrete
     }
     return Motion(travel=travel, switchings=switchings, guard_switchings=switchings)
 

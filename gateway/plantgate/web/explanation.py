@@ -82,6 +82,8 @@ def _explain(raised: Moment, standing: Recommendation) -> Explanation:
     manifest, outputs = raised.policy.manifest, raised.setup.spec.outputs
     observations = raised.scan.proposal.observations if raised.scan.proposal else ()
     neighbours = sorted(raised.policy.explain(observations), key=lambda row: -row.weight)[:MAX_NEIGHBOURS]
+    if len(raised.setup.discrete) == len(outputs):  # nothing was blended
+        neighbours = [row._replace(weight=1.0) for row in neighbours[:1]]
     return {
         "id": standing.id,
         "observations": [

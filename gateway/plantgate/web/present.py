@@ -169,6 +169,7 @@ def _outputs(moment: Moment, values: Sequence[Reading]) -> dict[str, schemas.Out
             "unit": spec.unit,
             "range": spec.range,
             "max_move": spec.max_move,
+            "values": spec.values,
             "low_limit": None if value == "Stale" else number(feedback.low_limit),
             "high_limit": None if value == "Stale" else number(feedback.high_limit),
         }

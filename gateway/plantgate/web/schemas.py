@@ -126,6 +126,9 @@ class Output(TypedDict):
     unit: str
     range: tuple[float, float]
     max_move: float
+    values: Annotated[
+        tuple[float, ...] | None, Field(description="The stages of a discrete output. Null for any other.")
+    ]
     low_limit: Annotated[float | None, Field(description="The operator's live limit, as is `high_limit`.")]
     high_limit: float | None
 

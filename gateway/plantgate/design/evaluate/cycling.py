@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plantgate.design.evaluate.bench import Bench
 from plantgate.design.evaluate.trials import run_trial
 from plantgate.design.scenarios.scenario import Scenario
 from plantgate.design.scenarios.source import ScenarioSource
 from plantgate_common.problems import BadValueError
-from plantgate_policies.observations import Floats
 
 GAINS = (1.5, 2.0, 3.0, 4.5, 8.0)
 _DELAYS = (0.25, 0.5, 1.0, 2.0, 4.0)  # times the plant's own delay, with one interval added
@@ -70,6 +70,9 @@ def cycles(source: ScenarioSource, bench: Bench, scenario: Scenario) -> bool:
         trace = run_trial(bench, replace(scenario, stage_s=3 * window * interval_s))
     except BadValueError:
         return True
+    if stages := bench.spec.discrete:  # switching between two neighbours is how such an output holds a value
+        visited = (np.searchsorted(values, trace.values[name][-window:]) for name, values in stages.items())
+        return bool(trace.trip) or any(_swing(each) > 1 for each in visited)
     for name in source.objective.targets or source.binding.measured:
         # A user's program keeps its own noise.
         noise = 0.0 if bench.twin.vectorised else source.model.outputs[name].noise[0]
@@ -79,7 +82,7 @@ def cycles(source: ScenarioSource, bench: Bench, scenario: Scenario) -> bool:
     return bool(trace.trip)
 
 
-def _swing(values: Floats) -> float:
+def _swing(values: NDArray[np.float64] | NDArray[np.intp]) -> float:
     """The smaller of the largest fall and the largest rise: a slow approach from one side has none."""
     return float(min((np.maximum.accumulate(values) - values).max(), (values - np.minimum.accumulate(values)).max()))
 

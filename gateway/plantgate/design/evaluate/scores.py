@@ -106,7 +106,7 @@ def evaluate(
 
     traces: dict[str, dict[Case, list[Trace]]] = {name: {} for name in benches}
     for done, case in enumerate(cases, 1):
-        start = rest_near(first, case.target + plan.start_error, case.gain)
+        start = rest_near(first, case.target + plan.start_error, case.gain, on_stages=True)
         for name, bench in benches.items():
             try:
                 traces[name][case] = [run_trial(bench, _step(bench, plan, case, start, seed)) for seed in plan.seeds]
@@ -117,8 +117,8 @@ def evaluate(
     return Evaluation(plan, benches, traces, cases, [case for case in asked if case not in cases])
 
 
-def rest_near(bench: Bench, value: float, gain: float) -> Rest:
-    """The steady state nearest to `value` that the loop's ranges allow."""
+def rest_near(bench: Bench, value: float, gain: float, *, on_stages: bool = False) -> Rest:
+    """The steady state nearest to `value` that the loop's ranges allow. Switching can hold one between two stages."""
     process, outputs = bench.twin, bench.spec.outputs
     process.reset(gain=gain)
     process.targets = dict.fromkeys(process.targets, value)
@@ -130,7 +130,10 @@ def rest_near(bench: Bench, value: float, gain: float) -> Rest:
 
     low, high = np.array([output.range for output in outputs.values()]).T
     nominal = np.array([process.setpoints[name] for name in outputs]).clip(low, high)
-    errors(least_squares(errors, nominal, bounds=(low, high), method="dogbox").x)
+    best = least_squares(errors, nominal, bounds=(low, high), method="dogbox").x
+    errors(
+        np.array([out.resting_near(at) for out, at in zip(outputs.values(), best, strict=True)]) if on_stages else best
+    )
     return Rest(process.setpoints, {name: process.true_values()[name] for name in process.targets})
 
 

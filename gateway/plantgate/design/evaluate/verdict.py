@@ -41,13 +41,15 @@ def method(comparison: Comparison) -> str:
 def verdicts(comparison: Comparison) -> Iterator[str]:
     """One paragraph for each policy that was given."""
     rivals = [rival for rival in (PI, MPC) if rival in comparison.traces]
+    discrete = comparison.source.binding.loop.spec.discrete
+    switching = ["Switching between two neighbouring stages does not count as cycling."] * bool(discrete)
     for name in comparison.traces:
         if name not in rivals:
             standings = ", and ".join(standing_in_words(comparison, name, rival) for rival in rivals)
             sentences = figures_in_words(comparison, name, rivals[0]), _worst(comparison, name, rivals[0])
             share = _fallback_share(comparison, name)
             helped = [f"The fallback steered {share:.1%} of its decisions."] * bool(share)
-            yield " ".join([f"{name} is {standings}.", *helped, *sentences, _cycling(comparison, name)])
+            yield " ".join([f"{name} is {standings}.", *helped, *sentences, _cycling(comparison, name), *switching])
 
 
 def score_table(comparison: Comparison) -> Table:

@@ -32,9 +32,10 @@ class OutputLimits(NamedTuple):
     output: str
     range: tuple[float, float]
     max_move: float
+    values: tuple[float, ...] | None = None
 
 
-def findings_of(policy: Policy, limits: Iterable[OutputLimits] = ()) -> list[PolicyFinding]:
+def findings_of(policy: Policy, limits: Sequence[OutputLimits] = ()) -> list[PolicyFinding]:
     swept = sweeps(policy)
     remedy = "Unless that is meant, check each observation's scaling and the model's output, and export it again."
     found = [PolicyFinding("Flat", f"The proposal for {cause}.", remedy) for cause in flat_actions(policy)]
@@ -47,6 +48,7 @@ def findings_of(policy: Policy, limits: Iterable[OutputLimits] = ()) -> list[Pol
         *_resting_errors(policy),
         *_cliffs(policy, swept),
         *_beyond(policy, swept, limits),
+        *_rounded(policy, swept, limits),
         *_unproved(policy),
     ]
 
@@ -220,6 +222,20 @@ def _beyond(policy: Policy, swept: Sequence[Sweep], limits: Iterable[OutputLimit
                 f"proposes {proposed.min():.3g} to {proposed.max():.3g} {action.unit}.",
                 "The gateway cuts those proposals, so the loop will not act as in training. Train within the limits.",
                 _first(f"loop {loop}" for loop in loops),
+            )
+
+
+def _rounded(policy: Policy, swept: Sequence[Sweep], limits: Iterable[OutputLimits]) -> Iterator[PolicyFinding]:
+    outputs = [action.output for action in policy.manifest.actions]
+    for output, values in dict.fromkeys((limit.output, limit.values) for limit in limits if limit.values):
+        action = policy.manifest.actions[index := outputs.index(output)]
+        proposed = np.array(action.values) if action.values else _proposed(swept, index)
+        whole = np.subtract.outer(values, values).ravel() if action.type == "delta" else np.array(values)
+        if not np.isclose(np.unique(proposed[np.isfinite(proposed)])[:, None], np.unique(whole)).any(axis=1).all():
+            yield PolicyFinding(
+                "Between the stages",
+                f"{output} takes only {', '.join(f'{value:g}' for value in values)}, and the policy proposes others.",
+                "The gateway rounds to the nearest stage. See the effect with `plantgate policy evaluate --plant`.",
             )
 
 

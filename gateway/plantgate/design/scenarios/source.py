@@ -87,7 +87,8 @@ class ScenarioSource:
         sizes = np.maximum(np.abs(scaled).max(axis=1), 1e-300)
         self._inverse = spans[:, None] * np.linalg.pinv(scaled / sizes[:, None], rcond=1e-3) / sizes
         rest = Dynamics(self.model).rest()
-        self._rest = np.concatenate([rest.inputs.clip(*self._ranges[: self._count].T), rest.loads])
+        resting = [output.resting_near(at) for output, at in zip(spec.outputs.values(), rest.inputs, strict=True)]
+        self._rest = np.concatenate([resting, rest.loads])
         self.objective = self._objective()
         self._bounds = self._room()
 
@@ -127,7 +128,8 @@ class ScenarioSource:
         dead_times = np.full(count, chance.uniform(*self.dead_times, count) if dead_time is None else dead_time, float)
         walk = _Walk(self, gains, chance)
         kinds = ["target"] * bool(self._tracked) + ["load"] * bool(self.model.loads or walk.prices)
-        rest = walk.step("start") if anywhere and not self._ramps.any() else walk.stage("start")
+        anywhere = anywhere and not (self._ramps.any() or binding.loop.spec.discrete)
+        rest = walk.step("start") if anywhere else walk.stage("start")
         stages = tuple(walk.step(kind) for kind in (*kinds, *kinds[:1], "upset"))
         setpoints = dict(zip(binding.loop.spec.outputs, walk.start.T, strict=False))
         stage_s = self.stage_decisions * self.model.period_s

@@ -14,6 +14,7 @@ from plantgate.design.evaluate.comparison import PI, Comparison, run_all, trial_
 from plantgate.design.evaluate.cycling import cycles, small_step
 from plantgate.design.evaluate.trials import run_trial
 from plantgate.design.evaluate.verdict import figures_in_words, standing_in_words
+from plantgate.design.probe.steps import refusal
 from plantgate.design.scenarios.source import ScenarioSource
 from plantgate.design.train.network import train_network
 from plantgate.design.train.stand_in import stand_in
@@ -64,6 +65,11 @@ def train(
     effort: float = 1.0,
 ) -> Training:
     """`progress` hears the share that is done. `effort` scales the length of the training."""
+    if discrete := source.binding.loop.spec.discrete:
+        cause = f"has the discrete output {next(iter(discrete))}, and this training needs outputs that take any value"
+        raise refusal(
+            source.binding, cause, "Use `plantgate policy tune`, or train on LoopEnv, which keeps to the stages."
+        )
     if kind == "qtable":
         require_one_pairing(source)
     rival, rival_policy, notes = STILL, build_policy(_standing_still(source)), []

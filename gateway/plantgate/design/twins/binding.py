@@ -100,7 +100,7 @@ def bind(twin: Twin, loop: SiteLoop, step_s: float | None = None) -> Binding:
         Problem(loop.file, f"loops.{loop.name}.{key}", *rest) for key, *rest in _misfits(twin, spec, worked_out)
     ]:
         raise ProblemError(*problems)
-    setpoints = {name: clip(twin.nominal_setpoints[name], *output.range) for name, output in spec.outputs.items()}
+    setpoints = {name: output.resting_near(twin.nominal_setpoints[name]) for name, output in spec.outputs.items()}
     twin.reset(setpoints)
     rest = twin.true_values() | twin.setpoints
     if worked_out:
