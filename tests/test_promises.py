@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plantgate.core.decide import decide
-from plantgate.core.records import Acknowledge, Mode, SetMode, Stop, Writes, Written
+from plantgate.core.records import Acknowledge, Mode, SetMode, StartExperiment, Stop, Writes, Written
 from plantgate.core.state import Record, State
 from support.random_runs import GAINS, MAX_KPA, RandomRun, usable
 
@@ -40,6 +40,7 @@ def distance_outside(spec, feedback, value):
 
 def check_authority(before, scan, after, decision, may_hand_back):
     asked = [command.mode for command in scan.commands if isinstance(command, SetMode)]
+    asked += [Mode.AUTO for command in scan.commands if isinstance(command, StartExperiment)]
     if before.mode.below(after.mode):
         assert after.mode in asked
     if before.trip and not after.trip:
@@ -52,6 +53,35 @@ def check_authority(before, scan, after, decision, may_hand_back):
         assert after.mode in (Mode.OFF, Mode.SHADOW)
     if scan.request == 2:
         assert not decision.writes
+
+
+class TrialWitness:
+    """Follows trials by their events and writes alone."""
+
+    def __init__(self):
+        self.arm, self.barred = None, False
+
+    def check(self, scan, after, decision, seen):
+        for event in decision.events:
+            if event.kind == "period":
+                assert not self.barred
+                self.arm = event.subject
+            elif event.kind == "experiment_end":
+                self.barred, self.arm = self.arm == "dcs" and event.subject != "finished", None
+                seen[f"{event.subject}{' at rest' * self.barred}"] += 1
+            elif event.kind == "mode" and event.subject in ("advisory", "auto") and self.barred:
+                asked = [c.mode if isinstance(c, SetMode) else "auto" for c in scan.commands if c.who == "a"]
+                assert event.who == "a"
+                assert event.subject in asked
+                self.barred = False
+            assert event.kind != "engage" or not (self.barred or self.arm == "dcs")
+        if self.barred or self.arm == "dcs":
+            assert decision.writes in (None, Writes(request=False))
+        if self.barred:
+            assert after.mode in (Mode.OFF, Mode.SHADOW)
+        assert bool(self.arm) == bool(after.experiment)
+        assert not self.arm or (after.mode is Mode.AUTO and not after.trip)
+        seen[f"{decision.verdict} for the {self.arm}"] += 1
 
 
 def check_write(setup, before, scan, after, decision):
@@ -124,6 +154,8 @@ def must_act(setup, before, scan, after):
     """Promise 6: in auto with Good data, a decision is due, and the pressure is past its limit if nothing moves."""
     if not (setup.model and before.mode is after.mode is Mode.AUTO and before.phase == "engaged") or scan.commands:
         return False
+    if after.authority.arm == "dcs":
+        return False
     feedback = [reading for output in scan.outputs for reading in msgspec.structs.astuple(output)]
     readings = [*scan.inputs, *scan.permissives, scan.in_control, scan.heartbeat, *feedback]
     good = not scan.faults and scan.written not in FAILED and all(usable(r) for r in readings if r is not None)
@@ -141,10 +173,11 @@ def must_act(setup, before, scan, after):
     return scan.inputs[0] > CLEARLY_PAST_KPA and not helped
 
 
-def run(dice, scans, seen, discrete=False):
-    world = RandomRun(dice, dice.random() < 0.5, discrete)
+def run(dice, scans, seen, discrete=False, trials=False):
+    world = RandomRun(dice, dice.random() < 0.5, discrete, trials)
     state, moves, may_hand_back = State(), defaultdict(list), False
     setup, changes = world.setup, defaultdict(lambda: [(None, None)])
+    witness = TrialWitness()
     for _ in range(scans):
         before, scan = state, world.scan(state)
         state, decision, _ = decide(setup, before, scan)
@@ -152,6 +185,7 @@ def run(dice, scans, seen, discrete=False):
         note_changes(setup, scan, changes)
         may_hand_back |= before.mode in (Mode.ADVISORY, Mode.AUTO)
         check_authority(before, scan, state, decision, may_hand_back)
+        witness.check(scan, state, decision, seen)
         if decision.writes and decision.writes.request is False and world.written is Written.OK:
             may_hand_back = False
         if decision.writes and decision.writes.setpoints:
@@ -175,7 +209,7 @@ def run(dice, scans, seen, discrete=False):
 @settings(max_examples=200)
 @given(st.integers(0, 2**32))
 def test_the_promises_hold_for_any_run(seed):
-    run(random.Random(seed), 120, Counter(), discrete=seed % 4 == 3)
+    run(random.Random(seed), 120, Counter(), discrete=seed % 4 == 3, trials=seed % 3 == 2)
 
 
 def test_runs_with_discrete_outputs_reach_each_of_their_limits():
@@ -184,6 +218,14 @@ def test_runs_with_discrete_outputs_reach_each_of_their_limits():
         run(random.Random(seed), 150, seen, discrete=True)
     limits = "min_dwell_s max_starts_per_hour max_move range high_limit windup ramp_back max_travel_per_min"
     assert {"approved", "pressure.max", *(f"speed.{name}" for name in limits.split())} <= seen.keys()
+
+
+def test_runs_with_trials_reach_every_turn_and_every_end():
+    seen = Counter()
+    for seed in range(50):
+        run(random.Random(seed), 150, seen, trials=True)
+    ends = {f"{ending} at rest" for ending in ("cancelled", "mode", "stop", "trip", "policy", "reload")}
+    assert {"finished", "move for the rival", "move for the policy", "shadow for the dcs", *ends} <= seen.keys()
 
 
 def test_such_runs_reach_every_kind_of_write_limit_and_trip():

@@ -19,7 +19,7 @@ class Fallback(StrEnum):
     """What the DCS does once it has the loop back."""
 
     HOLD = "hold"
-    PI = "pi"
+    PI = "pi"  # which also steers before the gateway first has the loop
     SAFE = "safe"
 
 

@@ -79,7 +79,7 @@ class Unit:
         if handshake.in_control:
             if committed or not self._options.commit:
                 follow(self.setpoints.values())
-        elif handshake.grants and not manual:
+        elif not manual and (handshake.grants or self._options.fallback == Fallback.PI):
             self._fall_back(dt_s)
         self._write_field(dt_s)
 

@@ -1,5 +1,7 @@
 """Drive `decide` by hand, with plain values and a DCS that does as it is told."""
 
+from msgspec.structs import replace
+
 from plantgate.config.site import LoopSpec
 from plantgate.core.decide import decide
 from plantgate.core.records import Feedback, Mode, Proposal, Scan, SetMode, Written
@@ -43,7 +45,7 @@ class Desk:
         self.result = Written.OK  # what becomes of each write
         self.setpoints, self.events, self._written = [], [], None
 
-    def scan(self, *commands, move=None, fallback=None, faults=(), after_s=1.0):
+    def scan(self, *commands, move=None, fallback=None, rival=None, faults=(), after_s=1.0):
         self.now += after_s
         proposal, spare = (m if m is None or isinstance(m, Proposal) else Proposal((), (m,)) for m in (move, fallback))
         handshake = (self.in_control, self.heartbeat) if self.setup.spec.handshake else (None, None)
@@ -53,7 +55,7 @@ class Desk:
         readings = ((self.pressure, self.target), outputs, self.permissives, *handshake, self.integer_request)
         rest = (proposal, self._written, "why", faults, commands, spare, self.cycling)
         scan = Scan(self.now, 1000 + int(self.now), *readings, *rest)
-        self.last_scan = scan
+        self.last_scan = scan = scan if rival is None else replace(scan, rival=Proposal((), (rival,)))
         self.state, decision, self.findings = decide(self.setup, self.state, scan)
         self.events += decision.events
         self._written = self.result if decision.writes else None

@@ -7,6 +7,7 @@ from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import (
     Acknowledge,
     Approve,
+    EndExperiment,
     Feedback,
     Mode,
     PolicyChanged,
@@ -14,7 +15,10 @@ from plantgate.core.records import (
     Reject,
     Scan,
     SetMode,
+    SettingsChanged,
+    StartExperiment,
     Stop,
+    TrialPlan,
     Written,
 )
 from plantgate.core.setup import Setup
@@ -79,13 +83,14 @@ def random_setup(dice, constrained, discrete=False):
 class RandomRun:
     """Mostly a healthy plant, so that runs get far enough to write."""
 
-    def __init__(self, dice, constrained=False, discrete=False):
+    def __init__(self, dice, constrained=False, discrete=False, trials=False):
         self.dice, self.setup, self.now = dice, random_setup(dice, constrained, discrete), 0.0
         count = len(self.setup.outputs)
         self.working, self.remote, self.feedback = [40.0] * count, [0.0] * count, [{}] * count
         self.request, self.in_control, self.heartbeat = False, 0.0, 0.0
         self.pressure, self.load, self.stuck, self.silent = 20.0, 0.0, False, None
         self.written = None
+        self.rival_deltas = tuple(dice.random() < 0.5 for _ in range(count)) if trials else ()
 
     def rarely(self, chance=0.015):
         return self.dice.random() < chance
@@ -113,6 +118,7 @@ class RandomRun:
             commands=self._commands(state),
             fallback=None if rarely(0.1) else self._actions(self.setup.fallback_deltas),
             cycling=rarely(0.01),
+            rival=self._actions(self.rival_deltas) if state.experiment and not rarely(0.05) else None,
         )
 
     def write(self, writes):
@@ -179,8 +185,12 @@ class RandomRun:
             SetMode("b", Mode.OFF),
             Reject("b", offered),
             PolicyChanged("b"),
+            *([SettingsChanged("b"), EndExperiment("b")] if self.rival_deltas else []),
         ]
         idle = state.mode in (Mode.OFF, Mode.SHADOW) or state.recommendation
         commands = [c for c in helpful if self.rarely(0.3 if idle else 0.02)] + [c for c in others if self.rarely(0.01)]
+        if self.rival_deltas and self.rarely(0.3 if idle else 0.02):
+            rival = self.dice.choice([(), (), ("other", "digest", self.rival_deltas)])
+            commands.append(StartExperiment("a", TrialPlan(6, self.dice.choice([2, 6]), 1, *rival), stale))
         self.dice.shuffle(commands)
         return tuple(commands)

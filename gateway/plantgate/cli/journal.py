@@ -1,4 +1,4 @@
-"""Replay, report on, export and back up a site's journal. Each is safe beside a running gateway."""
+"""Replay, report on, export and back up a site's journal, and judge its trials. All are safe while it runs."""
 
 import sys
 import time
@@ -98,6 +98,45 @@ def report(
 
 
 @commands.command()
+def benefit(
+    site: SiteOrBackup,
+    loop: Annotated[
+        str | None, typer.Option("--loop", metavar="NAME", help="Which loop, if there are several.")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML file.")] = Path("benefit.html"),
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Take the last trial that began by this time.")
+    ] = None,
+) -> None:
+    """Say whether the latest trial shows the policy to be better, and by how much. It also writes that as one page."""
+    from plantgate.cli.tables import print_scores
+    from plantgate.history.benefit.page import page, table
+    from plantgate.history.benefit.verdict import latest_benefit
+    from plantgate.html_report import write_report
+
+    with _journal(site, loop, None, until, None, "15m") as (history, span):
+        if len(loops := [loop] if loop else history.loops()) > 1:
+            raise ProblemError(Problem("", "--loop", "the journal has several loops", _its_loops(loops)))
+        with _progress("Reading", lambda: None) as progress:
+            found = latest_benefit(history, loops[0], span.until, progress) if loops else None
+    if not found:
+        remedy = "Start one in the console, or with POST /api/v1/loops/LOOP/trial."
+        raise ProblemError(
+            Problem(str(site), "", f"the journal holds no trial{f' of loop {loop}' if loop else ''}", remedy)
+        )
+    for line in filter(None, (found.headline, found.standing, found.outlook)):
+        _say(line)
+    if found.pairs:
+        print()
+        print_scores(table(found))
+        print()
+    for line in found.notes():
+        _say(line)
+    write_report(out, *page(found))
+    print(f"Wrote {out}.")
+
+
+@commands.command()
 def export(
     site: SiteOrBackup,
     out: Annotated[
@@ -166,8 +205,7 @@ def _journal(site: Path, loop: str | None, *times: str | None) -> Iterator[tuple
     try:
         with History(state_dir) as history:
             if loop is not None and loop not in (loops := history.loops()):
-                remedy = f"Its loops are {', '.join(loops[:_LISTED])}{' and more' * (len(loops) > _LISTED)}."
-                raise ProblemError(Problem("", "--loop", f"the journal has no loop {loop!r:.80}", remedy))
+                raise ProblemError(Problem("", "--loop", f"the journal has no loop {loop!r:.80}", _its_loops(loops)))
             yield history, choose_span(history, loop, time.time(), since, until, around, window or "")
     except sqlite3.Error as error:
         cause = f"the journal cannot be read ({error})"
@@ -204,6 +242,10 @@ def _format_of(out: Path | None, asked: Format | None) -> Format:
     if named not in (kind, None):
         raise ProblemError(Problem("", "--format", f"{kind} needs a file of that kind", f"Give --out NAME.{kind}."))
     return kind
+
+
+def _its_loops(loops: list[str]) -> str:
+    return f"Its loops are {', '.join(loops[:_LISTED])}{' and more' * (len(loops) > _LISTED)}."
 
 
 def _say(line: str) -> None:

@@ -32,7 +32,9 @@ def print_scores(scores: "html_report.Table", digits: int | None = None) -> None
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for heading in scores.header:
         table.add_column(
-            heading.replace(" (", "\n("), justify="left" if heading == "Policy" else "right", overflow="fold"
+            heading.replace(" (", "\n("),
+            justify="left" if heading in ("Policy", "Measure") else "right",
+            overflow="fold",
         )
     for row in scores.rows:
         table.add_row(*(_number(cell, digits) if isinstance(cell, float) else str(cell) for cell in row))

@@ -280,6 +280,7 @@ class ConstraintsSpec(SiteTable):
 
 class ObjectiveSpec(SiteTable):
     cost_per_hour: FormulaText
+    unit: str = ""  # of the cost, such as "EUR"
 
 
 class EvidenceSpec(SiteTable):

@@ -10,17 +10,28 @@ from plantgate.core.authority import commands, recommendations, ride_through
 from plantgate.core.authority import handshake as handshakes
 from plantgate.core.authority.consequences import Attempt, judge
 from plantgate.core.conditions import Condition, Finding
-from plantgate.core.experiments import life
+from plantgate.core.experiments import life, trial
 from plantgate.core.limits import moves, stages, travel
-from plantgate.core.records import WRITING_MODES, Decision, Event, EventKind, Mode, Phase, PolicyChanged, Scan, Verdict
+from plantgate.core.records import (
+    WRITING_MODES,
+    Arm,
+    Decision,
+    Event,
+    EventKind,
+    Mode,
+    Phase,
+    PolicyChanged,
+    Scan,
+    Verdict,
+)
 from plantgate.core.sensing import readback, readings
 from plantgate.core.sensing.readings import Survey
 from plantgate.core.setup import Setup
-from plantgate.core.state import Authority, Handshake, Motion, Standby, State
+from plantgate.core.state import Authority, Handshake, Motion, RunningTrial, Standby, State
 
 _NOTHING = Decision()
 _WRITTEN = (Verdict.MOVE, Verdict.APPROVED, Verdict.TRACK)
-_OUTDATING = (EventKind.MODE, EventKind.STOP, EventKind.ACKNOWLEDGE, EventKind.APPROVE)
+_OUTDATING = (EventKind.MODE, EventKind.STOP, EventKind.ACKNOWLEDGE, EventKind.APPROVE, EventKind.EXPERIMENT)
 
 
 class Outcome(NamedTuple):
@@ -31,7 +42,7 @@ class Outcome(NamedTuple):
 
 def is_due(setup: Setup, state: State, now: float) -> bool:
     """Whether `decide` would use a proposal now. An approved move restarts the interval."""
-    mode, decided_at = state.authority.mode, state.motion.decided_at
+    mode, decided_at = state.authority.acting_mode, state.motion.decided_at
     if mode is Mode.OFF or (mode in WRITING_MODES and state.handshake.phase is not Phase.ENGAGED):
         return False
     return decided_at is None or now - decided_at >= setup.spec.interval_s - setup.jitter_s
@@ -43,6 +54,8 @@ def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
         state = state.but(motion=guard.after_scan(setup, stages.after_scan(setup, state.motion, scan), scan))
     survey, handshake = _sense(setup, state, scan)
     handshake, fault = ride_through.assess(setup, handshake, survey, scan.now)
+    if isinstance(running := state.experiment, RunningTrial) and running.rests:
+        fault = trial.fault_at_rest(setup, running, survey, scan.now)
     authority = judge(setup, state.authority, Attempt.SCAN, fault)
     if readback.settles_a_move(state.handshake.sent, scan):
         authority = judge(setup, authority, Attempt.MOVE, readback.lost_move(setup, scan))
@@ -50,9 +63,12 @@ def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
     # 2. Do what people have asked, and take or keep the loop if the mode allows it.
     authority = recommendations.review(setup, authority, state.motion, survey, scan)
     authority, refusals = commands.obey(setup, authority, handshake.phase, survey, scan)
-    authority = life.advance(setup, authority, scan)
+    authority = life.advance(setup, authority, handshake.phase, survey, scan)
     handshake = handshakes.advance(setup, handshake, authority, survey, scan)
     motion, outdated = _catch_up(state.motion, authority.events + handshake.events, scan)
+    if authority.arm is not state.authority.arm:
+        motion = trial.change_over(motion, state.authority.arm, authority.arm, scan.now)
+        outdated |= state.authority.arm is Arm.DCS
 
     # 3. Choose the setpoints: a copy of the working ones, an approved move, or a new decision inside every limit.
     decision, due = _NOTHING, not outdated and is_due(setup, state, scan.now)
@@ -60,9 +76,9 @@ def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
         decision = moves.track(setup, survey)
     elif approved := recommendations.approved(state.authority, authority):
         decision = Decision(Verdict.APPROVED, proposed=approved, values=approved)
-    elif due and (steered := steering.steer(setup, authority.mode, handshake, motion, survey, scan)):
+    elif due and (steered := steering.steer(setup, authority, handshake, motion, survey, scan)):
         motion, decision = steered
-        authority = judge(setup, authority, Attempt.DECISION, decision.hold)
+        authority = judge(setup, authority, Attempt.DECISION, None if authority.arm is Arm.DCS else decision.hold)
         if authority.mode is Mode.ADVISORY:
             authority, decision = recommendations.offer(setup, authority, motion, survey, decision, scan)
     hold = survey.fault or (survey.hold if due else None) or motion.decision_hold
@@ -76,7 +92,7 @@ def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
         authority = judge(setup, authority, Attempt.DECISION, hold)
 
     # 5. Say what is to be written. With no authority left, that is at most the hand-back.
-    handshake = handshakes.send(setup, handshake, authority.mode, setpoints, scan)
+    handshake = handshakes.send(setup, handshake, authority.acting_mode, setpoints, scan)
     if setpoints and handshake.phase is Phase.ENGAGED:
         motion = travel.after_move(setup, motion, survey.readbacks, setpoints, scan.now)
     return _outcome(state, State(authority, handshake, motion), decision, hold, refusals, survey)
@@ -122,7 +138,7 @@ def _unsteered(
     now: float,
 ) -> Finding | None:
     """A setpoint that nothing steers must not hide behind a live heartbeat."""
-    if authority.mode is not Mode.AUTO:
+    if authority.acting_mode is not Mode.AUTO:
         return recommendations.ignored(setup, authority, survey, now)
     if handshake.phase is Phase.ENGAGING or now - motion.steered_at <= setup.max_hold_s:
         return None
@@ -147,5 +163,13 @@ def _outcome(
         events += (Event(EventKind.RESUME),)
     if events or hold is not motion.hold:
         state = State(authority.but(events=()), handshake.but(events=()), motion.but(hold=hold))
-    decision = replace(decision, verdict=verdict, writes=handshake.sent, hold=hold, events=events, refusals=refusals)
+    decision = replace(
+        decision,
+        verdict=verdict,
+        writes=handshake.sent,
+        hold=hold,
+        events=events,
+        refusals=refusals,
+        turn=authority.turn,
+    )
     return Outcome(state, decision, survey.faults)

@@ -6,6 +6,7 @@ from plantgate.config.site import Span
 from plantgate.core.records import (
     WRITING_MODES,
     Approve,
+    Arm,
     Feedback,
     Mode,
     Phase,
@@ -27,6 +28,8 @@ def veto(setup: Setup, before: State, authority: Authority, handshake: Handshake
     moving = handshake.phase is Phase.ENGAGED
     if authority.mode not in WRITING_MODES or authority.trip or not (moving or handshake.phase is Phase.ENGAGING):
         return "the loop has no authority"
+    if authority.arm is Arm.DCS:
+        return "a trial has given this period to the DCS"
     if (
         moving
         and setup.spec.handshake

@@ -237,6 +237,7 @@ class Scan(Struct, frozen=True, array_like=True):
     deferred: bool = False  # other loops have used up this scan, so a decision that is due waits for the next
     seen: tuple[Reading, ...] = ()  # the inputs after filters and substitutes; empty where that changes nothing
     substitutes: tuple[Substitute, ...] = ()
+    rival: Proposal | None = None  # of the other policy in a trial
 
 
 class Recommendation(Struct, frozen=True, array_like=True):
@@ -305,6 +306,15 @@ class Verdict(StrEnum):
     TRACK = "track"  # the working setpoint, copied while engaging
 
 
+class Turn(Struct, frozen=True, array_like=True):
+    """Where a trial stands."""
+
+    plan: TrialPlan
+    period: int = 0  # counted from 0
+    since: float = 0.0  # when that began
+    arm: Arm = Arm.POLICY
+
+
 class Decision(Struct, frozen=True, array_like=True):
     verdict: Verdict = Verdict.NONE
     writes: Writes | None = None
@@ -315,3 +325,4 @@ class Decision(Struct, frozen=True, array_like=True):
     events: tuple[Event, ...] = ()
     refusals: tuple[str, ...] = ()  # for each command, why not; empty text where it was carried out
     steering: Steering | None = None
+    turn: Turn | None = None

@@ -7,6 +7,7 @@ from msgspec import Struct
 from plantgate.core.conditions import Finding
 from plantgate.core.constraints.observer import Tracking
 from plantgate.core.records import (
+    WRITING_MODES,
     Arm,
     Decision,
     Ending,
@@ -20,6 +21,7 @@ from plantgate.core.records import (
     Scan,
     Steering,
     TrialPlan,
+    Turn,
     Values,
     Writes,
 )
@@ -55,10 +57,15 @@ class RunningTrial(Experiment, frozen=True, tag="trial"):
     period: int = 0  # counted from 0
     since: float = 0.0  # when that began
     arm: Arm = Arm.POLICY
+    seen_at: float = 0.0  # when the plant was last in view
 
     @property
     def rests(self) -> bool:
         return self.arm is Arm.DCS
+
+    @property
+    def ends_at(self) -> float:
+        return self.since + (self.plan.periods - self.period) * self.plan.period_s
 
 
 AnyExperiment = RunningTrial
@@ -87,6 +94,25 @@ class Authority(_Part, frozen=True):
     def lasting_mode(self) -> Mode:
         """The mode that a person chose for the loop itself, and not for the time of an experiment."""
         return self.experiment.came_from if self.experiment else self.mode
+
+    @property
+    def acting_mode(self) -> Mode:
+        """While a trial leaves the loop with the DCS, the gateway does what it does in shadow."""
+        return Mode.SHADOW if self.experiment and self.experiment.rests else self.mode
+
+    @property
+    def wants_the_loop(self) -> bool:
+        return self.acting_mode in WRITING_MODES
+
+    @property
+    def turn(self) -> Turn | None:
+        trial = self.experiment
+        return Turn(trial.plan, trial.period, trial.since, trial.arm) if isinstance(trial, RunningTrial) else None
+
+    @property
+    def arm(self) -> Arm:
+        """With no trial, it is always the active policy's turn."""
+        return self.experiment.arm if isinstance(self.experiment, RunningTrial) else Arm.POLICY
 
 
 class Heartbeat(_Part, frozen=True):
@@ -134,6 +160,7 @@ class Standby(_Part, frozen=True):
     answers: int = 0  # of the policy, in a row
     needed: int = 0  # before the policy steers again
     offsets: Values = ()  # what is left of the step between the two, for one that gives setpoints and not moves
+    new_turn: bool = False  # a trial has changed who steers, and the newcomer has yet to decide
 
 
 class Switching(_Part, frozen=True):

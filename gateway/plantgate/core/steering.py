@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from plantgate.core.authority.consequences import fall_back
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.limits import moves, stages
-from plantgate.core.records import WRITING_MODES, Decision, Mode, Phase, Proposal, Scan, Steering, Values, Verdict
+from plantgate.core.records import WRITING_MODES, Arm, Decision, Mode, Phase, Proposal, Scan, Steering, Values, Verdict
 from plantgate.core.sensing.readings import Survey
 from plantgate.core.setup import Setup
-from plantgate.core.state import Handshake, Motion, Standby
+from plantgate.core.state import Authority, Handshake, Motion, Standby
 
 _VERDICTS = {Mode.SHADOW: Verdict.SHADOW, Mode.ADVISORY: Verdict.RECOMMEND, Mode.AUTO: Verdict.MOVE}
 _EASING = 0.8  # of the step between two policies' setpoints, what is left at each further decision
@@ -18,9 +18,10 @@ _UNASKED = Finding(Condition.POLICY_TIMEOUT, "it was not asked")
 
 
 def steer(
-    setup: Setup, mode: Mode, handshake: Handshake, motion: Motion, survey: Survey, scan: Scan
+    setup: Setup, authority: Authority, handshake: Handshake, motion: Motion, survey: Survey, scan: Scan
 ) -> tuple[Motion, Decision] | None:
     """Once a decision is due. None puts it off to a later scan."""
+    mode = authority.acting_mode
     ramping, guarded = handshake.following.ramping, setup.lookahead and mode in WRITING_MODES
     waiting = ramping or survey.hold or not scan.proposal
     if survey.fault or scan.faults or scan.deferred or handshake.interruption or (waiting and not (guarded or ramping)):
@@ -44,7 +45,7 @@ def steer(
             late = scan.now - _or_never(motion.decided_at) >= 2 * setup.spec.interval_s - setup.jitter_s
             return (motion.but(decided_at=scan.now, tracking=tracking), Decision(Verdict.HOLD)) if late else None
     else:
-        standby, steering, wanted = _choose(setup, mode, motion, survey, scan)
+        standby, steering, wanted = _choose(setup, authority, motion, survey, scan)
         if not isinstance(wanted, Finding):
             decision = moves.limited(setup, tracking, survey, wanted, steering)
             motion = motion.but(aims=stages.aims(setup, wanted)) if setup.discrete else motion
@@ -85,21 +86,27 @@ def _with_verdict(setup: Setup, mode: Mode, survey: Survey, decision: Decision) 
 
 
 def _choose(
-    setup: Setup, mode: Mode, motion: Motion, survey: Survey, scan: Scan
+    setup: Setup, authority: Authority, motion: Motion, survey: Survey, scan: Scan
 ) -> tuple[Standby, Steering, Values | Finding]:
-    wanted = _as_setpoints(setup, motion, survey, scan.proposal, setup.deltas)
-    if not (setup.fallback_deltas and mode in WRITING_MODES):
-        return motion.standby, Steering.POLICY, wanted
-    standby = fall_back(motion.standby, wanted if isinstance(wanted, Finding) else None, scan.cycling)
-    steering, deltas = Steering.POLICY, setup.deltas
+    standby, steering, proposal, deltas = motion.standby, Steering.POLICY, scan.proposal, setup.deltas
+    if (turn := authority.turn) and turn.arm is Arm.RIVAL:
+        proposal, deltas = scan.rival, turn.plan.deltas
+    wanted = _as_setpoints(setup, motion, survey, proposal, deltas)
+    if not (authority.wants_the_loop and (setup.fallback_deltas or standby.new_turn or standby.offsets)):
+        return standby, steering, wanted
+    if setup.fallback_deltas:
+        standby = fall_back(standby, wanted if isinstance(wanted, Finding) else None, scan.cycling)
     if standby.cause and isinstance(
         spare := _as_setpoints(setup, motion, survey, scan.fallback, setup.fallback_deltas), tuple
     ):
         steering, deltas, wanted = Steering.FALLBACK, setup.fallback_deltas, spare
-    if isinstance(wanted, Finding) or all(deltas):
+    if isinstance(wanted, Finding):
+        return standby.but(offsets=(), new_turn=standby.new_turn or bool(standby.offsets)), steering, wanted
+    standby = standby.but(new_turn=False)
+    if all(deltas):
         return standby.but(offsets=()), steering, wanted
     # A policy that gives setpoints takes over from where the other left them, and eases towards its own.
-    if motion.steering in (steering, None):
+    if motion.steering in (steering, None) and not motion.standby.new_turn:
         offsets = tuple(offset * _EASING for offset in standby.offsets)
     else:
         steps = zip(setup.outputs, deltas, survey.setpoints, wanted, strict=True)

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from plantgate.core.records import Arm
 from plantgate.history.reading import Progress, Reader
 from plantgate.history.timespan import Span
 from plantgate.runtime.journal_reading import EventFacts, Past, Reading, StoredDecision, Summary
@@ -18,7 +19,7 @@ MAX_COLUMNS = 2000
 _STAGES = ("readback", "proposed", "allowed", "sent")
 _FIRST = {"id": int, "time": datetime, "loop": str, "mode": str, "verdict": str}
 _LAST = dict.fromkeys(("write_result", "write_detail", "limits", "hold", "bad_readings", "events", "who"), str)
-_LAST |= {"policy": str, "policy_digest": str, "steering": str, "fallback_digest": str}
+_LAST |= {"policy": str, "policy_digest": str, "steering": str, "fallback_digest": str, "trial_arm": str}
 # A spreadsheet runs a cell that starts like this. One that is set to semicolons or tabs starts a cell after each.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@])""")
 # Bare, these would steer a terminal, or end the text for a reader that stops at NUL.
@@ -138,7 +139,7 @@ def _row(stored: StoredDecision, places: list[int | None], width: int) -> Row:
         facts.mode,
         facts.verdict,
         *numbers,
-        facts.proposal.value if facts.proposal else None,
+        proposal.value if (proposal := facts.proposal_in_turn) else None,
         str(stored.written or ("unrecorded" if facts.writes else "")),
         stored.write_detail,
         " ".join(facts.limits),
@@ -146,10 +147,11 @@ def _row(stored: StoredDecision, places: list[int | None], width: int) -> Row:
         ", ".join([f"{name} {reading}" for name, reading in readings if not _is_number(reading)]),
         " | ".join(map(_told, facts.events)),
         ", ".join(dict.fromkeys(event.who for event in facts.events if event.who)),
-        setup.policy,
-        setup.policy_digest,
+        facts.turn.against if facts.turn and facts.turn.arm == Arm.RIVAL else setup.policy,
+        stored.digest_in_turn,
         facts.steering or "",
         setup.fallback_digest,
+        facts.turn.arm if facts.turn else "",
     ]
 
 

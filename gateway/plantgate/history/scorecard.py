@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from plantgate.config.site import EvidenceSpec
 from plantgate.core.conditions import Condition
-from plantgate.core.records import EventKind, Mode, Steering
+from plantgate.core.records import Arm, EventKind, Mode, Steering
 from plantgate.history.reading import Progress, Reader
 from plantgate.runtime.journal_reading import Facts, Past, ProposalFacts, StoredDecision, StoredEvent
-from plantgate.runtime.recording import Trial
+from plantgate.runtime.recording import WhatIf
 
 _UNTRAINED = (Condition.OUTSIDE_TRAINED, Condition.POLICY_UNTRAINED)
 _FAILED = (Condition.POLICY_ERROR, Condition.POLICY_TIMEOUT, Condition.POLICY_INVALID)
@@ -223,6 +223,8 @@ def _read_decisions(card: Scorecard, reader: Reader, stint: Stint, budget: Budge
         if not (facts.proposal and facts.asked):
             continue
         if active and stored.setup.policy_digest == card.digest:
+            if facts.arm != Arm.POLICY:
+                continue
             answered = _count(card, stored, facts.proposal)
             if facts.steering != Steering.FALLBACK:  # whose limits and errors are not this policy's
                 card.tracking.add(stored)
@@ -233,10 +235,10 @@ def _read_decisions(card: Scorecard, reader: Reader, stint: Stint, budget: Budge
             card.as_challenger += answered
             if answered and card.as_challenger <= budget.trials:
                 tried.append((stored, facts.challenger))
-    trial = Trial()
+    what_if = WhatIf()
     for stored, proposal in reversed(tried):
         budget.on_record()
-        _judge(card, trial(stored, proposal))
+        _judge(card, what_if(stored, proposal))
 
 
 def _count(card: Scorecard, stored: StoredDecision, proposal: ProposalFacts) -> bool:
@@ -285,9 +287,29 @@ def _read_events(card: Scorecard, past: Past, stint: Stint, budget: Budget) -> N
                 card.reasons[reason if reason in card.reasons or len(card.reasons) < _MAX_REASONS else "(other)"] += 1
         if cut_short := next(events, None):
             card.complete = False
+    _leave_out_other_turns(card, past, stint, budget)
     if not cut_short:
         mode = stint.first.facts.mode
         card.seconds[mode] = card.seconds.get(mode, 0) + max(0, mode_until - stint.first.at)
+    card.seconds[Mode.AUTO] = max(0, card.seconds[Mode.AUTO])
+
+
+def _leave_out_other_turns(card: Scorecard, past: Past, stint: Stint, budget: Budget) -> None:
+    """The time in which a trial let the rival or the DCS steer is not this policy's, and nor is a trip in it."""
+    kinds = (EventKind.PERIOD, EventKind.EXPERIMENT_END, EventKind.TRIP)
+    turn_until, trip = stint.last.at, None
+    for stored in islice(
+        past.events(card.loop, *stint.span, kinds=kinds, newest_first=True, page=_PAGE), budget.events
+    ):
+        budget.on_record()
+        if stored.event.kind == EventKind.TRIP:
+            trip = stored
+            continue
+        if stored.event.kind == EventKind.PERIOD and stored.event.subject in (Arm.RIVAL, Arm.DCS):
+            card.seconds[Mode.AUTO] -= turn_until - stored.at
+            if trip and trip.at == turn_until:
+                card.trips -= Counter([trip.event.subject])
+        turn_until = stored.at
 
 
 def _share(part: int, whole: int) -> float | None:

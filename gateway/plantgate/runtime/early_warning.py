@@ -1,6 +1,6 @@
 """Feeds one loop's decisions to `core.surprise`."""
 
-from plantgate.core.records import Event, EventKind, Mode, Steering, Verdict
+from plantgate.core.records import Arm, Event, EventKind, Mode, Steering, Verdict
 from plantgate.core.sensing.early_warning import Surprise, after_decision
 from plantgate.core.setup import Setup
 from plantgate.runtime.views import Moment
@@ -48,5 +48,6 @@ class EarlyWarning:
 def _steered(before: Moment, now: Moment) -> bool:
     acted = before.decision.verdict is Verdict.MOVE or before.decision.verdict is Verdict.STAY
     acted = acted and before.decision.steering is Steering.POLICY
+    acted = acted and before.state.authority.arm is now.state.authority.arm is Arm.POLICY
     in_auto = before.state.mode is now.state.mode is Mode.AUTO
     return acted and in_auto and before.state.handshake.requested_at == now.state.handshake.requested_at

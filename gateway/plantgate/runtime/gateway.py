@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from plantgate import __version__
 from plantgate.config.site import Site
 from plantgate.core.authority.commands import CHANGED, NOTHING_TO_RESUME, lowers
@@ -24,11 +26,12 @@ from plantgate.core.records import (
     SetMode,
     StartExperiment,
     Stop,
+    TrialPlan,
 )
 from plantgate.runtime.borrowing import Bulletin
 from plantgate.runtime.loop import Change, Loop, Reply
 from plantgate.runtime.policy_folders import PolicyFolders
-from plantgate.runtime.policy_runner import Role, make_setup
+from plantgate.runtime.policy_runner import Role, deltas_of, make_setup
 from plantgate.runtime.ports import Clock, Entry, Journal, Kept, Plant
 from plantgate.runtime.restart import restore
 from plantgate.runtime.scanner import Listener, Scanner
@@ -209,6 +212,18 @@ class Gateway:
         await self._vet_raise(loop, plan.mode_from(loop.state.mode))
         _refuse_if(await self.queue(loop, StartExperiment(who, plan, revision)))
 
+    async def start_trial(self, name: str, plan: TrialPlan, who: str, expected_revision: int | None = None) -> None:
+        """A rival policy will steer, so it must pass all that an activation in auto passes."""
+        loop = self.loop(name)
+        revision = loop.state.revision if expected_revision is None else expected_revision
+        async with loop.policy_change:
+            if plan.against:
+                rival = await self._load_policy(loop, plan.against)
+                _refuse_if(await self._unproven(loop, plan.against, rival))
+                plan = structs.replace(plan, digest=rival.digest, deltas=deltas_of(rival, loop.setup.spec))
+                loop.next_rival = rival
+            await self.start_experiment(name, plan, who, revision)
+
     async def end_experiment(self, name: str, kind: str, who: str) -> None:
         _refuse_if(await self.queue(self.loop(name), EndExperiment(who, kind)))
 
@@ -270,10 +285,7 @@ class Gateway:
         policy = await self._load_policy(loop, folder)
         if digest not in (None, policy.digest):
             raise RefusedError(f"The files of {folder} have changed since it last ran. Try it as a challenger first.")
-        if loop.challenger and loop.kept.challenger == folder and loop.challenger.digest != policy.digest:
-            raise RefusedError(f"The files of {folder} changed after it became the challenger. Try it again first.")
-        lacking = await self.evidence(loop, policy) if loop.setup.spec.require_for_auto else ""
-        lacking = lacking or loop.lineup.too_soon_for_auto(loop.setup, self.clock.now(), policy)
+        lacking = await self._unproven(loop, folder, policy)
 
         def keep(kept: Kept) -> Kept:
             active = kept.policy or self.policy_folders.own_name(loop.setup.spec)
@@ -289,6 +301,13 @@ class Gateway:
         back = (folder, digest) == (loop.kept.previous_policy, loop.kept.previous_digest)
         event = Event(EventKind.POLICY, policy.digest, f"Rolled back to {folder}." if back else folder, who)
         await self._change(loop, event, keep, policy, lacking)
+
+    async def _unproven(self, loop: Loop, folder: str, policy: Policy) -> str:
+        """Why this policy may not steer in auto yet, or empty text."""
+        if loop.challenger and loop.kept.challenger == folder and loop.challenger.digest != policy.digest:
+            raise RefusedError(f"The files of {folder} changed after it became the challenger. Try it again first.")
+        lacking = await self.evidence(loop, policy) if loop.setup.spec.require_for_auto else ""
+        return lacking or loop.lineup.too_soon_for_auto(loop.setup, self.clock.now(), policy)
 
     def queue(self, loop: Loop, command: AnyCommand) -> Reply:
         lowering = isinstance(command, Stop) or lowers([command], loop.state.mode)

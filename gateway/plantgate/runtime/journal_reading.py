@@ -51,6 +51,20 @@ class WriteFacts(Struct, frozen=True, array_like=True):
     request: bool | None = None
 
 
+class TurnFacts(Struct, frozen=True, array_like=True):
+    """Where a trial stood once the scan was decided."""
+
+    arm: str  # whose period it is: "policy", "rival" or "dcs"
+    period: int  # counted from 0
+    elapsed_s: float  # of that period
+    period_s: float
+    periods: int
+    settle_s: float
+    against: str = ""  # the rival policy's folder, and next its digest; none for the DCS's own control
+    digest: str = ""
+    rival: ProposalFacts | None = None  # only in its own periods
+
+
 class Facts(Struct, frozen=True, array_like=True):
     """One scan of one loop. Tuples run in the order of its `Summary`."""
 
@@ -76,6 +90,7 @@ class Facts(Struct, frozen=True, array_like=True):
     fallback: ProposalFacts | None = None  # only where it steered
     seen: tuple[Reading, ...] = ()  # the inputs after filters and substitutes; empty where that changed nothing
     substituted: tuple[int, ...] = ()  # the places of the inputs for which `seen` holds a substitute
+    turn: TurnFacts | None = None
 
     @property
     def unfiltered(self) -> tuple[Reading, ...]:
@@ -83,6 +98,15 @@ class Facts(Struct, frozen=True, array_like=True):
         if not self.substituted:
             return self.inputs
         return tuple([self.seen[at] if at in self.substituted else read for at, read in enumerate(self.inputs)])
+
+    @property
+    def arm(self) -> str:
+        """With no trial, it is always the active policy's turn."""
+        return self.turn.arm if self.turn else "policy"
+
+    @property
+    def proposal_in_turn(self) -> ProposalFacts | None:
+        return (self.turn and self.turn.rival) or self.proposal
 
     @property
     def readings_only(self) -> bool:
@@ -148,6 +172,8 @@ class Summary(Struct, frozen=True, eq=False, dict=True):
     logic: str = ""  # which logic decided with these settings; empty in format 1
     settings: Raw = Raw(b"null")  # all of them, in a shape that only that logic can read
     fallback_digest: str = ""
+    cost_per_hour: str = ""  # the formula
+    cost_unit: str = ""
 
     @cached_property
     def units(self) -> dict[str, str]:
@@ -170,6 +196,12 @@ class StoredDecision(NamedTuple):
     written: str | None  # None with writes in the facts: the gateway died before it knew
     write_detail: str
     intact: bool  # its checksum agrees
+
+    @property
+    def digest_in_turn(self) -> str:
+        """Of the active policy, or of a trial's rival in its own periods."""
+        turn = self.facts.turn
+        return turn.digest if turn and turn.arm == "rival" else self.setup.policy_digest
 
     @property
     def sample(self) -> dict[str, float] | None:

@@ -14,6 +14,7 @@ from plantgate.core.authority.commands import lowers
 from plantgate.core.authority.recommendations import GONE
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.decide import Outcome, decide
+from plantgate.core.experiments.trial import reading_gap_s
 from plantgate.core.records import (
     WRITING_MODES,
     AnyCommand,
@@ -99,6 +100,7 @@ class Loop:
         self.setup.lookahead  # noqa: B018 (built now, with its solver, and not in a scan)
         self.inbox: list[tuple[AnyCommand, Reply | None]] = []
         self.policy_change = asyncio.Lock()  # loading takes time, and the last command must be the one that counts
+        self.next_rival: Policy | None = None  # for the trial that has been asked for
         self.breaches: Sequence[Breach] = ()  # against the live server
         self.leaving = False  # a reload is ending it, so it may only be lowered
         self.scanned = True  # until that reload has taken it from its plant
@@ -196,6 +198,8 @@ class Loop:
         step.scan = Scan(now, nonce, *step.sensed, proposal, *self._written, step.faults, commands, spare, *timing)
         if (conditioned := step.conditioned).seen:
             step.scan = structs.replace(step.scan, seen=conditioned.seen, substitutes=conditioned.substitutes)
+        if rival := proposals.get(Role.RIVAL):
+            step.scan = structs.replace(step.scan, rival=rival)
         try:
             step.outcome = decide(self.setup, self.state, step.scan)
         except Exception as error:
@@ -230,6 +234,8 @@ class Loop:
             if event := self._warning.observe(self._decided, moment, step.sample):
                 news.append(event)
             self._decided = moment
+        if step.asked or Role.RIVAL in self.lineup:
+            self._follow_trial(decision)
         if bool(cycling := self.watch.cycling) != self._cycling:
             self._cycling = bool(cycling)
             news.append(Event(EventKind.WARNING, "raised" if cycling else "cleared", cycling))
@@ -286,9 +292,17 @@ class Loop:
             if event.kind in (EventKind.TRIP, EventKind.HOLD):
                 (self.tally.trips if event.kind is EventKind.TRIP else self.tally.holds)[event.subject] += 1
 
+    def _follow_trial(self, decision: Decision) -> None:
+        digest, rival = decision.turn and decision.turn.plan.digest, self.next_rival
+        if not digest:
+            self.lineup.pop(Role.RIVAL, None)
+        elif rival and rival.digest == digest and any(e.kind is EventKind.EXPERIMENT for e in decision.events):
+            self.lineup.seat_rival(rival, self.setup)
+
     def _readings_due(self, step: Step, now: float) -> bool:
         """While a condition lasts nothing is decided, and those are the readings that people will ask for."""
-        if now - self._recorded_at < self.setup.spec.interval_s - self.setup.jitter_s or self.state.mode is Mode.OFF:
+        gap_s = reading_gap_s(self.setup) if step.outcome.decision.turn else self.setup.spec.interval_s
+        if now - self._recorded_at < gap_s - self.setup.jitter_s or self.state.mode is Mode.OFF:
             return False
         return all(fault.condition is not Condition.JOURNAL_FAILED for fault in step.faults)
 

@@ -1,5 +1,6 @@
 """The policies of a loop: whether one fits, what it is asked, and what its answer means."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
@@ -13,7 +14,7 @@ from plantgate.config.site import LoopSpec
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.constraints.model import Model
 from plantgate.core.decide import Outcome, is_due
-from plantgate.core.records import EventKind, Feedback, Phase, Proposal, Reading, Steering, Verdict
+from plantgate.core.records import Arm, EventKind, Feedback, Phase, Proposal, Reading, Steering, Verdict
 from plantgate.core.setup import Setup
 from plantgate.core.state import State
 from plantgate_common.units import same_unit
@@ -48,14 +49,16 @@ def misfits(name: str, loop: LoopSpec, policy: Policy) -> Iterator[Breach]:
         yield Breach(f"{key}.outputs.{output}", f"has no action in {theirs}", "Remove it, or use another policy.")
 
 
+def deltas_of(policy: Policy, loop: LoopSpec) -> tuple[bool, ...]:
+    """For each of the loop's outputs, whether the policy gives a move, and not a setpoint."""
+    types = {action.output: action.type for action in policy.manifest.actions}
+    return tuple(types[output] == "delta" for output in loop.outputs)
+
+
 def make_setup(
     name: str, loop: LoopSpec, scan_s: float, policy: Policy, model: Model | None = None, fallback: Policy | None = None
 ) -> Setup:
     """Its nodes count as Doubles until a server says otherwise."""
-
-    def deltas(of: Policy) -> tuple[bool, ...]:
-        types = {action.output: action.type for action in of.manifest.actions}
-        return tuple(types[output] == "delta" for output in loop.outputs)
 
     compared = [(item.input, item.minus) for item in policy.manifest.observations if item.input and item.minus]
     held_last = [sorted(pair, key=lambda each: loop.inputs[each].initial is not None) for pair in compared]
@@ -65,12 +68,12 @@ def make_setup(
         scan_s,
         policy.folder.name,
         policy.digest,
-        deltas(policy),
+        deltas_of(policy, loop),
         (("Double", "Double"),) * len(loop.outputs),
         model,
         tuple(loop.targets.items() or dict.fromkeys((first, second) for first, second in held_last)),
         fallback.digest if fallback else "",
-        deltas(fallback) if fallback else (),
+        deltas_of(fallback, loop) if fallback else (),
     )
 
 
@@ -124,6 +127,7 @@ class Role(StrEnum):
     POLICY = "policy"
     FALLBACK = "fallback"  # steers while the policy has no answer
     CHALLENGER = "challenger"  # only shown and recorded
+    RIVAL = "rival"  # takes turns with the policy, in a trial
 
 
 Answers = Mapping[Role, Answer | Finding]
@@ -150,6 +154,14 @@ class Lineup(dict[Role, PolicyRunner]):
                 self[role] = spare.pop(runner.policy)
                 self[role].history.reset_memory()
             self[role].history.pace(setup.scan_s, setup.outage_s)
+
+    def seat_rival(self, policy: Policy, setup: Setup) -> None:
+        """One that already runs in another role brings its history with it."""
+        rival = PolicyRunner(policy, setup)
+        if twin := next((runner for runner in self.values() if runner.policy.digest == policy.digest), None):
+            rival.history = copy.deepcopy(twin.history)
+            rival.history.reset_memory()
+        self[Role.RIVAL] = rival
 
     def too_soon_for_auto(self, setup: Setup, now: float, policy: Policy | None = None) -> str:
         """Why auto would end in a trip for want of history, with `policy` in place of the active one. Or empty text."""
@@ -183,6 +195,9 @@ class Lineup(dict[Role, PolicyRunner]):
             self[role].history.advance(sample or {}, answer if isinstance(answer, Answer) else None, now)
         if decision.events and any(event.kind is EventKind.ENGAGE for event in decision.events):
             self[Role.POLICY].history.reset_memory()
-        if decided and Role.FALLBACK in self:
-            self[Role.POLICY if decision.steering is Steering.FALLBACK else Role.FALLBACK].history.reset_memory()
+        if decided and len(self) > 1:
+            in_turn = Role.RIVAL if state.authority.arm is Arm.RIVAL else Role.POLICY
+            steered = Role.FALLBACK if decision.steering is Steering.FALLBACK else in_turn
+            for role in self.keys() - {steered, Role.CHALLENGER}:
+                self[role].history.reset_memory()
         return decided

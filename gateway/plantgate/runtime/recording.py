@@ -13,7 +13,7 @@ from plantgate.config.site import Bounds, ConstraintsSpec, InputSpec, LoopSpec, 
 from plantgate.core.conditions import MEANINGS, Condition, Finding
 from plantgate.core.constraints.model import Model
 from plantgate.core.decide import decide
-from plantgate.core.records import Decision, Feedback, Proposal, Scan, Steering
+from plantgate.core.records import Arm, Decision, Feedback, Proposal, Scan, Steering, Turn
 from plantgate.core.setup import Setup
 from plantgate.core.state import State
 from plantgate.runtime.journal_reading import (
@@ -25,6 +25,7 @@ from plantgate.runtime.journal_reading import (
     ProposalFacts,
     StoredDecision,
     Summary,
+    TurnFacts,
     WriteFacts,
 )
 
@@ -87,7 +88,14 @@ def facts_of(state: State, scan: Scan, decision: Decision, challenger: ProposalF
         fallback=proposal_facts(scan.fallback) if decision.steering is Steering.FALLBACK else None,
         seen=scan.seen,
         substituted=tuple([each.place for each in scan.substitutes]) if scan.substitutes else (),
+        turn=_turn_facts(decision.turn, scan) if decision.turn else None,
     )
+
+
+def _turn_facts(turn: Turn, scan: Scan) -> TurnFacts:
+    plan, rival = turn.plan, proposal_facts(scan.rival) if turn.arm is Arm.RIVAL else None
+    planned = (plan.period_s, plan.periods, plan.settle_s, plan.against, plan.digest)
+    return TurnFacts(turn.arm, turn.period, scan.now - turn.since, *planned, rival)
 
 
 def proposal_facts(proposal: Proposal | None) -> ProposalFacts | None:
@@ -137,6 +145,8 @@ def summary_of(setup: Setup) -> Summary:
         derived=derived,
         logic=LOGIC,
         fallback_digest=setup.fallback_digest,
+        cost_per_hour=spec.objective.cost_per_hour if spec.objective else "",
+        cost_unit=spec.objective.unit if spec.objective else "",
         settings=msgspec.Raw(_SETUP.dump_json(setup)),
     )
 
@@ -178,7 +188,7 @@ def repeat(stored: StoredDecision) -> Facts:
     return facts_of(state, scan, decide(setup_of(stored.setup), state, scan)[1], stored.facts.challenger)
 
 
-class Trial:
+class WhatIf:
     """Puts other proposals through the limits of one loop's records, which it must be given oldest first.
 
     A record of this logic holds the loop's state. Those of another go through a loop in shadow that is fed their
@@ -196,6 +206,8 @@ class Trial:
             proposal = Proposal(observations=proposal.observations, actions=proposal.actions, hold=hold)
         if stored.setup.logic == LOGIC:
             state, scan = _GIVEN.decode(stored.given)
+            if facts.turn and facts.turn.against:  # or the rival's proposal would be taken in its place
+                state = state.but(authority=state.authority.but(experiment=None))
         else:
             state = self._state if stored.setup is self._summary and facts.now > self._now else State()
             live = facts.live_limits or [_NO_LIVE_LIMITS] * len(facts.readbacks)

@@ -1,4 +1,4 @@
-"""A policy's scorecard, read inside a live gateway: for the console, and for a site that requires evidence."""
+"""Scorecards and benefits, read inside a live gateway: for the console, and for a site that requires evidence."""
 
 import asyncio
 import math
@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from plantgate.core.records import EventKind
+from plantgate.history.benefit.page import page
+from plantgate.history.benefit.verdict import Benefit, latest_benefit
 from plantgate.history.reading import Reader
 from plantgate.history.scorecard import Budget, Scorecard, scorecards, shortfalls
+from plantgate.html_report import render_report
 from plantgate.runtime.gateway import Evidence
 from plantgate.runtime.loop import Loop
 from plantgate.storage.journal.reader import History
@@ -55,6 +58,19 @@ def scorecard_json(state_dir: Path, loop_name: str, policy_digest: str, days: fl
         "complete": card.complete,
         "basis": _basis(card, days),
     }
+
+
+def benefit_json(state_dir: Path, loop: str) -> dict[str, Any] | None:
+    return benefit.as_json() if (benefit := _benefit(state_dir, loop)) else None
+
+
+def benefit_page(state_dir: Path, loop: str) -> str | None:
+    return render_report(*page(benefit)) if (benefit := _benefit(state_dir, loop)) else None
+
+
+def _benefit(state_dir: Path, loop: str) -> Benefit | None:
+    with History(state_dir) as history:
+        return latest_benefit(history, loop, on_record=_Pace().rest)
 
 
 def journal_evidence(state_dir: Path) -> Evidence:

@@ -12,7 +12,7 @@ import uvicorn
 from plantgate.runtime.gateway import Gateway, LoadedSite
 from plantgate.runtime.reload.reloader import FollowUp, Reloader
 from plantgate.service.connections import PARTING_S, Server
-from plantgate.service.evidence import scorecard_json
+from plantgate.service.evidence import benefit_json, benefit_page, scorecard_json
 from plantgate.service.https import Https, load_https
 from plantgate.service.reloading import make_reloader
 from plantgate.storage.accounts.logins import Sessions
@@ -82,7 +82,8 @@ async def _context(gateway: Gateway, reloader: Reloader, port: int, *, demo: boo
     gateway.listen(trends.record)
     reloader.followers.append(lambda loaded: FollowUp(partial(trends.expect, loaded.site)))
     past, scorecard = gateway.journal.history, partial(scorecard_json, state_dir)
-    context = Context(gateway, reloader, accounts, sessions, past, trends, scorecard, port, demo)
+    benefit = partial(benefit_json, state_dir), partial(benefit_page, state_dir)
+    context = Context(gateway, reloader, accounts, sessions, past, trends, scorecard, *benefit, port, demo)
     try:
         yield context
     finally:

@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from plantgate import __version__
 from plantgate.runtime.gateway import RefusedError, UnknownError
 from plantgate.runtime.journal_reading import DamagedRecordError
-from plantgate.web import explanation, health, history, live, loops, pages, plants, policies, session, site
+from plantgate.web import explanation, health, history, live, loops, pages, plants, policies, session, site, trials
 from plantgate.web.context import Context
 from plantgate.web.demo import Demo, demo_routers
 from plantgate.web.metrics.route import metrics_router
@@ -51,6 +51,7 @@ def create_app(context: Context, demo: Demo | None = None) -> FastAPI:
         explanation.router,
         history.router,
         policies.router,
+        trials.router,
         site.router,
         session.router,
         live.router,

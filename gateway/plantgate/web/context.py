@@ -14,7 +14,7 @@ from fastapi import Depends, HTTPException, Request
 from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.reload.reloader import Reloader
 from plantgate.web.overview import Board
-from plantgate.web.ports import AccountsPort, OpenPast, Scorecard, SessionsPort, TrendsPort
+from plantgate.web.ports import AccountsPort, BenefitJson, BenefitPage, OpenPast, Scorecard, SessionsPort, TrendsPort
 from plantgate.web.throttle import LoginThrottle
 
 Result = TypeVar("Result")
@@ -49,6 +49,8 @@ class Context:
     past: OpenPast
     trends: TrendsPort
     scorecard: Scorecard
+    benefit: BenefitJson
+    benefit_page: BenefitPage
     port: int
     demo: bool = False
     closing: asyncio.Event = field(default_factory=asyncio.Event)

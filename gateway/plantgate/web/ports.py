@@ -9,6 +9,8 @@ from plantgate.runtime.journal_reading import Past
 
 OpenPast = Callable[[], AbstractContextManager[Past]]
 Scorecard = Callable[[str, str, float], dict[str, Any]]  # of a loop and a policy's digest, over so many days; slow
+BenefitJson = Callable[[str], dict[str, Any] | None]  # of a loop's latest trial, if any; slow
+BenefitPage = Callable[[str], str | None]
 
 
 class AccountPort(Protocol):

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import PurePath
 
 from plantgate.core.conditions import MEANINGS, Condition, Finding
-from plantgate.core.records import Decision, Event, Phase, Proposal, Reading, Substitute, Written
+from plantgate.core.records import Arm, Decision, Event, Phase, Proposal, Reading, Substitute, Written
 from plantgate.runtime.closing import Closing
 from plantgate.runtime.journal_reading import Cause, EventFacts, Facts, ProposalFacts, StoredDecision, StoredEvent
 from plantgate.runtime.views import LoopView, Moment
@@ -75,6 +75,7 @@ def loop_state(view: LoopView) -> schemas.LoopState:
         "policy": _policy(policy_name(view), latest.policy),
         "challenger": _challenger(view),
         "fallback": _fallback(view),
+        "experiment": _experiment(view),
     }
 
 
@@ -100,20 +101,21 @@ def event(stored: StoredEvent) -> schemas.Event:
 
 
 def decision(stored: StoredDecision) -> schemas.Decision:
-    setup, facts = stored.setup, stored.facts
+    setup, facts, proposal = stored.setup, stored.facts, stored.facts.proposal_in_turn
     deltas = {name: output.delta for name, output in setup.outputs.items()}
     return {
         "id": stored.id,
-        **_choice(stored.at, setup.outputs, facts.proposal, facts, stored.written),
+        **_choice(stored.at, setup.outputs, proposal, facts, stored.written),
         "mode": facts.mode,
         "inputs": named(setup.inputs, facts.inputs),
         "seen": named(setup.inputs, facts.seen or facts.inputs),
         "readbacks": named(setup.outputs, facts.readbacks),
         "steering": facts.steering,
-        "observations": list(map(number, facts.proposal.observations)) if facts.proposal else None,
+        "observations": list(map(number, proposal.observations)) if proposal else None,
         "hold": _past_trouble(facts.hold) if facts.hold else None,
         "write_detail": stored.write_detail,
-        "policy_digest": setup.policy_digest,
+        "policy_digest": stored.digest_in_turn,
+        "trial_arm": facts.turn.arm if facts.turn else None,
         "challenger_proposed": as_setpoints(deltas, facts.readbacks, facts.challenger),
         "events": list(map(happening, facts.events)),
     }
@@ -244,6 +246,20 @@ def _fallback(view: LoopView) -> schemas.Fallback | None:
         return None
     cause = view.latest.state.motion.standby.cause
     return {**_policy(view.fallback.folder.name, view.fallback), "cause": trouble(cause) if cause else None}
+
+
+def _experiment(view: LoopView) -> schemas.RunningExperiment | None:
+    if not (running := view.latest.state.experiment):
+        return None
+    plan = running.plan
+    name = policy_name(view) if running.arm is Arm.POLICY else plan.against
+    steers = f"Policy {name} steers now" if name else "The DCS steers now, until the gateway takes the loop again"
+    return {
+        "kind": plan.kind,
+        "started_by": running.who,
+        "ends_at": time_text(view.latest.wall(running.ends_at)),
+        "message": f"A trial is running, in period {running.period + 1} of {plan.periods}. {steers}.",
+    }
 
 
 def _challenger(view: LoopView) -> schemas.Challenger | None:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from plantgate.core.conditions import Condition
-from plantgate.core.records import EventKind, Mode, Steering, Verdict, Written
+from plantgate.core.records import Arm, EventKind, Mode, Steering, Verdict, Written
 
 MAX_REASON = 500
 
@@ -181,6 +181,13 @@ class ClosedRecommendation(TypedDict):
     message: Annotated[str, Field(description="All of this, for an operator.")]
 
 
+class RunningExperiment(TypedDict):
+    kind: Annotated[str, Field(description="`trial` or `step_test`. Its own route has the rest.")]
+    started_by: str
+    ends_at: Time
+    message: Annotated[str, Field(description="What it does now, for an operator.")]
+
+
 class LoopState(TypedDict):
     name: str
     plant: str
@@ -211,6 +218,7 @@ class LoopState(TypedDict):
     policy: PolicyInUse
     challenger: Challenger | None
     fallback: Fallback | None
+    experiment: RunningExperiment | None
 
 
 class Happening(TypedDict):
@@ -235,7 +243,8 @@ class Decision(Choice):
     observations: Annotated[list[float | None] | None, Field(description="In the order of the policy's manifest.")]
     hold: Trouble | None
     write_detail: str
-    policy_digest: str
+    policy_digest: Annotated[str, Field(description="Of the active policy, or of a trial's rival in its periods.")]
+    trial_arm: Annotated[Arm | str | None, Field(description="Whose period of a trial it was.")]
     challenger_proposed: Numbers | None
     events: list[Happening]
 

@@ -1,6 +1,7 @@
 import pytest
 
 from plantgate.core.records import (
+    Approve,
     EndExperiment,
     Mode,
     PolicyChanged,
@@ -69,6 +70,13 @@ def test_a_lowering_to_advisory_does_not_take_the_loop_from_the_dcs():
         desk.scan(move=0)
     desk.scan(SetMode("bo", Mode.ADVISORY))
     assert desk.state.mode is Mode.SHADOW
+
+
+def test_an_approval_gives_way_to_a_start_in_the_same_scan():
+    desk = Desk().engage(Mode.ADVISORY)
+    desk.scan(move=5)
+    decision = desk.scan(Approve("bo", desk.state.recommendation.id), StartExperiment("ada", DCS))
+    assert (list(map(bool, decision.refusals)), desk.setpoints) == ([True, False], [])
 
 
 def test_a_start_is_refused_as_a_raise_is_and_beside_another_experiment():

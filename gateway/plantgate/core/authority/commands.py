@@ -64,6 +64,8 @@ def obey(
                 result = _acknowledge(authority, command, survey)
             case Approve() if lowers(later, Mode.ADVISORY):
                 result = _VOID
+            case Approve() if any(isinstance(each, StartExperiment) for each in later):
+                result = "A trial or step test was asked for at the same moment."
             case Approve() | Reject():
                 result = recommendations.answer(setup, authority, command, survey)
             case StartExperiment():

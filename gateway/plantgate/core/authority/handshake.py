@@ -84,8 +84,8 @@ def advance(setup: Setup, handshake: Handshake, authority: Authority, survey: Su
     """Take the next step towards having the loop, or keep it. A lowering counts even if a raise came after it."""
     if authority.events and any(e.kind is EventKind.MODE and e.subject not in WRITING_MODES for e in authority.events):
         handshake = _hand_back(setup, handshake)
-    if authority.mode not in WRITING_MODES:
-        return handshake
+    if not authority.wants_the_loop:
+        return _hand_back(setup, handshake)
     if handshake.phase is IDLE and not setup.spec.handshake and not survey.fault:
         handshake = _go(handshake.but(requested_at=scan.now), Trigger.TAKE)
     elif handshake.phase is IDLE and not (survey.hold or scan.in_control):

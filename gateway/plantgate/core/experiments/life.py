@@ -5,7 +5,8 @@ A restart ends one too, since nothing keeps it. `modes.change` ends it on a trip
 
 from plantgate.core.authority import modes
 from plantgate.core.experiments import trial
-from plantgate.core.records import Ending, Event, EventKind, Mode, Scan, StartExperiment
+from plantgate.core.records import Ending, Event, EventKind, Mode, Phase, Scan, StartExperiment
+from plantgate.core.sensing.readings import Survey
 from plantgate.core.setup import Setup
 from plantgate.core.state import Authority
 
@@ -26,11 +27,11 @@ def start(authority: Authority, command: StartExperiment, came_from: Mode, scan:
     return trial.begin(started, plan, command.who, came_from, scan)
 
 
-def advance(setup: Setup, authority: Authority, scan: Scan) -> Authority:
+def advance(setup: Setup, authority: Authority, phase: Phase, survey: Survey, scan: Scan) -> Authority:
     """On every scan, after its commands."""
     if not (running := authority.experiment):
         return authority
-    result = trial.advance(setup, authority, running, scan)
+    result = trial.advance(setup, authority, running, phase, survey, scan)
     return result if isinstance(result, Authority) else end(authority, *result)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import cast
 
 from plantgate.core.conditions import Finding
-from plantgate.core.records import Feedback, Mode, Phase, Reading, Substitute, Values, with_substitutes
+from plantgate.core.records import Arm, Feedback, Mode, Phase, Reading, Substitute, Values, with_substitutes
 from plantgate.core.sensing.cycling import Cycling
 from plantgate.core.sensing.frozen import Stillness
 from plantgate.core.sensing.response import Response
@@ -41,6 +41,7 @@ class Watch:
         self._cycles = [Cycling(setup, index) for index in range(len(setup.outputs))]
         self._discrete = {index: output.tolerance for index, output in setup.discrete}
         self._readbacks: Values = ()
+        self._arm = Arm.POLICY
         self.findings: tuple[Finding, ...] = ()
         self.cycling = ""  # the warning
 
@@ -87,6 +88,7 @@ class Watch:
 
         ours = state.handshake.phase is Phase.ENGAGED
         in_auto = ours and state.authority.mode is Mode.AUTO
+        same_arm, self._arm = state.authority.arm is self._arm, state.authority.arm  # two policies' swings are no cycle
         unsteered = in_auto and state.motion.hold is not None and state.steering is None
         for response in self._responses:
             found.append(response.dropped_out(values, ours and not switched))
@@ -96,7 +98,7 @@ class Watch:
             if in_auto and moved:
                 cycle.see(values, readbacks, now)
             # An output that makes up for another's change of stage swings for a reason.
-            cycle.wait(in_auto and (not switched or index in self._discrete), now)
+            cycle.wait(in_auto and same_arm and (not switched or index in self._discrete), now)
             self.cycling = self.cycling or cycle.warning
 
     def _miss(self, inputs: tuple[Reading, ...], now: float) -> None:

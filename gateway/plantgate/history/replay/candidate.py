@@ -10,7 +10,7 @@ from plantgate.core.setup import Setup
 from plantgate.runtime.inference import answer
 from plantgate.runtime.journal_reading import Facts, Past, StoredDecision, Summary
 from plantgate.runtime.policy_runner import PolicyRunner, make_setup, misfits
-from plantgate.runtime.recording import Trial, setup_of
+from plantgate.runtime.recording import WhatIf, setup_of
 from plantgate_policies.policy import Answer, Policy
 
 SHOWN = 10
@@ -41,7 +41,7 @@ class _Place:
     run: int  # how many starts came before
     setup: Setup
     runner: PolicyRunner
-    trial: Trial
+    what_if: WhatIf
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Candidate:
         if facts.asked and (sample := stored.sample):
             (given,) = answer(self.policy, [place.runner.history.question(sample, facts.now)])
             place.runner.history.advance(sample, given if isinstance(given, Answer) else None, facts.now)
-            self._compare(stored, place.setup, place.trial(stored, place.runner.proposal(given), place.setup))
+            self._compare(stored, place.setup, place.what_if(stored, place.runner.proposal(given), place.setup))
         if any(event.kind == "engage" for event in facts.events):
             place.runner.history.reset_memory()
 
@@ -90,7 +90,7 @@ class Candidate:
             runner = (
                 place.runner if isinstance(place, _Place) and place.run == run else PolicyRunner(self.policy, setup)
             )
-            place = self._places[name] = _Place(stored.setup, run, setup, runner, Trial())
+            place = self._places[name] = _Place(stored.setup, run, setup, runner, WhatIf())
         return place
 
     def _compare(self, stored: StoredDecision, setup: Setup, candidate: Facts) -> None:

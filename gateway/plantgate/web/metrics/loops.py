@@ -69,6 +69,15 @@ def _standing(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
         ((f"{labels},{label('by', view.latest.state.steering or 'none')}", 1) for labels, view, _ in loops),
     )
     yield from gauge(
+        "plantgate_experiment_info",
+        "The trial or step test that is running, if any, and whose turn it is.",
+        (
+            (f"{labels},{label('kind', running.plan.kind)},{label('arm', view.latest.state.authority.arm)}", 1)
+            for labels, view, _ in loops
+            if (running := view.latest.state.experiment)
+        ),
+    )
+    yield from gauge(
         "plantgate_recommendation_open",
         "1 while a recommendation waits for an answer.",
         flags(lambda view: view.latest.state.recommendation),

@@ -1,0 +1,202 @@
+"""A trial's verdict, in words that a manager can read."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from plantgate.core.experiments.trial import LONGEST_S, MOST_PERIODS
+from plantgate.core.records import Arm, Ending, TrialPlan
+from plantgate.history.benefit.intervals import LEAST_CHANGE, LEAST_PAIRS, Estimate, estimate
+from plantgate.history.benefit.periods import Aspect, Course, Measure, read_course
+from plantgate.history.reading import Progress, Reader
+from plantgate.runtime.journal_reading import Past
+from plantgate.runtime.past_experiments import PastExperiment, latest_experiment
+
+_ADVISED_PAIRS = 6  # where nothing is known of the spread
+_UNMEASURED = {
+    Aspect.ERROR: "Error is not measured: no input of this loop has a `target`.",
+    Aspect.COST: "Cost is not measured: this loop has no `objective`.",
+    Aspect.OUTSIDE: "Time outside constraints is not measured: this loop has no `constraints`.",
+}
+
+
+class Judgement(StrEnum):
+    BETTER = "better"
+    WORSE = "worse"
+    MIXED = "mixed"
+    NOT_SHOWN = "not shown yet"
+
+
+def judgement_of(found: Estimate) -> Judgement:
+    return Judgement.NOT_SHOWN if not found.shown else Judgement.BETTER if found.change < 0 else Judgement.WORSE
+
+
+@dataclass(frozen=True)
+class Benefit:
+    trial: PastExperiment
+    course: Course
+    pairs: int
+    estimates: dict[Measure, Estimate]  # empty until a pair is complete
+    damaged: int  # records
+
+    @property
+    def rival(self) -> str:
+        return f"policy {self.course.turn.against}" if self.course.turn.against else "the DCS's own control"
+
+    @property
+    def judgement(self) -> Judgement:
+        shown = set(map(judgement_of, self.estimates.values())) - {Judgement.NOT_SHOWN}
+        return Judgement.MIXED if len(shown) > 1 else shown.pop() if shown else Judgement.NOT_SHOWN
+
+    @property
+    def headline(self) -> str:
+        ours, judgement = f"policy {self.course.setup.policy}", self.judgement
+        if judgement is Judgement.NOT_SHOWN:
+            return f"Not shown yet: the trial does not tell {ours} from {self.rival}."
+        changes = [f"{measure.name} is {_in_words(measure, e)}" for measure, e in self.estimates.items() if e.shown]
+        return f"{judgement.capitalize()}: with {ours} in place of {self.rival}, {', and '.join(changes)}."
+
+    @property
+    def open_question(self) -> Measure | None:
+        """The measure that matters most, of those that might yet be shown. Travel is no reason to go on."""
+        if self.judgement is not Judgement.NOT_SHOWN:
+            unshown = (measure for measure, found in self.estimates.items() if not found.shown)
+            return next((measure for measure in unshown if measure.aspect in (Aspect.ERROR, Aspect.COST)), None)
+        return self.course.measures[0]
+
+    @property
+    def periods_needed(self) -> int | None:
+        """By a whole trial, to settle the open question."""
+        if not (measure := self.open_question):
+            return None
+        if self.pairs < LEAST_PAIRS:
+            return max(self.course.turn.periods, 2 * _ADVISED_PAIRS)
+        needed = self.estimates[measure].pairs_needed
+        return needed and 2 * max(needed, self.pairs + 1)
+
+    @property
+    def more_s(self) -> float | None:
+        """How much longer than this trial has been scored."""
+        return self.periods_needed and (self.periods_needed - 2 * self.pairs) * self.course.turn.period_s
+
+    @property
+    def outlook(self) -> str:
+        turn, needed = self.course.turn, self.periods_needed
+        if not (measure := self.open_question):
+            return ""
+        if not needed:
+            return f"The {measure.name} was the same under both, so a longer trial would show no more."
+        longer = f"about {duration(self.more_s or 0)} longer"
+        if self.pairs < LEAST_PAIRS:
+            so_far = f"A verdict needs {LEAST_PAIRS} pairs of periods at the very least, and has {self.pairs}"
+            return f"{so_far}. Allow {needed} periods in all, which is {longer}."
+        found = self.estimates[measure]
+        size = (
+            "of the size seen so far"
+            if abs(found.change) > LEAST_CHANGE * abs(found.theirs)
+            else f"of {LEAST_CHANGE:.0%}"
+        )
+        takes = f"To show a change {size} in the {measure.name} would take {longer}: {needed:,} periods in all."
+        if needed > MOST_PERIODS or needed * turn.period_s > LONGEST_S:
+            return f"{takes} That is more than one trial can run."
+        if not self.trial.ending and needed <= turn.periods:
+            return f"{takes} Let this trial run to its end."
+        return f"{takes} That needs a new trial, which is judged on its own."
+
+    @property
+    def standing(self) -> str:
+        """How far the trial came."""
+        turn, trial = self.course.turn, self.trial
+        if trial.ending == Ending.FINISHED:
+            return f"The trial ran all of its {turn.periods} periods of {duration(turn.period_s)}."
+        where = f"period {turn.period + 1} of {turn.periods}"
+        if not trial.ending:
+            return f"The trial has not ended: its last record is in {where}. Until its end, the intervals are wider."
+        who = f"policy {self.course.setup.policy}" if turn.arm == Arm.POLICY else self.rival
+        cause = f"{trial.reason.rstrip('.')}{f' ({trial.ended_by})' if trial.ended_by else ''}"
+        return f"The trial ended early, in {where}, in the turn of {who}. {cause}. That period is not scored."
+
+    def notes(self) -> Iterator[str]:
+        setup, periods = self.course.setup, self.course.periods
+        if not self.course.turn.against:
+            for _, target in setup.targets:
+                if not (setup.inputs[target].node or setup.inputs[target].formula):
+                    yield f"The gateway holds `{target}`. The error is fair only if the DCS had the same target."
+        for ours, name in ((True, f"policy {setup.policy}"), (False, self.rival)):
+            shares = [each.fallback_share for each in periods if (each.arm == Arm.POLICY) == ours]
+            if any(shares):
+                yield f"The fallback made {np.mean(shares):.1%} of the decisions of {name}. They count as its own."
+        if unscored := sum(each.scores is None for each in periods):
+            yield f"{unscored} period(s) had too few good readings, and their pairs are left out."
+        if self.damaged:
+            yield f"{self.damaged:,} damaged or altered record(s) are left out. `plantgate replay` shows the first."
+        measured = {measure.aspect for measure in self.course.measures}
+        yield from (note for aspect, note in _UNMEASURED.items() if aspect not in measured)
+
+    def as_json(self) -> dict[str, Any]:
+        setup, turn = self.course.setup, self.course.turn
+        return {
+            "loop": setup.name,
+            "policy": setup.policy,
+            "policy_digest": setup.policy_digest,
+            "against": turn.against or Arm.DCS.value,
+            "verdict": self.judgement.value,
+            "headline": self.headline,
+            "standing": self.standing,
+            "outlook": self.outlook or None,
+            "ending": self.trial.ending,
+            "pairs": self.pairs,
+            "periods_needed": self.periods_needed,
+            "more_s": self.more_s,
+            "measures": [
+                measure._asdict()
+                | {"policy": found.ours, "rival": found.theirs, "change": found.change, "interval": found.interval}
+                | {"relative_change": found.share, "relative_interval": found.relative}
+                | {"verdict": judgement_of(found).value}
+                for measure, found in self.estimates.items()
+            ],
+            "notes": list(self.notes()),
+        }
+
+
+def latest_benefit(
+    past: Past, loop: str, until: float = math.inf, on_record: Progress = lambda: None
+) -> Benefit | None:
+    """Of the last trial that began before `until`, if the journal has one."""
+    reader, trial = Reader(past), latest_experiment(past, loop, TrialPlan.kind, until)
+    if not (trial and (course := read_course(reader, loop, trial, on_record))):
+        return None
+    pairs, estimates = [scores for _, *scores in course.pairs()], {}
+    if pairs:
+        ours, theirs = np.array(pairs).transpose(1, 0, 2)
+        found = estimate(ours, theirs, course.turn.periods // 2, finished=trial.ending == Ending.FINISHED)
+        estimates = dict(zip(course.measures, found, strict=True))
+    return Benefit(trial, course, len(pairs), estimates, reader.damaged)
+
+
+def duration(seconds: float) -> str:
+    for unit, size, least in (("days", 86400, 3), ("h", 3600, 1), ("min", 60, 2)):
+        if seconds >= least * size:
+            return f"{amount(seconds / size)} {unit}"
+    return f"{amount(seconds)} s"
+
+
+def amount(value: float, sign: str = "") -> str:
+    return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
+
+
+def percent(share: float, sign: str = "") -> str:
+    return f"{share:{sign},.{0 if abs(share) >= 0.095 else 1}%}"
+
+
+def _in_words(measure: Measure, found: Estimate) -> str:
+    way = "lower" if found.change < 0 else "higher"
+    if found.relative and found.share is not None:
+        low, high = sorted(map(abs, found.relative))
+        return f"{percent(abs(found.share))} {way} ({percent(low)} to {percent(high)})"
+    low, high = sorted(map(abs, found.interval or ()))
+    return f"{amount(abs(found.change))} {measure.unit} {way} ({amount(low)} to {amount(high)})"
