@@ -59,7 +59,7 @@ async def test_a_trial_against_the_dcs_ends_in_a_verdict(web, tmp_path):
     assert (web.rig.state().mode, web.rig.sim.handshake.sheds) == ("shadow", sheds)
     error = (await web.viewer.get(f"{PUMP}/benefit")).json()["measures"][0]
     assert (error["verdict"], error["rival"]) == ("better", pytest.approx(6, abs=1))
-    headline = "Better: with policy pump in place of the DCS&#39;s own control"
+    headline = "With policy pump in place of the DCS&#39;s own control"
     assert headline in (await web.viewer.get(f"{PUMP}/benefit/page")).text
     command("benefit", web.rig.site_file, "--loop", "pump", "--out", tmp_path / "page.html")
     assert headline in (tmp_path / "page.html").read_text(encoding="utf-8")

@@ -6,11 +6,13 @@ import io
 import math
 import random
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from plantgate.core.records import TrialPlan
 from plantgate.demo.starter import EXAMPLES
+from plantgate.history.benefit.intervals import Estimate
 from plantgate.history.benefit.verdict import latest_benefit
 from plantgate.history.reading import Reader
 from plantgate.history.scorecard import scorecards
@@ -71,9 +73,20 @@ def test_each_measure_is_what_the_plant_did(finished):
     assert (outside["change"], outside["verdict"]) == (0, "not shown yet")
 
 
+def test_less_travel_alone_is_not_called_better(finished):
+    found = benefit_in(finished[1])
+    gain, doubt = Estimate(1, 2, (-1.5, -0.5), pairs_needed=3), Estimate(3, 2, (-1, 3), pairs_needed=20)
+    lazy = replace(found, estimates={each: gain if each.aspect == "travel" else doubt for each in found.estimates})
+    assert lazy.headline.startswith(
+        "Not shown yet. With policy pump in place of policy low, the travel of speed is 1 Hz"
+    )
+    assert lazy.headline.endswith("No change is shown in the mean error of pressure or the cost.")
+    assert "about 42.7 min longer: 40 periods in all" in lazy.outlook
+
+
 def test_the_command_prints_the_verdict_and_writes_the_page(finished, tmp_path):
     printed = command("benefit", finished[0], "--out", tmp_path / "page.html").output
-    headline = "Mixed: with policy pump in place of policy low, mean error of pressure is 9"
+    headline = "Mixed. With policy pump in place of policy low, the mean error of pressure is 9"
     assert printed.startswith(headline)
     assert headline in (tmp_path / "page.html").read_text(encoding="utf-8")
     with pytest.raises(ProblemError, match="holds no trial of loop pump"):

@@ -63,11 +63,14 @@ def _one(ours: Floats, theirs: Floats, risk: float, risk_at_the_end: float) -> E
     covariance = np.cov(changes, math.copysign(1, base) * theirs)
     spread = math.sqrt(covariance[0, 0])
     doubt = max(t * spread / math.sqrt(pairs), 1e-9 * abs(base))  # rounding is no difference
+    relative = _fieller(change, abs(base), covariance * t * t / pairs)
+    if relative and base > 0 and ours.min() >= 0:  # what cannot be negative cannot fall by more than all of it
+        relative = max(-1, relative[0]), relative[1]
     return Estimate(
         float(ours.mean()),
         base,
         (change - doubt, change + doubt),
-        _fieller(change, abs(base), covariance * t * t / pairs),
+        relative,
         _pairs_needed(max(abs(change), LEAST_CHANGE * abs(base)), spread, risk_at_the_end),
     )
 

@@ -18,9 +18,9 @@ from plantgate.runtime.past_experiments import PastExperiment, latest_experiment
 
 _ADVISED_PAIRS = 6  # where nothing is known of the spread
 _UNMEASURED = {
-    Aspect.ERROR: "Error is not measured: no input of this loop has a `target`.",
-    Aspect.COST: "Cost is not measured: this loop has no `objective`.",
-    Aspect.OUTSIDE: "Time outside constraints is not measured: this loop has no `constraints`.",
+    Aspect.ERROR: "Error is not measured: no input of this loop has a target.",
+    Aspect.COST: "Cost is not measured: this loop has no objective.",
+    Aspect.OUTSIDE: "Time outside constraints is not measured: this loop has no constraints.",
 }
 
 
@@ -49,24 +49,34 @@ class Benefit:
 
     @property
     def judgement(self) -> Judgement:
-        shown = set(map(judgement_of, self.estimates.values())) - {Judgement.NOT_SHOWN}
-        return Judgement.MIXED if len(shown) > 1 else shown.pop() if shown else Judgement.NOT_SHOWN
+        """Travel alone decides nothing where there is an error or a cost: a controller that does nothing has none."""
+        shown = {measure: judgement_of(found) for measure, found in self.estimates.items() if found.shown}
+        if not shown or (self._aims and all(measure.aspect is Aspect.TRAVEL for measure in shown)):
+            return Judgement.NOT_SHOWN
+        return Judgement.MIXED if len(ways := set(shown.values())) > 1 else ways.pop()
 
     @property
     def headline(self) -> str:
-        ours, judgement = f"policy {self.course.setup.policy}", self.judgement
-        if judgement is Judgement.NOT_SHOWN:
-            return f"Not shown yet: the trial does not tell {ours} from {self.rival}."
-        changes = [f"{measure.name} is {_in_words(measure, e)}" for measure, e in self.estimates.items() if e.shown]
-        return f"{judgement.capitalize()}: with {ours} in place of {self.rival}, {', and '.join(changes)}."
+        sentences = [f"{self.judgement.capitalize()}."]
+        swap = f"policy {self.course.setup.policy} in place of {self.rival}"
+        changes = [f"the {measure.name} is {_in_words(measure, e)}" for measure, e in self.estimates.items() if e.shown]
+        if not changes:
+            return f"{sentences[0]} The trial shows no difference with {swap}."
+        sentences.append(f"With {swap}, {', and '.join(changes)}.")
+        if unshown := [measure.name for measure in self._aims if not self.estimates[measure].shown]:
+            sentences.append(f"No change is shown in the {' or the '.join(unshown)}.")
+        return " ".join(sentences)
+
+    @property
+    def _aims(self) -> list[Measure]:
+        return [measure for measure in self.course.measures if measure.aspect in (Aspect.ERROR, Aspect.COST)]
 
     @property
     def open_question(self) -> Measure | None:
-        """The measure that matters most, of those that might yet be shown. Travel is no reason to go on."""
-        if self.judgement is not Judgement.NOT_SHOWN:
-            unshown = (measure for measure, found in self.estimates.items() if not found.shown)
-            return next((measure for measure in unshown if measure.aspect in (Aspect.ERROR, Aspect.COST)), None)
-        return self.course.measures[0]
+        """The measure that matters most, of those that might yet be shown."""
+        if self.judgement is Judgement.NOT_SHOWN:
+            return self.course.measures[0]
+        return next((measure for measure in self._aims if not self.estimates[measure].shown), None)
 
     @property
     def periods_needed(self) -> int | None:
@@ -125,7 +135,7 @@ class Benefit:
         if not self.course.turn.against:
             for _, target in setup.targets:
                 if not (setup.inputs[target].node or setup.inputs[target].formula):
-                    yield f"The gateway holds `{target}`. The error is fair only if the DCS had the same target."
+                    yield f"The gateway holds {target}. The error is fair only if the DCS had the same target."
         for ours, name in ((True, f"policy {setup.policy}"), (False, self.rival)):
             shares = [each.fallback_share for each in periods if (each.arm == Arm.POLICY) == ours]
             if any(shares):
@@ -133,7 +143,7 @@ class Benefit:
         if unscored := sum(each.scores is None for each in periods):
             yield f"{unscored} period(s) had too few good readings, and their pairs are left out."
         if self.damaged:
-            yield f"{self.damaged:,} damaged or altered record(s) are left out. `plantgate replay` shows the first."
+            yield f"{self.damaged:,} damaged or altered record(s) are left out. A replay shows them."
         measured = {measure.aspect for measure in self.course.measures}
         yield from (note for aspect, note in _UNMEASURED.items() if aspect not in measured)
 
