@@ -6,10 +6,12 @@ import tomllib
 
 import pytest
 import tomli_w
+from pydantic import TypeAdapter
 from typer.testing import CliRunner
 
 from plantgate.cli.main import app
 from plantgate.config.nodes import parse_node
+from plantgate.config.site import NodeId
 from plantgate.opcua.identity import certificate_path
 from plantgate.opcua.namespace_pins import save_ties, ties_path
 from plantgate.opcua.trust import TrustList, fingerprint, thumbprint
@@ -56,9 +58,21 @@ async def test_every_pasted_line_names_its_node_and_a_cycle_ends(browse, logged_
     assert "12 [red]\\U0000001B[2J" in output
     assert re.search(r"Array +Double\[\]", output)
     assert "1.5 (UncertainSensorNotAccurate)" in output
-    nodes = [parse_node(tomllib.loads(line)["node"]) for line in re.findall(r"node = .*", output)]
+    nodes = [
+        parse_node(TypeAdapter(NodeId).validate_python(tomllib.loads(line)["node"]))
+        for line in re.findall(r"node = .*", output)
+    ]
     assert {node.kind for node in nodes} == set("sigb")
     assert not [facts for facts in await logged_in().connect(nodes) if facts.cause]
+
+
+def test_browse_shows_how_to_name_elements_bits_names_and_text(browse):
+    output = " ".join(browse("--from", "ns=2;s=Odd").replace(f"nsu={NAMESPACE};s=Odd.", "").split())
+    assert re.search(r'Floats Float\[4\] read/write \[0.5, \S+ \S+ ...\] node = { id = "Floats", index = 0 }', output)
+    assert re.search(r'Sparse Int32 read/write \d+ "\w+" node = "Sparse" # 16 "AUTO", 64 "RCAS"', output)
+    assert re.search(r'Mode String read/write "\w+" node = "Mode"', output)
+    assert 'Matrix Double[2,2] read/write node = "Matrix"' in output
+    assert 'named like this: node = { id = "SByte", bit = 0 }' in output
 
 
 def test_browse_follows_continuation_points_up_to_its_bound(browse):

@@ -5,6 +5,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from asyncua import ua
 from asyncua.ua.attribute_ids import AttributeIds
@@ -13,11 +14,13 @@ from asyncua.ua.object_ids import ObjectIds
 from plantgate.config.nodes import Node
 from plantgate.opcua.describe import describe, from_node_id, namespace_index, plain, to_node_id
 from plantgate.opcua.session import PlantSession, attribute, status_name
-from plantgate.runtime.ports import LinkError, NodeFacts
+from plantgate.opcua.values import text_of
+from plantgate.runtime.ports import TEXTS, LinkError, NodeFacts
 
 MAX_DEPTH = 32
 MAX_PAGES = 1000  # of one node's children, for a server whose continuation points never end
 NODES_PER_REQUEST = 20
+ELEMENTS_SHOWN = 3
 
 _BULKY = ("", "ExtensionObject", "ByteString", "XmlElement")  # types whose value is not fetched
 _OBJECTS = ua.NodeId(ObjectIds.ObjectsFolder)
@@ -57,9 +60,10 @@ async def browse(session: PlantSession, start: Node | None, find: str, max_nodes
     variables = [branch for _, branch in tree.top.descend() if branch.is_variable]
     for branch, facts in zip(variables, await describe(session, [b.node_id for b in variables]), strict=True):
         branch.facts = facts
-    plain_ones = [b for b in variables if b.facts and b.facts.scalar and b.facts.data_type not in _BULKY]
-    for branch, result in zip(plain_ones, await session.read([attribute(b.node_id) for b in plain_ones]), strict=True):
-        branch.value = _shown(result)
+    shown = [(b, b.facts) for b in variables if b.facts and len(b.facts.shape) < 2 and b.facts.data_type not in _BULKY]
+    results = await session.read([_first_values(branch.node_id, facts) for branch, facts in shown])
+    for (branch, facts), result in zip(shown, results, strict=True):
+        branch.value = _shown(result, facts)
     return tree
 
 
@@ -150,12 +154,29 @@ def _keep_matches(branch: Branch, find: str) -> bool:
     return bool(branch.children) or find in branch.path.casefold() or find in branch.node.name.casefold()
 
 
-def _shown(result: ua.DataValue) -> str:
-    value, status = result.to_python(), result.StatusCode or ua.StatusCode()
+def _first_values(node_id: ua.NodeId, facts: NodeFacts) -> ua.ReadValueId:
+    """One more than are shown, to see whether there are more."""
+    some = None if facts.scalar else f"0:{ELEMENTS_SHOWN}"
+    return ua.ReadValueId(NodeId=node_id, AttributeId=AttributeIds.Value, IndexRange=some)
+
+
+def _shown(result: ua.DataValue, facts: NodeFacts) -> str:
+    value, status = result.Value.Value if result.Value else None, result.StatusCode or ua.StatusCode()
     if status.is_bad():
         return status_name(status)
-    if isinstance(value, bool):
-        text = str(value).lower()
+    if isinstance(value, list | bytes):
+        more = ["..."] * (len(value) > ELEMENTS_SHOWN)
+        text = f"[{', '.join([*(_spelt(item, facts) for item in value[:ELEMENTS_SHOWN]), *more])}]"
     else:
-        text = f"{value:.6g}" if isinstance(value, float) else str(getattr(value, "Text", value))[:32]
+        text = _spelt(value, facts)
     return text if status_name(status) == "Good" else f"{text} ({status_name(status)})"
+
+
+def _spelt(value: Any, facts: NodeFacts) -> str:
+    if facts.data_type in TEXTS and isinstance(value, str | ua.LocalizedText | None):
+        return f'"{text_of(value)[:32]}"'
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int) and (name := dict(facts.names).get(value)):
+        return f'{value} "{name}"'
+    return f"{value:.6g}" if isinstance(value, float) else str(value)[:32]
