@@ -1,5 +1,6 @@
 """Many servers lock an account after a few wrong passwords, so each is sent once."""
 
+import asyncio
 import shutil
 from types import SimpleNamespace
 
@@ -49,7 +50,7 @@ async def test_a_gateway_tries_again_only_after_a_long_pause_or_with_a_new_passw
         assert "after 15 minutes" in link.failure
 
         with monkeypatch.context() as later:
-            later.setattr("plantgate.opcua.connection.REFUSED_PAUSE_S", 0)
+            later.setattr("plantgate.opcua.login_guard.REFUSED_PAUSE_S", 0)
             await eventually(lambda: plant.tries() > 1, "the try after the pause")
         (tmp_path / "password").write_text("right")
         await eventually(lambda: not link.failure, "the link")
@@ -90,6 +91,51 @@ async def test_a_server_that_will_not_move_a_session_does_not_pause_a_right_pass
     for _ in range(2):
         await link.connect([])
     assert len(refused) == 1
+
+
+@pytest.mark.parametrize(("answer_s", "told"), [(0.7, "refused the login"), (None, "2 logins in a row got no answer")])
+async def test_a_wrong_password_that_gets_a_slow_answer_or_none_is_sent_twice(
+    plant, plant_at, monkeypatch, answer_s, told
+):
+    async def slowly(session, *arguments, activate=InternalSession.activate_session):
+        sent.append(session)
+        if answer_s is None:
+            session.channel._transport.abort()
+        await asyncio.sleep(answer_s or 0)
+        return await activate(session, *arguments)
+
+    async def fails_with_a_pause():
+        with pytest.raises(LinkError) as failure:
+            await link.connect([])
+        return told in str(failure.value) and "minutes" in str(failure.value)
+
+    sent = []
+    monkeypatch.setattr(InternalSession, "activate_session", slowly)
+    link = plant_at(plant.sim, security="best", user="apc", password_file="password", timeout_s=0.5)
+    await eventually(fails_with_a_pause, "the pause")
+    assert [await fails_with_a_pause() for _ in range(3)] == [True] * 3
+    assert 1 <= len(sent) <= 2
+
+
+async def test_a_right_password_is_sent_again_at_once_after_a_login_that_the_link_cut(
+    plant, plant_at, tmp_path, monkeypatch
+):
+    async def cut_twice(session, *arguments, activate=InternalSession.activate_session):
+        if cuts:
+            cuts.pop()
+            session.channel._transport.abort()
+        return await activate(session, *arguments)
+
+    monkeypatch.setattr(InternalSession, "activate_session", cut_twice)
+    (tmp_path / "password").write_text("right")
+    link, cuts = plant_at(plant.sim, security="best", user="apc", password_file="password"), []
+    for _ in range(2):
+        await link.connect([])
+        cuts += [1, 1]
+        while cuts:
+            with pytest.raises(LinkError, match="was lost"):
+                await link.connect([])
+    await link.connect([])
 
 
 async def test_check_browse_and_drill_each_try_once(plant, state):

@@ -1,7 +1,6 @@
 """The way to one server: discover, check who it is, log in, and leave no session behind."""
 
 import asyncio
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from plantgate.opcua.channel import Channel, RequestRefusedError, SilenceError
 from plantgate.opcua.credentials import Credentials
 from plantgate.opcua.endpoints import POLICIES, choose, choose_token, discover, policy_name, server_chain, session_url
 from plantgate.opcua.identity import Identity, load_identity
+from plantgate.opcua.login_guard import LoginGuard
 from plantgate.opcua.session import PlantSession
 from plantgate.opcua.trust import TrustList, check_application_uri, check_dates
 from plantgate.runtime.ports import LinkError
@@ -23,7 +23,6 @@ from plantgate_common.simulator_identity import SIMULATOR_URI
 
 SESSION_TIMEOUT_S = 10  # short, so that the session of a killed gateway is soon free. An idle one is kept alive.
 RESUME_TRIES = 2  # a server may answer an unknown session by hanging up, and must not be asked for ever
-REFUSED_PAUSE_S = 900  # before a refused password is sent again, since many servers lock an account after a few tries
 
 Offer = ua.EndpointDescription
 
@@ -50,24 +49,18 @@ class Connection:
         self._session: PlantSession | None = None
         self._ticket: _Ticket | None = None  # of the session that the server may still hold
         self._offer: Offer | None = None  # the last that worked, which saves a reconnection its discovery
-        self._refused: tuple[Credentials, float, LinkError] | None = None  # the login, when, and what the server said
+        self._guard = LoginGuard()
 
     async def open(self, login: Credentials) -> PlantSession:
         """A new session in place of any earlier one. Raises `LinkError`, or `ProblemError` for a bad file."""
         await self.drop()
-        if self._refused:
-            refused, at, refusal = self._refused
-            if login == refused and time.monotonic() - at < REFUSED_PAUSE_S:
-                raise LinkError(refusal.cause, refusal.remedy)
+        self._guard.admit(login)
         try:
             return await self._open(login)
         except RequestRefusedError as error:
-            if not (error.refuses_login and login.password):
-                raise
-            again = f"A running gateway tries again with a new password, or after {REFUSED_PAUSE_S // 60} minutes."
-            refusal = LinkError(error.cause, f"{error.remedy} {again}")
-            self._refused = login, time.monotonic(), refusal
-            raise refusal from None
+            if error.refuses_login and login.password:
+                raise self._guard.refused(error) from None
+            raise
 
     async def _open(self, login: Credentials) -> PlantSession:
         identity = await self._own_certificates(login)
@@ -186,7 +179,7 @@ class Connection:
         client.uaclient.session.restore_authentication_token(ticket.token)
         client._server_nonce = ticket.nonce  # type: ignore[assignment]
         try:
-            await _activate(channel, login, offer, ticket)
+            await self._activate(channel, login, offer, ticket)
             await channel.call(lambda: client.uaclient.close_session(True))
             ended = True
         except RequestRefusedError as error:
@@ -234,11 +227,18 @@ class Connection:
             best = policy_name(confirmed.SecurityPolicyUri)
             cause = f"the server offers {best}, but that was missing from the list it gave before the link was secured"
             raise LinkError(cause, f'Look for a device in between that alters it, or set security = "{best}".')
-        await _activate(channel, login, confirmed, ticket)
+        await self._activate(channel, login, confirmed, ticket)
         if self._is_a_mere_count(ticket):
             start_time = channel.client.get_node(ObjectIds.Server_ServerStatus_StartTime)
             with suppress(RequestRefusedError):
                 ticket.server_started = await channel.call(start_time.read_value)
+
+    async def _activate(self, channel: Channel, login: Credentials, offer: Offer, ticket: _Ticket) -> None:
+        client = channel.client
+        client._policy_ids = [choose_token(offer, login)]  # or asyncua takes the first listed, even one in clear
+        with self._guard.sending(channel, login):
+            result = await channel.call(lambda: client.activate_session(login.user, login.password, login.certificate))
+        ticket.nonce = result.ServerNonce
 
 
 async def _end_session(channel: Channel) -> bool:
@@ -252,10 +252,3 @@ async def _end_session(channel: Channel) -> bool:
     finally:
         channel.drop()
     return ended
-
-
-async def _activate(channel: Channel, login: Credentials, offer: Offer, ticket: _Ticket) -> None:
-    client = channel.client
-    client._policy_ids = [choose_token(offer, login)]  # or asyncua takes the first that is listed, even one in clear
-    result = await channel.call(lambda: client.activate_session(login.user, login.password, login.certificate))
-    ticket.nonce = result.ServerNonce
