@@ -74,6 +74,23 @@ def test_a_newer_or_damaged_file_is_refused_and_left_alone(store, text, cause):
     assert store.path.read_text() == text
 
 
+@pytest.mark.parametrize("released", [False, True])
+def test_a_list_that_has_gone_is_not_started_afresh_until_somebody_says_so(store, tmp_path, released):
+    if released:  # which left no mark, so the first to read the list leaves one
+        (tmp_path / "accounts.kept").unlink()
+        store.read()
+    store.path.unlink()
+    for use in (store.read, lambda: store.add_token("script", "viewer"), lambda: LiveAccounts(tmp_path)):
+        with pytest.raises(ProblemError, match=r"has gone, and this folder had accounts.*delete .*accounts\.kept"):
+            use()
+    assert not store.path.exists()
+    (tmp_path / "accounts.kept").unlink()
+    with pytest.raises(ProblemError, match="not a usable name"):
+        store.add_token("", "viewer")
+    store.add_token("script", "viewer")
+    assert [token.name for token in store.read().tokens] == ["script"]
+
+
 @pytest.mark.parametrize("text", [None, "", '{"format": 1}', '{"format": 1, "users": [], "tokenz": []}'])
 async def test_a_running_gateway_keeps_its_accounts_while_the_file_is_gone_or_damaged(store, tmp_path, caplog, text):
     token = store.add_token("script", "operator")

@@ -7,13 +7,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from plantgate.storage.accounts import logins
+from plantgate.storage.accounts import logins, store
 from plantgate.storage.journal.disk import RESERVE_FILE
 from plantgate.storage.journal.schema import is_damage, quick_check, sqlite_uri
 from plantgate_common.problems import Problem, ProblemError
 
 # Restoring the sessions would log people in again who have since logged out.
-_TRANSIENT = ("*.lock", "*.db-wal", "*.db-shm", "*.db-journal", logins.FILE, RESERVE_FILE)
+_TRANSIENT = ("*.lock", "*.db-wal", "*.db-shm", "*.db-journal", logins.FILE, store.MARK, RESERVE_FILE)
 
 
 class Backup(NamedTuple):

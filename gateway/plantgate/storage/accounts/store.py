@@ -13,7 +13,7 @@ import secrets
 import time
 import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -30,6 +30,7 @@ from plantgate_common.problems import Problem, ProblemError
 log = logging.getLogger("plantgate")
 
 FILE = "accounts.json"
+MARK = "accounts.kept"  # it says that the folder has had accounts, so that their loss cannot pass for a first start
 FORMAT = 1
 MIN_PASSWORD, MAX_PASSWORD = 8, 256
 _RETRY_S = 2
@@ -61,10 +62,17 @@ class AccountStore:
     """For commands. Each change is durable when it returns."""
 
     def __init__(self, state_dir: Path) -> None:
-        self.path = state_dir / FILE
+        self.path, self._mark = state_dir / FILE, state_dir / MARK
 
     def read(self) -> Roster:
-        return read_versioned(self.path, Roster, FORMAT) or Roster(FORMAT, [], [])
+        remedy = f"Put it back, or restore a backup. To start with no accounts, move it and {MARK} away."
+        had_some = self._mark.exists()  # first, since another command may be adding the first account
+        if roster := read_versioned(self.path, Roster, FORMAT, remedy):
+            self._leave_mark()
+        elif had_some:
+            remedy = f"Put it back, or restore a backup. To start with no accounts, delete {self._mark}."
+            raise ProblemError(Problem(str(self.path), "", "has gone, and this folder had accounts", remedy))
+        return roster or Roster(FORMAT, [], [])
 
     def add_token(self, name: str, role: Role) -> str:
         token = f"pg_{secrets.token_urlsafe(32)}"
@@ -99,10 +107,16 @@ class AccountStore:
                 roster = self.read()
                 yield roster
                 replace_file(self.path, msgspec.json.format(msgspec.json.encode(roster)), for_folder_owner=True)
+                self._leave_mark()
         except OSError as error:
             cause = f"cannot be changed ({error.strerror or 'another command holds its lock'})"
             remedy = "Run this as the user that runs the gateway, and check the disk's free space."
             raise ProblemError(Problem(str(self.path), "", cause, remedy)) from None
+
+    def _leave_mark(self) -> None:
+        with suppress(OSError):  # a folder that cannot be written must still be read
+            if not self._mark.exists():
+                replace_file(self._mark, b"", for_folder_owner=True)
 
 
 class LiveAccounts:
@@ -141,7 +155,7 @@ class LiveAccounts:
         self._version = self._stat()
         try:
             if not (roster := await asyncio.to_thread(read_versioned, self._store.path, Roster, FORMAT)):
-                remedy = "Put it back, or add every account again, before the next restart."
+                remedy = f"Put it back before the next restart, or delete {MARK} and add every account again."
                 raise ProblemError(Problem(str(self._store.path), "", "has gone", remedy))
             self._adopt(roster)
             self._retry_at = math.inf
