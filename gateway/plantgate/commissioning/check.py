@@ -14,6 +14,7 @@ from plantgate.opcua.credentials import credential_problems
 from plantgate.opcua.plant import OpcUaPlant
 from plantgate.runtime import checks
 from plantgate.runtime.borrowing import MISFIT, Bulletin, Bulletins
+from plantgate.runtime.clock_bit import watch_for_a_flip
 from plantgate.runtime.gateway import LoadedSite
 from plantgate.runtime.intake import Intake
 from plantgate.runtime.policy_runner import make_setup
@@ -109,12 +110,16 @@ async def _pulse_breaches(plant: Plant, name: str, spec: PlantSpec, place: int) 
         pulse = pulse.after(reading := (await plant.read())[place], clock.now())
         if pulse.moved_at is not None:
             return []
-        await asyncio.sleep(spec.scan_s)  # as `run` will: a clock bit can look still at that pace
+        next_at = clock.now() + spec.scan_s  # at the pace of `run`
+        pulse = await watch_for_a_flip(
+            pulse, lambda: plant.read_one(place), clock, next_at, spec.scan_s, asyncio.Event()
+        )
+        await asyncio.sleep(0 if pulse.flipped else next_at - clock.now())
     if isinstance(reading, str):
         remedy = _NOT_POLLED if reading in _NO_DATA else "Check this tag on the server."
         return [Breach(f"plants.{name}.heartbeat", f"node {spec.heartbeat} reads {reading}", remedy)]
     cause = f"node {spec.heartbeat} did not move in {spec.stale_s:g} s"
-    remedy = "Check that the controller is running and steps it as a counter, or raise stale_after_s if it is slower."
+    remedy = "Check that the controller is running and steps or toggles it, or raise stale_after_s if it is slower."
     return [Breach(f"plants.{name}.heartbeat", cause, remedy)]
 
 

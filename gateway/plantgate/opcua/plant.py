@@ -170,6 +170,13 @@ class OpcUaPlant:
             readings[place] = reading(results[at], slot, poll)
         return readings
 
+    async def read_one(self, place: int) -> Raw:
+        with self._ending_on_failure(self._tags) as tags:
+            if not (slot := tags.usable.get(place)):
+                return tags.blank[place]
+            (result,) = await tags.session.read([attribute(slot.variable)])
+        return reading(result, slot, tags.polls[place])
+
     async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str]:
         with self._ending_on_failure(self._tags) as tags:
             outcomes = [tags.refusal(place, value) for place, value in values]

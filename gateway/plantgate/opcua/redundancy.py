@@ -129,6 +129,10 @@ class RedundantPlant:
         self._give_way_if_outdone(member)
         return readings
 
+    async def read_one(self, place: int) -> Raw:
+        with self._on_the_active_server() as member:
+            return await member.plant.read_one(place)
+
     async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str]:
         with self._on_the_active_server() as member:
             self._write_unanswered = True

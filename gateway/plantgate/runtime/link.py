@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from plantgate.runtime.ports import NODES_AT_A_TIME, LinkError, NodeFacts, Plant, Raw, Staged
 from plantgate.runtime.waiting import pause
-from plantgate.runtime.wiring import Wiring
+from plantgate.runtime.wiring import NOT_READ, Wiring
 
 log = logging.getLogger("plantgate")
 
@@ -47,6 +47,12 @@ class Link:
             with self._failing_this_connection():
                 return await self.plant.read()
         return None
+
+    async def read_heartbeat(self) -> Raw:
+        if not self.failure and self._wiring.heartbeat is not None:
+            with self._failing_this_connection():
+                return await self.plant.read_one(self._wiring.heartbeat)
+        return NOT_READ
 
     async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str] | None:
         """None if nobody can tell what landed."""

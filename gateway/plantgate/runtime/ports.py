@@ -108,6 +108,9 @@ class Plant(Protocol):
     async def read(self) -> Sequence[Raw]:
         """Each node that is polled and Good: a float (true is 1.0), or `Text`. Any other: a status name."""
 
+    async def read_one(self, place: int) -> Raw:
+        """One node by itself, between two scans."""
+
     async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str]:
         """Raw values that the nodes' types can hold, in order. No other element or bit of their variables changes.
 

@@ -10,6 +10,7 @@ from plantgate.core.records import Mode, Stop, Written
 from plantgate.core.sensing.plant_heartbeat import NO_BEAT_YET, Pulse
 from plantgate.runtime import checks, pacing
 from plantgate.runtime.borrowing import Bulletin
+from plantgate.runtime.clock_bit import watch_for_a_flip
 from plantgate.runtime.inference import Inference
 from plantgate.runtime.link import Link
 from plantgate.runtime.loop import Change, Loop, Reply, Step, answer_with
@@ -155,6 +156,9 @@ class Scanner:
                     await self.scan(in_turn=in_turn)
                 self.tally.scans += 1
                 self.tally.scan_s.add(self._clock.now() - started)
+            self._pulse = await watch_for_a_flip(
+                self._pulse, self.link.read_heartbeat, self._clock, tick, period, self._wake
+            )
             due_at = max(tick, self._clock.now())
             await self._clock.wait(self._wake, tick)
             if (late_s := self._clock.now() - due_at) > _PAUSE_WORTH_TELLING_S:

@@ -97,6 +97,12 @@ class SimulatedPlant:
         self._timeline.note("read", None, true_at, values, following)
         return [values[name].get(tag, "BadNotReadable") for name, tag in session.nodes]
 
+    async def read_one(self, place):
+        session = self._session
+        _, values, _ = await self._ask(session, "read", self._dcs.shown)
+        name, tag = session.nodes[place]
+        return values[name].get(tag, "BadNotReadable")
+
     async def write(self, values):
         session, network = self._session, self._network
         if not (session and self._process.alive):

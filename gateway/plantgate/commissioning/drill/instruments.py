@@ -61,6 +61,9 @@ class SwitchedPlant:
             self._live()  # a read that the drill cut short is the drill's doing too
             raise
 
+    async def read_one(self, place: int) -> Raw:
+        return await self._live().read_one(place)
+
     async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str]:
         async with self._writing:
             statuses = await self._live().write(values)
