@@ -1,13 +1,14 @@
 """What is wrong with a user's file or request, said so that they can mend it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import TYPE_CHECKING, TypeVar
 
+from plantgate_common.key_hints import keys_at, meant_key
+
 if TYPE_CHECKING:
-    from pydantic import ValidationError
+    from pydantic import BaseModel, ValidationError
 
 _Given = TypeVar("_Given")
 _Made = TypeVar("_Made")
@@ -78,17 +79,17 @@ def check_format(file: object, found: object, known: int) -> None:
         raise ProblemError(Problem(str(file), "", cause, "Upgrade plantgate. The file has not been changed."))
 
 
-def validation_problems(file: object, error: "ValidationError", known_keys: Iterable[str] = ()) -> Iterator[Problem]:
+def validation_problems(
+    file: object, error: "ValidationError", model: "type[BaseModel] | None" = None
+) -> Iterator[Problem]:
     """Pydantic's findings in plain words. A validator of ours raises `BadValueError`."""
-    known = sorted(known_keys)
     for item in error.errors():
         key = ".".join(map(str, item["loc"]))
         if item["type"] == "missing":
             cause, remedy = "is missing", "Add it."
         elif item["type"] == "extra_forbidden":
-            near = get_close_matches(str(item["loc"][-1]).lower(), known, n=1)
-            misspelt = near and near[0] != item["loc"][-1]
-            cause, remedy = "unknown key", f"Did you mean {near[0]}?" if misspelt else "Remove it, or move it."
+            meant = meant_key(str(item["loc"][-1]), set(keys_at(model, item["loc"][:-1])))
+            cause, remedy = "unknown key", f"Did you mean {meant}?" if meant else "Remove it, or move it."
         elif isinstance(bad := item.get("ctx", {}).get("error"), BadValueError):
             cause, remedy = bad.cause, bad.remedy
         else:

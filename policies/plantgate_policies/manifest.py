@@ -150,10 +150,6 @@ class Manifest(_Section):
     fading: Annotated[Number, Field(ge=0, lt=1)] = 0.0
 
 
-_KNOWN_KEYS = {
-    key for section in (Manifest, Observation, RunningSum, ActionSpec, Reward) for key in section.model_fields
-}
-
 # The keys that only some kinds have. Of each tuple, a section needs exactly one. A plain key is optional.
 _KEYS_BY_KIND: dict[str, dict[str, list[str | tuple[str, ...]]]] = {
     "qtable": {"": [("file",), "selection"], "observations": [("grid", "edges")], "actions": [("values",)]},
@@ -174,7 +170,7 @@ def parse_manifest(path: Path, document: Mapping[str, Any]) -> Manifest:
     try:
         manifest = Manifest.model_validate(document)
     except ValidationError as error:
-        raise ProblemError(*validation_problems(path, error, _KNOWN_KEYS), *problems) from None
+        raise ProblemError(*validation_problems(path, error, Manifest), *problems) from None
     problems += [Problem(str(path), *found) for found in _name_clashes(manifest)]
     if problems:
         raise ProblemError(*problems)

@@ -23,6 +23,11 @@ from support.sites import INTERVAL_S, pump_site, write_site
 from support.waiting import eventually
 
 
+@pytest.fixture(autouse=True)
+def _short_wait_for_a_writer(monkeypatch):
+    monkeypatch.setattr("plantgate.service.cut_files.QUIET_S", 0.1)
+
+
 @asynccontextmanager
 async def reloadable(folder, edit=None, **options):
     """pump and pump2 run. `rig.spare` is the table for the simulator's third pump. Edit `rig.site`, and reload."""
@@ -259,6 +264,24 @@ async def test_an_input_from_another_plant_has_no_gap_when_that_plants_tags_move
             await rig.scans(3)
             assert seen == [pytest.approx(utilities.read("PT101.PV"), abs=0.1)] * len(seen)
             assert rig.view().in_control
+
+
+async def test_a_loop_whose_constraints_went_with_the_end_of_the_file_does_not_stay_in_auto(tmp_path):
+    model = (EXAMPLES / "pump-model.toml").read_text(encoding="utf-8")
+    (tmp_path / "model.toml").write_text(re.sub(r"(?m)^period_s.*", f"period_s = {INTERVAL_S}", model))
+
+    def constrain(site):
+        site["loops"]["pump2"]["constraints"] = {"model": "model.toml", "limits": {"pressure": {"max": 90}}}
+
+    async with reloadable(tmp_path, constrain) as rig:
+        for name in ("pump", "pump2"):
+            await rig.engage(loop=name)
+        whole = rig.site_file.read_text()
+        rig.site_file.write_text(whole[: whole.index("[loops.pump2.constraints]")])
+        done = await make_reloader(rig.gateway).reload("erin")
+        assert (effects(done), done.handed_back) == ({"pump2": "restarted"}, ["pump2"])
+        assert "has lost its last lines" in done.notes[0]
+        assert (rig.state().mode, rig.state("pump2").resume_mode) == (Mode.AUTO, Mode.AUTO)
 
 
 def test_a_rehearsal_is_read_again_as_a_rehearsal(tmp_path):

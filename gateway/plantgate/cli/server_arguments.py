@@ -71,7 +71,7 @@ def plan_visit(target: str, plant: str | None, state_dir: Path | None, **flags: 
     try:
         return Visit(PlantSpec.model_validate({"heartbeat": "none"} | table), choose_state_dir(site, state_dir))
     except ValidationError as error:
-        found = validation_problems(Path(), error, PlantSpec.model_fields)
+        found = validation_problems(Path(), error, PlantSpec)
         problems = [Problem(str(site or ""), place + p.key if site else _flag(p.key), p.cause, p.remedy) for p in found]
         raise ProblemError(*problems) from None
 

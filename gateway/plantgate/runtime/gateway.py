@@ -66,6 +66,7 @@ class LoadedSite:
     models: Mapping[str, Model]
     fallbacks: Mapping[str, Policy]
     read_again: Callable[[], "LoadedSite"]  # in the same way: a rehearsal stays a rehearsal
+    may_be_cut: bool = False  # it lacks the end of the file that was running when it was read
 
     @property
     def state_dir(self) -> Path:

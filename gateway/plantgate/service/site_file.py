@@ -12,13 +12,14 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from plantgate.config import rules
 from plantgate.config.rehearsal import STATE_SUFFIX, rehearsal_of
-from plantgate.config.site import FORMAT, LoopSpec, Name, PlantSpec, ServiceSpec, Site, SiteTable
+from plantgate.config.site import FORMAT, LoopSpec, Name, PlantSpec, ServiceSpec, Site
 from plantgate.config.templates import MAX_LOOPS, expand
 from plantgate.core.constraints import model as models
 from plantgate.core.constraints.misfits import misfits, unit_misfits
 from plantgate.runtime import policy_runner
 from plantgate.runtime.gateway import LoadedSite
-from plantgate_common.files import read_toml
+from plantgate.service.cut_files import has_lost_its_end, read_finished
+from plantgate_common.files import MAX_TOML_BYTES, parse_toml, read_file, read_toml
 from plantgate_common.problems import BadValueError, Problem, ProblemError, check_format, validation_problems
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Policy
@@ -26,7 +27,6 @@ from plantgate_policies.policy import Policy
 Spec = TypeVar("Spec", bound=BaseModel)
 Loaded = TypeVar("Loaded")
 
-_KEYS = {key for table in SiteTable.__subclasses__() for key in table.model_fields}
 _NAME = TypeAdapter(Name)
 _REMEDIES = {
     "handshake": 'Give request, heartbeat and in_control. A lab rig with no watchdog says handshake = "none".',
@@ -49,8 +49,9 @@ def state_dir_of(path: Path) -> Path:
     return path.parent / service.state_dir
 
 
-def load_site(path: Path) -> LoadedSite:
-    return _load(path, _Reader(path))
+def load_site(path: Path, running: bytes | None = None) -> LoadedSite:
+    """`running` is the file as a gateway runs it, for a reload."""
+    return _load(path, _Reader(path), running)
 
 
 def with_one_loop(loaded: LoadedSite, name: str | None) -> LoadedSite:
@@ -62,12 +63,15 @@ def with_one_loop(loaded: LoadedSite, name: str | None) -> LoadedSite:
 
 def load_rehearsal(path: Path, port: int, loop: str | None) -> LoadedSite:
     """One loop of the site, pointed at the simulator on this port."""
-    loaded = with_one_loop(load_site(path), loop)
+    return _rehearsing(load_site(path), port, loop)
+
+
+def _rehearsing(real: LoadedSite, port: int, loop: str | None) -> LoadedSite:
     try:
-        site = rehearsal_of(loaded.site, path, port)
-        return replace(loaded, site=site, read_again=partial(load_rehearsal, path, port, next(iter(site.loops))))
+        site = rehearsal_of(with_one_loop(real, loop).site, real.path, port)
     except BadValueError as error:
-        raise ProblemError(error.at(path)) from None
+        raise ProblemError(error.at(real.path)) from None
+    return replace(real, site=site, read_again=lambda: _rehearsing(real.read_again(), port, next(iter(site.loops))))
 
 
 def load_draft(path: Path) -> LoadedSite:
@@ -75,8 +79,9 @@ def load_draft(path: Path) -> LoadedSite:
     return _load(path, _Reader(path, draft=True))
 
 
-def _load(path: Path, reader: "_Reader") -> LoadedSite:
-    document = read_toml(path)
+def _load(path: Path, reader: "_Reader", running: bytes | None = None) -> LoadedSite:
+    content = read_file(path, MAX_TOML_BYTES) if running is None else read_finished(path, running)
+    document = parse_toml(path, content)
     reader.outline(document)
     service = reader.table(ServiceSpec, "service", document.get("service", {}))
     plant_tables = _tables(document, "plants")
@@ -103,8 +108,10 @@ def _load(path: Path, reader: "_Reader") -> LoadedSite:
     if reader.problems or not service:
         raise ProblemError(*dict.fromkeys(reader.problems))
     site = Site.model_construct(service=service, plants=plants, loops=loops)
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    return LoadedSite(path, site, digest, policies, constraints, fallbacks, partial(load_site, path))
+    digest, may_be_cut = hashlib.sha256(content).hexdigest(), bool(running and has_lost_its_end(running, content))
+    return LoadedSite(
+        path, site, digest, policies, constraints, fallbacks, partial(load_site, path, content), may_be_cut
+    )
 
 
 def load_model(path: Path) -> models.Model:
@@ -113,7 +120,7 @@ def load_model(path: Path) -> models.Model:
     try:
         return models.Model.model_validate(document)
     except ValidationError as error:
-        raise ProblemError(*validation_problems(path, error, models.Model.model_fields)) from None
+        raise ProblemError(*validation_problems(path, error, models.Model)) from None
 
 
 def _tables(document: dict[str, Any], key: str) -> dict[str, Any]:
@@ -171,7 +178,7 @@ class _Reader:
         try:
             return kind.model_validate(given)
         except ValidationError as error:
-            self._report(key, error)
+            self._report(key, error, kind)
             faulty = [item["loc"] for item in error.errors()]
         if any(place[-1:] in (("node",), ("initial",), ("formula",)) for place in faulty):
             return None  # dropping these would make up a problem
@@ -212,8 +219,8 @@ class _Reader:
         loaded: Loaded | None = self._files[load, path]
         return loaded
 
-    def _report(self, key: str, error: ValidationError) -> None:
-        for item, found in zip(error.errors(), validation_problems(self.path, error, _KEYS), strict=True):
+    def _report(self, key: str, error: ValidationError, kind: type[BaseModel] | None = None) -> None:
+        for item, found in zip(error.errors(), validation_problems(self.path, error, kind), strict=True):
             if item["type"] == "default_factory_not_called":
                 continue
             special = item["type"] in ("missing", "extra_forbidden") and len(item["loc"]) == 1

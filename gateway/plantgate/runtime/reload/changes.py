@@ -88,6 +88,12 @@ def loop_change(
     return SiteChange("loop", name, Effect.UPDATED if live else Effect.RESTARTED, details) if details else None
 
 
+def lost_safeguards(old: LoopSpec, new: LoopSpec) -> bool:
+    """Whether the file no longer has a key that bears on how the loop moves."""
+    before, after = (dict(_flattened(table.model_dump(mode="json", exclude_unset=True))) for table in (old, new))
+    return any(key[0] not in ("objective", "require_for_auto") for key in before.keys() - after.keys())
+
+
 def in_running_order(old: LoopSpec | None, new: LoopSpec) -> LoopSpec:
     """A loop's state runs in the order of its signals, and moving a table within the file is no change."""
     if not old or (old.inputs.keys(), old.outputs.keys()) != (new.inputs.keys(), new.outputs.keys()):

@@ -17,6 +17,8 @@ from plantgate.runtime.wiring import Wiring
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.policy import Policy
 
+_MAY_BE_CUT = "The site file has lost its last lines. If it was cut off by mistake, restore it, reload and resume."
+
 
 class RunningPolicies(PolicyFolders):
     """An engineer's choices for one loop as they run now, whatever has happened to their files. It reads nothing."""
@@ -67,7 +69,11 @@ def make_plan(gateway: Gateway, fresh: LoadedSite, departed: Mapping[str, Kept])
         others = tuple(_beside_the_table(name, old, loaded)) if before and spec else ()
         reconnected = bool(before and not all(map(plan.keeps_link, (before.plant, *before.borrowed.values()))))
         if change := changes.loop_change(name, before, spec, others, reconnected=reconnected):
-            plan.loops[name] = change
+            # It must not go on in auto without limits or constraints that nobody meant to remove.
+            in_doubt = fresh.may_be_cut and before and spec and changes.lost_safeguards(before, spec)
+            plan.loops[name] = change._replace(effect=Effect.RESTARTED) if in_doubt else change
+    if fresh.may_be_cut and (plan.loops or plan.plants):
+        plan.notes.append(_MAY_BE_CUT)
 
     for name in plan.loops_with(Effect.ADDED):
         last, wiring = departed.get(name) or gateway.journal.kept(name), plan.wirings[site.loops[name].plant]
