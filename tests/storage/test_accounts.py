@@ -139,6 +139,7 @@ async def test_a_new_password_or_a_removal_ends_the_session(store, tmp_path, cha
     store.set_password("ada", PASSWORD) if change == "password" else store.remove_user("ada")
     await desk.accounts.refresh()
     assert desk.sessions.user(secret) is None
+    assert {"password": "was changed", "removal": "was removed"}[change] in desk.sessions.why_ended(secret)
 
 
 async def test_a_session_ends_when_idle_and_at_last_even_when_used(store, tmp_path):
@@ -150,6 +151,8 @@ async def test_a_session_ends_when_idle_and_at_last_even_when_used(store, tmp_pa
     desk.now = LIFE_S
     assert not desk.sessions.user(used)
     await desk.log_in()  # which waits for the saves before it
+    assert "12 hours" in desk.sessions.why_ended(idle)
+    assert "30 days" in desk.sessions.why_ended(used)
 
 
 async def test_the_oldest_of_too_many_sessions_ends(store, tmp_path):
@@ -157,6 +160,7 @@ async def test_the_oldest_of_too_many_sessions_ends(store, tmp_path):
     for desk.now in range(MAX_PER_USER + 1):
         secrets.append(await desk.log_in())
     assert [bool(desk.sessions.user(secret)) for secret in secrets] == [False] + [True] * MAX_PER_USER
+    assert "other browsers" in desk.sessions.why_ended(secrets[0])
 
 
 async def test_a_login_works_though_it_cannot_be_saved(store, tmp_path):

@@ -25,7 +25,7 @@ from plantgate.web.demo import LINK_PATH, Demo, Switches
 from plantgate_common.problems import ProblemError
 from plantgate_sim.faults import Fault
 from plantgate_sim.options import Options
-from plantgate_sim.server import Simulator
+from plantgate_sim.server import Simulator, switch_tag
 
 log = logging.getLogger("plantgate")
 
@@ -51,13 +51,24 @@ class Panel:
     """The simulator, as the console's demo panel works it."""
 
     def __init__(self, simulator: Simulator) -> None:
-        self._simulator, self._switches = simulator, Switches()
+        self._simulator = simulator
 
     def switches(self) -> Switches:
-        return self._switches
+        """From the simulator's own tags, which any OPC UA client may have changed, and to any gain."""
+
+        def read(switch: str) -> Any:
+            return self._simulator.read(switch_tag(switch, None))
+
+        bad, frozen = read(f"Fault.{Fault.BAD_SENSOR}"), read(f"Fault.{Fault.FROZEN_SENSOR}")
+        return Switches.model_construct(
+            permit=read("Permit"),
+            running=not read(f"Fault.{Fault.PUMP_STOPPED}"),
+            sensor="bad" if bad else "frozen" if frozen else "good",
+            gain=read("Gain"),
+        )
 
     def set_switches(self, switches: Switches) -> None:
-        self._switches, simulator = switches, self._simulator
+        simulator = self._simulator
         simulator.set_permit(switches.permit)
         simulator.set_gain(switches.gain)
         faults = {

@@ -45,6 +45,9 @@ class SessionsPort(Protocol):
 
     def user(self, secret: str) -> AccountPort | None: ...
 
+    def why_ended(self, secret: str) -> str:
+        """For a cookie that has no user."""
+
 
 class TrendsPort(Protocol):
     def read(self, loops: Sequence[str], until: float, span_s: float, points: int) -> list[Trend]:

@@ -22,6 +22,7 @@ IDLE_S = 12 * 3600  # an open console is never idle
 LIFE_S = 30 * 86400
 MAX_PER_USER = 50
 _SAVE_USE_EVERY_S = 1800
+_ENDS_REMEMBERED = 1000
 
 
 class _Session(msgspec.Struct):
@@ -40,6 +41,7 @@ class Sessions:
     def __init__(self, state_dir: Path, accounts: LiveAccounts, wall: Callable[[], float] = time.time) -> None:
         self._path, self._accounts, self._wall = state_dir / FILE, accounts, wall
         self._sessions = (read_versioned(self._path, _Saved, FORMAT) or _Saved()).sessions
+        self._ended: dict[str, str] = {}  # why, by the hash of the cookie
         self._writer = ThreadPoolExecutor(1, "plantgate-sessions")
 
     async def log_in(self, name: str, password_hash: str) -> str:
@@ -47,33 +49,51 @@ class Sessions:
         secret, now = secrets.token_urlsafe(32), self._wall()
         own = sorted((session.used_at, key) for key, session in self._sessions.items() if session.user == name)
         for _, key in own[: 1 - MAX_PER_USER]:
-            del self._sessions[key]
+            self._end(key, f"{name} has logged in from {MAX_PER_USER} other browsers since.")
         self._sessions[digest(secret)] = _Session(name, digest(password_hash), now, now)
         await asyncio.wait([self._save()], timeout=1)
         return secret
 
     async def log_out(self, secret: str) -> None:
-        if self._sessions.pop(digest(secret), None):
+        if digest(secret) in self._sessions:
+            self._end(digest(secret), "You logged out.")
             await asyncio.wait([self._save()], timeout=1)
 
     def user(self, secret: str) -> Account | None:
-        if not ((session := self._sessions.get(digest(secret))) and (user := self._owner(session))):
+        if not (session := self._sessions.get(digest(secret))) or self._lapse(session):
             return None
         if self._wall() - session.used_at > _SAVE_USE_EVERY_S:
             session.used_at = self._wall()
             self._save()
-        return user
+        return self._accounts.user(session.user)
+
+    def why_ended(self, secret: str) -> str:
+        session = self._sessions.get(digest(secret))
+        return self._lapse(session) if session else self._ended.get(digest(secret), "The gateway no longer knows it.")
 
     def close(self) -> None:
         self._writer.shutdown(wait=False)
 
-    def _owner(self, session: _Session) -> Account | None:
-        user, now = self._accounts.user(session.user), self._wall()
-        alive = now - session.used_at < IDLE_S and now - session.opened_at < LIFE_S
-        return user if alive and user and digest(user.hash) == session.stamp else None
+    def _lapse(self, session: _Session) -> str:
+        """Why it no longer holds: empty text if it does."""
+        if not (user := self._accounts.user(session.user)):
+            return f"The account {session.user} was removed."
+        if digest(user.hash) != session.stamp:
+            return f"The password or the role of {session.user} was changed."
+        if self._wall() - session.opened_at >= LIFE_S:
+            return f"A login lasts {LIFE_S // 86400} days at most."
+        return f"No console was open for {IDLE_S // 3600} hours." if self._wall() - session.used_at >= IDLE_S else ""
+
+    def _end(self, key: str, why: str) -> None:
+        del self._sessions[key]
+        self._ended[key] = why
+        if len(self._ended) > _ENDS_REMEMBERED:
+            del self._ended[next(iter(self._ended))]
 
     def _save(self) -> asyncio.Future[None]:
-        self._sessions = {key: session for key, session in self._sessions.items() if self._owner(session)}
+        for key, session in list(self._sessions.items()):
+            if why := self._lapse(session):
+                self._end(key, why)
         content = msgspec.json.encode(_Saved(sessions=self._sessions))
         return asyncio.get_running_loop().run_in_executor(self._writer, self._write, content)
 
