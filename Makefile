@@ -13,6 +13,7 @@ endif
 RUN := .venv/$(BIN)
 MUTMUT := ../../.venv-mutate/$(BIN)/mutmut
 PEER := tests/peer/node_modules/.package-lock.json
+AXE := tests/axe/node_modules/.package-lock.json
 HAVE_NPM := $(shell command -v npm)
 # More workers than cores: much of a test is waiting on a simulated plant.
 # In the order of the folders, so that no long test of a small file is left to run alone at the end.
@@ -29,7 +30,7 @@ help:
 demo: .venv/.runtime ## A simulated pump, the gateway and its console
 	@$(RUN)/plantgate demo $(ARGS)
 
-test: .venv/.dev $(if $(HAVE_NPM),$(PEER)) ## Every test but those that need torch
+test: .venv/.dev $(if $(HAVE_NPM),$(PEER) $(AXE)) ## Every test but those that need torch
 ifdef ARGS
 	$(PYTEST) $(ARGS)
 else
@@ -84,7 +85,7 @@ lock: ## Pin the dependencies again. Needs uv; ARGS=--upgrade takes newer versio
 	mv requirements/sb3.new requirements/sb3.txt
 
 clean: ## Remove environments and caches. Sites and their state stay
-	rm -rf .venv .venv-* tests/peer/node_modules build dist .coverage .coverage.*
+	rm -rf .venv .venv-* tests/*/node_modules build dist .coverage .coverage.*
 	rm -rf .hypothesis .schemathesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	find . -name __pycache__ -prune -exec rm -rf {} +
 
@@ -114,5 +115,5 @@ endef
 .venv-sb3/.sb3: requirements/sb3.txt pyproject.toml
 	$(install)
 
-$(PEER): tests/peer/package-lock.json
-	npm ci --prefix tests/peer --no-audit --no-fund
+tests/%/node_modules/.package-lock.json: tests/%/package-lock.json
+	npm ci --prefix tests/$* --no-audit --no-fund

@@ -64,7 +64,7 @@ async def page(web, omars_page):
     await omars_page.goto("/#/loops/pump")
     await expect(button(omars_page, "Shadow")).to_have_attribute("aria-pressed", "true")
     yield omars_page
-    await omars_page.goto("/#/")
+    await omars_page.goto("/#/?show=all")
     complaints, omars_page.complaints = omars_page.complaints, []
     assert not complaints
 
@@ -249,7 +249,7 @@ async def test_a_trip_leads_the_overview_says_what_to_do_and_is_acknowledged(web
     await page.keyboard.press("/")
     await page.keyboard.type("p2")
     await expect(page.locator("tbody tr")).to_have_count(1)
-    await page.get_by_role("link", name="pump2").click()
+    await page.locator("tbody").get_by_role("link", name="pump2").click()
     await expect(page.locator(".notice.trip")).to_contain_text(re.compile(r"Tripped at \d\d:.*Check the instrument"))
     await button(page, "Acknowledge").click()
     await expect(page.locator(".notice.trip")).to_have_count(0)

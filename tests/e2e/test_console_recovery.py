@@ -25,9 +25,6 @@ async def test_one_confirmed_action_resumes_every_loop_that_can_be(tmp_path):
             await eventually(lambda name=name: not rig.view(name).findings, "the sensor to mend")
         await rig.gateway.acknowledge("pump", "omar")
 
-        asked = {"loops": ["pump", "lost", *["x" * 64] * 1000], "expected_revisions": {"pump": 0}}
-        answers = (await web.operator.post("/api/v1/resume", json=asked)).json()
-        assert [(answer["resumed"], answer["mode"]) for answer in answers[:2]] == [(False, "shadow"), (False, None)]
         assert (await web.loop())["resume_mode"] == "auto"
 
         await log_in(page, "omar", "/")

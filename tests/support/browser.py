@@ -1,13 +1,16 @@
 """The machine's Chromium, and pages that note every error and every request that leaves the gateway."""
 
+import os
 from contextlib import asynccontextmanager
 
 from playwright.async_api import async_playwright, expect
 
-from support.machine import require_program
+from support.machine import ROOT, require_program
 from support.web import PASSWORD
 
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+_AXE = ROOT / "tests/axe/node_modules/axe-core/axe.min.js"
+SCREENS = {360: 740, 768: 1024, 1280: 800}
 
 expect.set_options(timeout=30_000)
 
@@ -52,3 +55,43 @@ async def log_in(page, name, path="/#/loops/pump"):
 
 def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
+
+
+async def each_width(page):
+    """Resize the page to a phone, a tablet and a laptop in turn."""
+    for width, height in SCREENS.items():
+        await page.set_viewport_size({"width": width, "height": height})
+        yield width
+
+
+async def look(page, state):
+    """At each width, the page fits and Stop all stays in reach."""
+    async for width in each_width(page):
+        await page.evaluate("new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
+        assert await page.evaluate("document.documentElement.scrollWidth") <= width, state
+        if await (stop := button(page, "Stop all")).count():
+            await page.evaluate("scrollTo(0, 1e6)")
+            await expect(stop).to_be_in_viewport(ratio=1)
+            await page.evaluate("scrollTo(0, 0)")
+        await picture(page, f"{state}-{width}")
+
+
+async def picture(page, name):
+    """Only if PLANTGATE_SCREENSHOTS names a folder for it."""
+    if folder := os.environ.get("PLANTGATE_SCREENSHOTS"):
+        await page.screenshot(path=f"{folder}/{name}.png")
+
+
+async def serious_findings(page):
+    """What axe-core holds to be serious or critical, in the page as it stands."""
+    require_program("node")
+    assert _AXE.exists(), "axe-core is not installed: run `npm ci --prefix tests/axe`"
+    if not await page.evaluate("'axe' in window"):
+        await page.evaluate(_AXE.read_text(encoding="utf-8"))
+    found = await page.evaluate("axe.run({ resultTypes: ['violations'] }).then((result) => result.violations)")
+    return [
+        f"{rule['id']}: {node['html']:.150} {node['failureSummary']}"
+        for rule in found
+        for node in rule["nodes"]
+        if node["impact"] in ("serious", "critical")
+    ]

@@ -1,13 +1,17 @@
 from msgspec.structs import replace
 
+from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Mode
-from plantgate.web.overview import Board
+from plantgate.web.overview import Board, Census
 from support.rigs import running_rig
 from support.waiting import eventually
 
 
-async def test_trips_lead_then_recommendations_then_warnings_then_the_lowest_value(tmp_path):
-    async with running_rig(tmp_path, pumps=5) as rig:
+async def test_what_lasts_leads_and_the_rest_keep_the_order_of_their_names(tmp_path):
+    def edit(site):
+        site["loops"]["pump10"] = site["loops"].pop("pump2")
+
+    async with running_rig(tmp_path, edit, pumps=5) as rig:
         await rig.gateway.set_input("pump", "target", 17.5, "ada")  # on target, where the value is highest
         await rig.engage(Mode.ADVISORY, "pump4")
         await rig.engage(Mode.AUTO, "pump5")
@@ -16,10 +20,27 @@ async def test_trips_lead_then_recommendations_then_warnings_then_the_lowest_val
         await eventually(lambda: rig.state("pump4").recommendation and rig.view().decided.scan.inputs[1] == 17.5)
         rig.gateway.loops["pump3"].view = replace(rig.view("pump3"), early_warning="The plant surprises the policy.")
 
-        board = Board(rig.gateway, now=lambda: 0)
-        assert board.matching("", "all") == ["pump5", "pump4", "pump3", "pump2", "pump"]
-        assert board.matching("", "attention") == ["pump5", "pump4", "pump3"]
-        assert board.matching("", "trips") == ["pump5"]
-        assert board.matching("", "advisory") == board.matching("", "recommendations") == ["pump4"]
-        assert board.matching("RIG 2", "shadow") == ["pump2"]
-        assert board.summary()["waiting"] == [rig.state("pump4").recommendation.id]
+        census = Board(rig.gateway).census
+        assert census.matching("", "all") == ["pump5", "pump3", "pump", "pump4", "pump10"]
+        assert census.matching("", "all", "name") == ["pump", "pump3", "pump4", "pump5", "pump10"]
+        by_value = census.matching("", "shadow", "value")
+        assert by_value.index("pump10") < by_value.index("pump")
+        assert census.matching("", "attention") == ["pump5", "pump3", "pump4"]
+        assert census.matching("", "trips") == ["pump5"]
+        assert census.matching("", "advisory") == census.matching("", "recommendations") == ["pump4"]
+        assert census.matching("RIG 10", "shadow") == ["pump10"]
+
+
+async def test_a_lost_plant_is_told_once_with_the_trips_that_it_caused(tmp_path):
+    async with running_rig(tmp_path, pumps=3) as rig:
+        views = {name: loop.view for name, loop in rig.gateway.loops.items()}
+    lost, other = Finding(Condition.LINK_DOWN, "no answer"), Finding(Condition.TRIP_LIMIT)
+    for name, trip in {"pump": lost, "pump2": other, "pump3": lost}.items():
+        latest = views[name].latest
+        state = replace(latest.state, authority=latest.state.authority.but(trip=trip))
+        views[name] = replace(views[name], latest=replace(latest, state=state))
+
+    notices = Census(views, {"rig": lost.message, "far": "Not connected yet."}).notices
+    told = [(cause["loops"], cause["message"], list(cause["unready"])) for cause in notices["causes"]]
+    assert told == [(["pump", "pump3"], lost.message, ["rig"]), (["pump2"], other.message, [])]
+    assert list(notices["unready"]) == ["far"]

@@ -46,6 +46,9 @@ RELOADING = "A reload of the site file is changing this loop. Look at it again i
 Evidence = Callable[[Loop, Policy], Awaitable[str]]
 """What the journal lacks before this policy may run this loop in auto; empty text if nothing."""
 
+Seen = Mapping[str, int | None]
+"""The revision at which a caller saw each loop. None stands for this moment, so that a later trip or stop wins."""
+
 
 class RefusedError(Exception):
     """Not possible now. The message says why."""
@@ -175,25 +178,38 @@ class Gateway:
         await self._vet_raise(loop, mode)
         _refuse_if(await self.queue(loop, SetMode(who, mode, storable(reason), expected_revision)))
 
-    async def resume(self, seen: Mapping[str, int | None], who: str, reason: str = "") -> dict[str, str]:
-        """Acknowledge each loop, and return it to its `resume_mode`. For each, why not: empty text if it was done.
+    async def resume(self, seen: Seen, who: str, reason: str = "") -> dict[str, str]:
+        """Acknowledge each loop, and return it to its `resume_mode`."""
 
-        `seen` has the revision at which the caller saw each loop. None stands for this moment, so that a trip or a
-        stop that comes later always wins.
-        """
-        states = {name: self.loops[name].state for name in seen if name in self.loops}
+        async def one(loop: Loop, revision: int) -> None:
+            if not (mode := loop.state.resume_mode):
+                raise RefusedError(NOTHING_TO_RESUME)
+            _refuse_if_changed(loop, revision)
+            await self._vet_raise(loop, mode)
+            _refuse_if(await self.queue(loop, Resume(who, revision, storable(reason))))
+
+        return await self._each(seen, one)
+
+    async def set_modes(self, seen: Seen, mode: Mode, who: str, reason: str = "") -> dict[str, str]:
+        return await self._each(seen, lambda loop, revision: self.set_mode(loop.name, mode, who, reason, revision))
+
+    async def acknowledge_each(self, seen: Seen, who: str) -> dict[str, str]:
+        async def one(loop: Loop, revision: int) -> None:
+            _refuse_if_changed(loop, revision)
+            await self.acknowledge(loop.name, who)
+
+        return await self._each(seen, one)
+
+    async def _each(self, seen: Seen, command: Callable[[Loop, int], Awaitable[None]]) -> dict[str, str]:
+        """For each loop, why it was refused: empty text if the command was carried out."""
+        revisions = {name: self.loops[name].state.revision for name in seen if name in self.loops}
 
         async def one(name: str, revision: int | None) -> str:
             try:
-                loop = self.loop(name)
-                if not (state := states.get(name)) or not state.resume_mode:
-                    return NOTHING_TO_RESUME
-                if revision not in (None, state.revision):
-                    return CHANGED
-                await self._vet_raise(loop, state.resume_mode)
-                return await self.queue(loop, Resume(who, state.revision, storable(reason)))
+                await command(self.loop(name), revisions.get(name, 0) if revision is None else revision)
             except (RefusedError, UnknownError) as error:
                 return str(error)
+            return ""
 
         return dict(zip(seen, await asyncio.gather(*map(one, seen, seen.values())), strict=True))
 
@@ -368,6 +384,11 @@ class Gateway:
 
     def start_event(self, loop: Loop, who: str = "") -> Event:
         return Event(EventKind.START, loop.state.mode, f"plantgate {__version__}, site {self.loaded.digest}", who)
+
+
+def _refuse_if_changed(loop: Loop, revision: int) -> None:
+    if loop.state.revision != revision:
+        raise RefusedError(CHANGED)
 
 
 def _refuse_if(refusal: str) -> None:

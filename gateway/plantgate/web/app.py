@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -10,29 +9,31 @@ from fastapi.exceptions import RequestValidationError
 from plantgate import __version__
 from plantgate.runtime.gateway import RefusedError, UnknownError
 from plantgate.runtime.journal_reading import DamagedRecordError
-from plantgate.web import explanation, health, history, live, loops, pages, plants, policies, session, site, trials
+from plantgate.web import (
+    explanation,
+    health,
+    history,
+    live,
+    loops,
+    pages,
+    plants,
+    policies,
+    session,
+    site,
+    trials,
+    unit,
+)
 from plantgate.web.context import Context
 from plantgate.web.demo import Demo, demo_routers
+from plantgate.web.description import REFUSALS
 from plantgate.web.metrics.route import metrics_router
 from plantgate.web.middleware import Envelope
-from plantgate.web.schemas import Json, Refusal
+from plantgate.web.schemas import Json
 from plantgate_common.problems import ProblemError
 
 _DESCRIPTION = """\
-Send `Authorization: Bearer TOKEN`, with a token from `plantgate token add`. Viewers read. Operators also set modes \
-and inputs, acknowledge, resume, approve, reject and stop. Engineers also change policies, and reload the site file. \
-Every refusal has its reason in `detail`."""
-_MEANINGS: dict[int | str, str] = {
-    401: "No token, or an unknown one.",
-    403: "The caller's role does not allow it.",
-    404: "There is no such loop, input or recommendation.",
-    409: "Not possible now.",
-    422: "The request is malformed.",
-    "4XX": "Too large (413), too slow (408), too many at once (429), or unreadable (400).",
-}
-_REFUSALS: dict[int | str, dict[str, Any]] = {
-    status: {"model": Refusal, "description": meaning} for status, meaning in _MEANINGS.items()
-}
+Each example expects `TOKEN` to hold a token from `plantgate token add`, with the role shown or a higher one: \
+viewer, operator, engineer. Every refusal has its reason in `detail`."""
 _STATUSES: dict[type[Exception], int] = {
     UnknownError: 404,
     RefusedError: 409,
@@ -47,6 +48,7 @@ def create_app(context: Context, demo: Demo | None = None) -> FastAPI:
     app.state.context = context
     api = [
         loops.router,
+        unit.router,
         plants.router,
         explanation.router,
         history.router,
@@ -61,7 +63,7 @@ def create_app(context: Context, demo: Demo | None = None) -> FastAPI:
         panel, link = demo_routers(demo)
         api, outer = [*api, panel], [*outer, link]
     for router in api:
-        app.include_router(router, prefix="/api/v1", responses=_REFUSALS)
+        app.include_router(router, prefix="/api/v1", responses=REFUSALS)
     for router in outer:
         app.include_router(router)
     app.add_middleware(Envelope)

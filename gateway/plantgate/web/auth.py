@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated, NamedTuple
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException, Request, Security
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from plantgate.web.context import Context, Here
@@ -41,6 +41,8 @@ async def _caller(here: Here, request: Request, bearer: _Bearer) -> Caller:
     secret = bearer.credentials if bearer else request.cookies.get(here.cookie, "")
     if not (caller := await identify(here, secret, by_cookie=not bearer)):
         why = "That token is unknown or revoked." if bearer else "Log in, or send `Authorization: Bearer TOKEN`."
+        if secret and not bearer:
+            why = f"Your login has ended. {here.sessions.why_ended(secret)}"
         raise HTTPException(401, why, {"WWW-Authenticate": "Bearer"})
     request.scope[KNOWN_CALLER] = True
     if caller.by_cookie and request.method != "GET":
@@ -78,6 +80,7 @@ async def is_local_or_viewer(here: Here, request: Request) -> bool:
     return False
 
 
-Viewer = Annotated[Caller, Depends(_caller)]
-Operator = Annotated[Caller, Depends(_at_least("operator"))]
-Engineer = Annotated[Caller, Depends(_at_least("engineer"))]
+# The scope only names the role in the API's description.
+Viewer = Annotated[Caller, Security(_caller, scopes=["viewer"])]
+Operator = Annotated[Caller, Security(_at_least("operator"), scopes=["operator"])]
+Engineer = Annotated[Caller, Security(_at_least("engineer"), scopes=["engineer"])]

@@ -17,7 +17,7 @@ LINK_PATH = "/demo/login"
 
 
 class Switches(Body):
-    permit: bool = True
+    permit: Annotated[bool, Field(examples=[False])] = True
     running: bool = True
     sensor: Literal["good", "bad", "frozen"] = "good"
     gain: Annotated[float, Field(ge=0.5, le=1.5)] = 1

@@ -17,7 +17,7 @@ async def health() -> Response:
     return Json({"status": "ok"})
 
 
-@router.get("/readyz", response_model=Readiness, responses={503: {"model": Readiness}})
+@router.get("/readyz", response_model=Readiness, responses={503: {"model": Readiness, "description": "Not ready."}})
 async def readiness(here: Here, may_know_why: Annotated[bool, Depends(is_local_or_viewer)]) -> Response:
     """200 once every plant is connected and checked, and its heartbeat was seen to move. Otherwise 503.
 

@@ -5,7 +5,7 @@ import re
 import time
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BeforeValidator
@@ -15,7 +15,7 @@ from plantgate.runtime.journal_reading import StoredEvent
 from plantgate.web import present
 from plantgate.web.auth import Viewer
 from plantgate.web.context import Here
-from plantgate.web.schemas import Decision, Event, Json, Series, Trend
+from plantgate.web.schemas import Decision, Event, Json, PolicyRecord, Series, Trend
 
 router = APIRouter(tags=["history"])
 
@@ -32,7 +32,7 @@ def _with_plus(text: str) -> str:
 When = Annotated[datetime, BeforeValidator(_with_plus)]
 Since = Annotated[When | None, Query(description="From this time on: ISO 8601 (UTC if no zone) or Unix seconds.")]
 Until = Annotated[When | None, Query(description="Before this time.")]
-Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE, description="The most to give.", examples=[5])]
 Before = Annotated[int | None, Query(ge=0, le=2**53, description="Only entries with a lower `id`.")]
 
 
@@ -126,7 +126,7 @@ async def get_trend(
     return await here.reader.run(read)
 
 
-@router.get("/loops/{loop}/scorecard", response_model=dict[str, Any])
+@router.get("/loops/{loop}/scorecard", response_model=PolicyRecord)
 async def get_scorecard(
     here: Here,
     _: Viewer,

@@ -16,7 +16,7 @@ from plantgate.runtime.waiting import pause
 from plantgate.web import present
 from plantgate.web.auth import Caller, Viewer, identify
 from plantgate.web.context import Context, Here
-from plantgate.web.overview import Show
+from plantgate.web.overview import Show, Sort
 from plantgate.web.schemas import Json
 
 router = APIRouter(prefix="/console", include_in_schema=False)
@@ -26,6 +26,7 @@ LOOP_FRAME_S, OVERVIEW_FRAME_S = 0.5, 1.0
 # A browser opens six connections to a host at most. If streams held them all, its stop-all would never be sent.
 STREAMS_PER_BROWSER = 3
 MAX_STREAMS = 100
+_CLOSED_SHOWN = 10
 _SPARK_S, _SPARK_POINTS = 300, 62
 
 Frame = dict[str, object]
@@ -37,13 +38,31 @@ async def watch_overview(
     caller: Viewer,
     search: Annotated[str, Query(max_length=100)] = "",
     show: Show = "all",
-    page: Annotated[int, Query(ge=0, le=100_000)] = 0,
+    sort: Sort = "urgency",
+    loop: Annotated[list[str] | None, Query(max_length=PAGE)] = None,
 ) -> Response:
+    """Every name that matches, and the state of the loops asked for: by default, those of the first page."""
+
     def frame() -> Frame:
-        names = here.board.matching(search, show)
-        first = min(page, max(len(names) - 1, 0) // PAGE) * PAGE
-        loops = [present.loop_state(here.gateway.loops[name].view) for name in names[first : first + PAGE]]
-        return {"loops": loops, "matching": len(names), "first": first, "page_size": PAGE}
+        census, running, reload = here.board.census, here.gateway.loops, here.reloader.last
+        names = census.matching(search, show, sort)
+        loops = [present.loop_state(running[name].view) for name in loop or names[:PAGE] if name in running]
+        return census.notices | {
+            "names": names,
+            "loops": loops,
+            "page_size": PAGE,
+            "reload": reload and reload._asdict(),
+        }
+
+    return _stream(here, caller, frame, OVERVIEW_FRAME_S)
+
+
+@router.get("/queue")
+async def watch_queue(here: Here, caller: Viewer) -> Response:
+    def frame() -> Frame:
+        census = here.board.census
+        shown = {"waiting": census.waiting[:PAGE], "closed": census.closed[:_CLOSED_SHOWN]}
+        return {part: list(map(present.loop_state, views)) for part, views in shown.items()}
 
     return _stream(here, caller, frame, OVERVIEW_FRAME_S)
 
@@ -57,22 +76,10 @@ async def watch_loop(here: Here, caller: Viewer, loop: str) -> Response:
     return _stream(here, caller, frame, LOOP_FRAME_S)
 
 
-@router.get("/interrupted")
-async def interrupted(here: Here, _: Viewer) -> Response:
-    """Every loop that is out of the mode it was in, with what an operator must see before resuming it."""
-    return Json(
-        [
-            {
-                "name": name,
-                "resume_mode": state.resume_mode,
-                "revision": state.revision,
-                "trip": state.trip and present.trouble(state.trip),
-                "handshake": "watchdog" if loop.setup.spec.handshake else "none",
-            }
-            for name, loop in here.gateway.loops.items()
-            if (state := loop.state).resume_mode
-        ]
-    )
+@router.get("/roster")
+async def roster(here: Here, _: Viewer) -> Response:
+    """Every loop, with what an operator must see before commanding many at once."""
+    return Json([present.loop_outline(loop.view) for loop in here.gateway.loops.values()])
 
 
 @router.get("/sparklines")
@@ -95,7 +102,8 @@ async def sparklines(here: Here, _: Viewer, loop: Annotated[list[str], Query(max
 
 def _stream(here: Context, caller: Caller, frame: Callable[[], Frame], every_s: float) -> Response:
     def event() -> bytes:
-        return b"data: %s\n\n" % msgspec.json.encode({"now": time.time(), "summary": here.board.summary()} | frame())
+        shared = {"now": time.time(), "summary": here.board.census.summary}
+        return b"data: %s\n\n" % msgspec.json.encode(shared | frame())
 
     async def events() -> AsyncIterator[bytes]:
         if here.streams[caller.secret] >= STREAMS_PER_BROWSER or here.streams.total() >= MAX_STREAMS:

@@ -7,22 +7,11 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 
 from plantgate.runtime.loop import Loop
-from plantgate.text import storable
 from plantgate.web import present
 from plantgate.web.auth import Operator, Viewer
 from plantgate.web.context import Context, Here
 from plantgate.web.lowering import mode_change, read_body
-from plantgate.web.schemas import (
-    Body,
-    InputChange,
-    Json,
-    LoopState,
-    ModeChange,
-    Remark,
-    Resumed,
-    Resumption,
-    reason_text,
-)
+from plantgate.web.schemas import Body, InputChange, Json, LoopState, ModeChange, Remark, reason_text
 
 router = APIRouter(tags=["loops"])
 
@@ -76,20 +65,6 @@ async def acknowledge(here: Here, who: Operator, loop: str) -> Response:
     """Clear a latched trip. The loop stays in shadow."""
     await here.gateway.acknowledge(loop, who.name)
     return state_of(here.gateway.loop(loop))
-
-
-@router.post("/resume", response_model=list[Resumed])
-async def resume(here: Here, who: Operator, asked: Resumption) -> Response:
-    """Acknowledge each loop, and return it to its `resume_mode`. One that is refused stays as it was."""
-    seen = {storable(name): asked.expected_revisions.get(name) for name in asked.loops}
-    refusals = await here.gateway.resume(seen, who.name, asked.reason or "")
-    modes = {name: loop.state.mode for name, loop in here.gateway.loops.items()}
-    return Json(
-        [
-            Resumed(loop=name, resumed=not why, mode=modes.get(name), detail=why or None)
-            for name, why in refusals.items()
-        ]
-    )
 
 
 @router.put("/loops/{loop}/inputs/{name}", response_model=LoopState)

@@ -12,7 +12,7 @@ from plantgate.web.throttle import Turnstile
 
 MAX_BODY_BYTES = 16_384
 BODY_WITHIN_S = 10
-_LARGER_BODIES = {"/api/v1/resume": 262_144}  # it may name thousands of loops
+_LARGER_BODIES = {f"/api/v1/{verb}": 262_144 for verb in ("resume", "mode", "acknowledge")}  # thousands of loops
 _OVER = "The body is larger than {:,} bytes."
 TOO_LARGE = _OVER.format(MAX_BODY_BYTES)
 

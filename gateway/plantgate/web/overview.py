@@ -1,10 +1,14 @@
-"""The overview's order and counts, worked out once for every console that is watching."""
+"""The overview's order, counts and notices, worked out once for every console that is watching."""
 
 import math
+import re
 import time
+from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 from typing import Literal
 
+from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import WRITING_MODES, Steering
 from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.loop import Loop
@@ -12,26 +16,141 @@ from plantgate.runtime.views import LoopView
 from plantgate.web.present import number
 
 Show = Literal["all", "attention", "trips", "interrupted", "recommendations", "auto", "advisory", "shadow", "off"]
+Sort = Literal["urgency", "name", "value"]
 
 _FRESH_S = 0.25
-_VALUES_STAND_S = 10  # a value is noisy, and rows that swap places every second cannot be read
-_MAX_ANNOUNCED = 50
-_TRIP, _RECOMMENDATION, _INTERRUPTED, _WARNING, _TROUBLE, _CALM = range(6)
+_OF_A_WHOLE_PLANT = (Condition.LINK_DOWN, Condition.PLANT_STALE, Condition.CHECK_FAILED)
+
+# What is out of the ordinary in a loop, most urgent first. console/standing.js has the words for each.
+_MARKS: dict[str, Callable[[LoopView], object]] = {
+    "trips": lambda view: view.latest.state.trip,
+    "interrupted": lambda view: view.latest.state.resume_mode,
+    "riding_through": lambda view: view.latest.state.handshake.interruption,
+    "fallback": lambda view: view.latest.state.steering in (Steering.FALLBACK, Steering.FILTER),
+    "substitutes": lambda view: view.latest.scan.substitutes,
+    "warnings": lambda view: view.warning,
+    "recommendations": lambda view: view.latest.state.recommendation,
+    "holds": lambda view: view.findings or view.latest.state.hold,
+}
+# The others come and go within seconds, and rows that keep changing places cannot be read.
+_LEADING = ("trips", "interrupted", "fallback", "substitutes", "warnings")
 
 
-def _urgency(view: LoopView) -> int:
-    state = view.latest.state
-    if state.trip or state.recommendation:
-        return _TRIP if state.trip else _RECOMMENDATION
-    if state.resume_mode:
-        return _INTERRUPTED
-    return (
-        _WARNING
-        if view.warning or view.latest.scan.substitutes or state.steering is Steering.FALLBACK
-        else _TROUBLE
-        if view.findings or state.hold
-        else _CALM
-    )
+class Census:
+    """Every loop at one moment, in the order of their names."""
+
+    def __init__(self, views: dict[str, LoopView], unready: dict[str, str]) -> None:
+        self._views, self._unready = views, unready
+        self._marked = {mark: [name for name, view in views.items() if has(view)] for mark, has in _MARKS.items()}
+        self._attention = {name for names in self._marked.values() for name in names}
+
+    @cached_property
+    def summary(self) -> dict[str, object]:
+        """`newest` tells a console when to sound, even if one came as another went."""
+        tripped, waiting = self._with("trips"), self._with("recommendations")
+        return {mark: len(names) for mark, names in self._marked.items()} | {
+            "loops": len(self._views),
+            "attention": len(self._attention),
+            "acknowledged": sum(not view.latest.state.trip for view in self._with("interrupted")),
+            "engaged": sum(view.latest.state.mode in WRITING_MODES for view in self._views.values()),
+            "newest": {
+                "trips": max((view.kept.tripped_at or 0 for view in tripped), default=0),
+                "recommendations": max((view.recommended.at for view in waiting if view.recommended), default=0),
+            },
+        }
+
+    def matching(self, search: str, show: Show, sort: Sort = "urgency") -> list[str]:
+        """The names of the loops whose name or plant holds every word of `search`."""
+        if show in self._marked:
+            names = self._marked[show]
+        elif show == "attention":
+            names = [name for name in self._views if name in self._attention]
+        else:
+            names = [name for name, view in self._views.items() if show in ("all", view.latest.state.mode)]
+        for word in search.casefold().split():
+            names = [name for name in names if word in f"{name} {_plant(self._views[name])}".casefold()]
+        if sort == "value":
+            return sorted(names, key=lambda name: _value(self._views[name]))
+        return sorted(names, key=lambda name: self._ranks.get(name, math.inf)) if sort == "urgency" else names
+
+    @cached_property
+    def notices(self) -> dict[str, object]:
+        """One for each condition that has tripped loops. A plant that is not ready is told with the trips it caused."""
+        by_condition: dict[Condition, list[LoopView]] = defaultdict(list)
+        for view in self._with("trips"):
+            if trip := view.latest.state.trip:
+                by_condition[trip.condition].append(view)
+        told = {_plant(view) for condition in _OF_A_WHOLE_PLANT for view in by_condition.get(condition, ())}
+        return {
+            "causes": [self._cause(condition, views) for condition, views in by_condition.items()],
+            "acknowledged": [
+                view.latest.setup.name for view in self._with("interrupted") if not view.latest.state.trip
+            ],
+            "unready": {plant: why for plant, why in self._unready.items() if plant not in told},
+        }
+
+    @cached_property
+    def waiting(self) -> list[LoopView]:
+        """The loops with an open recommendation, by the time that it has left."""
+        return sorted(self._with("recommendations"), key=_expires_at)
+
+    @cached_property
+    def closed(self) -> list[LoopView]:
+        """The loops in which a recommendation has ended, the latest first."""
+        ended = [(view.closed.at, view) for view in self._views.values() if view.closed]
+        return [view for _, view in sorted(ended, key=lambda pair: -pair[0])]
+
+    @cached_property
+    def _ranks(self) -> dict[str, int]:
+        return {name: rank for rank, mark in reversed(list(enumerate(_LEADING))) for name in self._marked[mark]}
+
+    def _with(self, mark: str) -> list[LoopView]:
+        return [self._views[name] for name in self._marked[mark]]
+
+    def _cause(self, condition: Condition, views: list[LoopView]) -> dict[str, object]:
+        trips = {view.latest.state.trip for view in views}
+        shared = (len(trips) == 1 and trips.pop()) or Finding(condition)
+        times = [view.kept.tripped_at for view in views if view.kept.tripped_at]
+        plants = set(map(_plant, views)) if condition in _OF_A_WHOLE_PLANT else set()
+        return {
+            "loops": [view.latest.setup.name for view in views],
+            "message": shared.message,
+            "remedy": shared.remedy,
+            "span": [min(times), max(times)] if times else None,
+            "present": sum(view.trip_cause == "present" for view in views),
+            "cleared": all(view.trip_cause == "cleared" for view in views),
+            "resumable": any(view.latest.state.resume_mode for view in views),
+            "unready": {plant: why for plant, why in self._unready.items() if plant in plants},
+        }
+
+
+class Board:
+    """Takes a census when the last one has grown old."""
+
+    def __init__(self, gateway: Gateway, now: Callable[[], float] = time.monotonic) -> None:
+        self._gateway, self._now = gateway, now
+        self._loops: dict[str, Loop] = {}
+        self._names: list[str] = []
+        self._census, self._taken_at = Census({}, {}), -math.inf
+
+    @property
+    def census(self) -> Census:
+        loops = self._gateway.loops
+        if self._loops is not loops:  # a reload puts another in its place
+            self._loops, self._names, self._taken_at = loops, sorted(loops, key=_as_people_sort), -math.inf
+        if self._now() - self._taken_at >= _FRESH_S:
+            self._census = Census({name: loops[name].view for name in self._names}, self._gateway.unready)
+            self._taken_at = self._now()
+        return self._census
+
+
+def _as_people_sort(name: str) -> list[str | int]:
+    """pump2 comes before pump10."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name.casefold()))]
+
+
+def _plant(view: LoopView) -> str:
+    return view.latest.setup.spec.plant
 
 
 def _value(view: LoopView) -> float:
@@ -39,61 +158,5 @@ def _value(view: LoopView) -> float:
     return math.inf if value is None else value
 
 
-class Board:
-    """Trips come first, then recommendations, loops to resume, warnings and holds. Within each, the lowest value."""
-
-    def __init__(self, gateway: Gateway, now: Callable[[], float] = time.monotonic) -> None:
-        self._gateway, self._now = gateway, now
-        self._ranked_at = self._valued_at = -math.inf
-        self._loops = gateway.loops  # a reload puts another in its place
-        self._by_value: list[Loop] = []
-        self._ranked: list[tuple[int, LoopView]] = []
-        self._summary: dict[str, object] = {}
-
-    def summary(self) -> dict[str, object]:
-        self._refresh()
-        return self._summary
-
-    def matching(self, search: str, show: Show) -> list[str]:
-        """The names of the loops whose name or plant holds every word of `search`."""
-        self._refresh()
-        views = [view for urgency, view in self._ranked if show == "all" or _shows(show, urgency, view)]
-        for word in search.casefold().split():
-            views = [view for view in views if word in _label(view)]
-        return [view.latest.setup.name for view in views]
-
-    def _refresh(self) -> None:
-        now = self._now()
-        if self._loops is not self._gateway.loops:
-            self._loops, self._ranked_at, self._valued_at = self._gateway.loops, -math.inf, -math.inf
-        if now - self._ranked_at < _FRESH_S:
-            return
-        if now - self._valued_at >= _VALUES_STAND_S:
-            self._valued_at = now
-            self._by_value = sorted(self._gateway.loops.values(), key=lambda loop: _value(loop.view))
-        self._ranked_at = now
-        self._ranked = sorted([(_urgency(loop.view), loop.view) for loop in self._by_value], key=lambda item: item[0])
-        states = [view.latest.state for _, view in self._ranked]
-        waiting = [state.recommendation.id for state in states if state.recommendation]
-        self._summary = {
-            "loops": len(states),
-            "attention": sum(urgency < _CALM for urgency, _ in self._ranked),
-            "trips": sum(bool(state.trip) for state in states),
-            "interrupted": sum(bool(state.resume_mode) for state in states),
-            "recommendations": len(waiting),
-            "waiting": waiting[:_MAX_ANNOUNCED],
-            "engaged": sum(state.mode in WRITING_MODES for state in states),
-            "unready": self._gateway.unready,
-        }
-
-
-def _shows(show: Show, urgency: int, view: LoopView) -> bool:
-    if show == "attention":
-        return urgency < _CALM
-    if show == "interrupted":
-        return bool(view.latest.state.resume_mode)
-    return {_TRIP: "trips", _RECOMMENDATION: "recommendations"}.get(urgency) == show or view.latest.state.mode == show
-
-
-def _label(view: LoopView) -> str:
-    return f"{view.latest.setup.name} {view.latest.setup.spec.plant}".casefold()
+def _expires_at(view: LoopView) -> float:
+    return standing.expires_at if (standing := view.latest.state.recommendation) else math.inf

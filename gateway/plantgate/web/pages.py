@@ -6,6 +6,7 @@ from pathlib import Path
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from plantgate import charts
+from plantgate.web.description import describe
 from plantgate.web.schemas import Json
 
 FOLDER = Path(__file__).parent / "console"
@@ -35,8 +36,8 @@ def pages_router(*, demo: bool) -> APIRouter:
 
     @router.get("/openapi.json")
     async def description(request: Request) -> Response:
-        async with describing:  # the first call is slow
-            return Json(request.app.openapi_schema or await asyncio.to_thread(request.app.openapi))
+        async with describing:
+            return Json(request.app.openapi_schema or await asyncio.to_thread(describe, request.app))
 
     @router.get("/console/{name}")
     async def console_file(name: str) -> Response:

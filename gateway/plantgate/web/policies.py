@@ -16,7 +16,7 @@ router = APIRouter(tags=["policies"])
 
 
 class PolicyChoice(Body):
-    policy: Annotated[str, Field(max_length=255, description="A name from `available`.")]
+    policy: Annotated[str, Field(max_length=255, description="A name from `available`.", examples=["pump"])]
 
 
 class Activation(PolicyChoice):

@@ -79,6 +79,19 @@ def loop_state(view: LoopView) -> schemas.LoopState:
     }
 
 
+def loop_outline(view: LoopView) -> dict[str, object]:
+    """The few fields of `loop_state` that a question about a thousand loops needs."""
+    state, setup = view.latest.state, view.latest.setup
+    return {
+        "name": setup.name,
+        "mode": state.mode,
+        "resume_mode": state.resume_mode,
+        "revision": state.revision,
+        "handshake": "watchdog" if setup.spec.handshake else "none",
+        "trip": state.trip and trouble(state.trip),
+    }
+
+
 def policy_name(view: LoopView) -> str:
     return view.kept.policy or _folder_name(view.latest.setup.spec.policy)
 

@@ -22,7 +22,9 @@ def reason_text(given: object) -> str:
 Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 Numbers = dict[str, float | None]
 Reason = Annotated[
-    str | None, BeforeValidator(reason_text), Field(description=f"The journal keeps its first {MAX_REASON} characters.")
+    str | None,
+    BeforeValidator(reason_text),
+    Field(description=f"The journal keeps its first {MAX_REASON} characters.", examples=["Change of shift"]),
 ]
 
 
@@ -47,7 +49,7 @@ Revision = Annotated[int, Field(strict=True, ge=0, le=2**53)]
 
 
 class ModeChange(Body):
-    mode: Mode
+    mode: Annotated[Mode, Field(examples=["advisory"])]
     expected_revision: Annotated[
         Revision | None,
         Field(description="Refuse to raise the mode if the loop's `revision` is no longer this."),
@@ -56,25 +58,11 @@ class ModeChange(Body):
 
 
 class InputChange(Body):
-    value: Annotated[float, Field(strict=True, allow_inf_nan=False)]
+    value: Annotated[float, Field(strict=True, allow_inf_nan=False, description="In the input's unit.", examples=[30])]
 
 
 class Remark(Body):
     reason: Reason = None
-
-
-class Resumption(Remark):
-    loops: list[str]
-    expected_revisions: Annotated[
-        dict[str, Revision], Field(description="By loop: refuse it if its `revision` is no longer this.")
-    ] = {}
-
-
-class Resumed(TypedDict):
-    loop: str
-    resumed: bool
-    mode: Annotated[Mode | None, Field(description="The mode that it is in now. Null if there is no such loop.")]
-    detail: Annotated[str | None, Field(description="Why it was not resumed.")]
 
 
 class Refusal(TypedDict):
@@ -262,6 +250,48 @@ class Trend(TypedDict):
     times: Annotated[list[int], Field(description="Each bucket's start, in Unix seconds.")]
     series: list[Series]
     marks: Annotated[list[Event], Field(description="The newest starts, trips and changes of mode or policy.")]
+
+
+class TrackingError(TypedDict):
+    input: str
+    target: str
+    unit: str
+    mode: Mode
+    samples: int
+    mean_error: Annotated[float, Field(description="Of its size, whatever its sign.")]
+    rms_error: float
+    worst_error: float
+
+
+class RejectionReason(TypedDict):
+    reason: str
+    count: int
+
+
+class PolicyRecord(TypedDict):
+    """A policy's scorecard on one loop. A share is from 0 to 1, and null where there is nothing to share."""
+
+    loop: str
+    policy: str
+    policy_digest: str
+    days: float
+    seconds_in_mode: Annotated[dict[str, float], Field(description="For each mode, and for `challenger`.")]
+    decisions: int
+    decisions_as_challenger: int
+    limited_share: float | None
+    limits: Annotated[dict[str, int], Field(description="How often each limit bit.")]
+    outside_trained_share: float | None
+    outside_trained_s: float
+    policy_failures: int
+    tracking: list[TrackingError]
+    approved: int
+    rejected: int
+    expired: int
+    approval_rate: Annotated[float | None, Field(description="Of the recommendations that were answered.")]
+    rejection_reasons: Annotated[list[RejectionReason], Field(description="The ten most common.")]
+    trips: Annotated[dict[str, int], Field(description="By condition.")]
+    complete: Annotated[bool, Field(description="False if only the newest records were read.")]
+    basis: Annotated[str, Field(description="What it rests on, in a sentence.")]
 
 
 class ServerState(TypedDict):

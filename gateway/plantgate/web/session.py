@@ -11,15 +11,15 @@ from typing_extensions import TypedDict
 from plantgate.web.auth import Caller, Viewer
 from plantgate.web.context import Context, Here
 from plantgate.web.ports import AccountPort
-from plantgate.web.schemas import Body, Json
+from plantgate.web.schemas import Body, Json, Refusal
 
 log = logging.getLogger("plantgate")
 router = APIRouter(tags=["session"])
 
 
 class Login(Body):
-    name: Annotated[str, Field(max_length=100)]
-    password: Annotated[str, Field(max_length=1000)]
+    name: Annotated[str, Field(max_length=100, examples=["omar"])]
+    password: Annotated[str, Field(max_length=1000, examples=["the password"])]
 
 
 class Session(TypedDict):
@@ -51,7 +51,13 @@ def _session(here: Context, caller: Caller) -> Json:
     )
 
 
-@router.post("/session", response_model=Session)
+_REFUSED_LOGINS: dict[int | str, dict[str, object]] = {
+    401: {"model": Refusal, "description": "The name or the password is wrong."},
+    403: {"model": Refusal, "description": "A page of another site sent it."},
+}
+
+
+@router.post("/session", response_model=Session, responses=_REFUSED_LOGINS)
 async def log_in(here: Here, request: Request, login: Login) -> Response:
     """For the console. It needs no token, and sets a cookie. Failures are throttled."""
     if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":

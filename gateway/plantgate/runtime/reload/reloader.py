@@ -39,6 +39,12 @@ class Reloaded(NamedTuple):
     notes: list[str]
 
 
+class LastReload(NamedTuple):
+    at: float  # Unix time
+    who: str
+    changes: int | None  # None if it was refused
+
+
 @contextmanager
 def _short_turns() -> Iterator[None]:
     """A busy thread usually keeps the GIL for 5 ms, and a scan needs it back after every call to a socket."""
@@ -53,6 +59,7 @@ def _short_turns() -> Iterator[None]:
 class Reloader:
     def __init__(self, gateway: Gateway, make_plant: PlantMaker) -> None:
         self.followers: list[Follower] = []
+        self.last: LastReload | None = None
         self._gateway, self._make_plant = gateway, make_plant
         self._departed: dict[str, Kept] = {}
         self._one_at_a_time = asyncio.Lock()
@@ -73,6 +80,7 @@ class Reloader:
             except (ProblemError, RefusedError) as error:
                 refused = Event(EventKind.REFUSE, "reload", storable(str(error))[:_MAX_TEXT], who)
                 gateway.journal.append([Entry(None, gateway.clock.wall(), None, [refused])])
+                self.last = LastReload(gateway.clock.wall(), who, None)
                 for line in str(error).splitlines():
                     log.error("reload by %s refused: %s", who, one_line(line))
                 raise
@@ -87,6 +95,7 @@ class Reloader:
                 gateway.close()  # half of one site and half of another must not run
                 raise
             self._departed |= switch.departed
+            self.last = LastReload(gateway.clock.wall(), who, len(changes))
         for note in plan.notes:
             log.warning("%s", one_line(note))
         log.info("reloaded by %s: %d change(s), %d loop(s) handed back", who, len(changes), len(switch.handed_back))

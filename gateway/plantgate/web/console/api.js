@@ -40,9 +40,15 @@ export async function send(method, path, body) {
       method === "GET" || path === "/session" ? "" : " The command may not have reached it: check in the DCS.";
     throw new Refusal(0, `The gateway did not answer.${doubt}`);
   }
-  if (response.status === 401 && session.name) location.reload();
+  if (response.status === 401 && session.name) endLogin(method !== "GET" && path !== "/session");
   if (!response.ok) throw new Refusal(response.status, content.detail);
   return content;
+}
+
+/** The login page then asks the gateway why. It alone cannot know that a command was lost. */
+function endLogin(commandLost) {
+  sessionStorage.setItem("ended", sessionStorage.getItem("ended") || (commandLost ? "command" : ""));
+  location.reload();
 }
 
 /** For what a page reads again and again: after a failure it keeps what it has, and the stale banner tells why. */

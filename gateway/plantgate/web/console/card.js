@@ -51,7 +51,7 @@ function makeCard(loop, showNext) {
   const [left, bar, why] = [
     h("span.left"),
     h("progress", { max: expires - raised, "aria-label": "Time left" }),
-    h("div.why"),
+    h("div.why", { tabindex: 0 }),
   ];
   const next = h("button.link", { hidden: true, onclick: showNext }, "Show the new one");
   const answer = answering(loop);

@@ -3,6 +3,7 @@
 import { call, loopPath } from "./api.js";
 import { WAKE_MS } from "./clicks.js";
 import { facts, fill, h } from "./dom.js";
+import { unguarded } from "./standing.js";
 import { capital, count, duration, percent, short } from "./words.js";
 
 export function closeDialogs() {
@@ -26,8 +27,7 @@ export function confirm({ title, text, details, action, loop, scorecardOf, askRe
       h("h2", title),
       h("p", text),
       details,
-      loop?.handshake === "none" &&
-        h("p.bad", `${loop.name} has no handshake: nothing takes it back if the gateway dies.`),
+      loop && unguarded(loop) && h("p.bad", `${unguarded(loop)}: nothing takes ${loop.name} back if the gateway dies.`),
       askReason && h("label", "Reason (optional)", reason),
       h(
         "div.buttons",

@@ -3,6 +3,7 @@
 import { call, read } from "./api.js";
 import { fill, h, segments } from "./dom.js";
 
+const READ_EVERY_MS = 1000;
 const SWITCHES = [
   [
     "permit",
@@ -45,12 +46,24 @@ export function demoPanel() {
   const groups = SWITCHES.map(([key, label, choices]) => segments(label, choices, (value) => set({ [key]: value })));
   const show = (switches) => switches && SWITCHES.forEach(([key], place) => groups[place].press(switches[key]));
 
-  function set(change) {
+  let changes = 0;
+
+  async function set(change) {
     fill(refusal);
-    call("PATCH", "/demo/plant", change).then(show, (error) => fill(refusal, error.message));
+    changes += 1;
+    await call("PATCH", "/demo/plant", change).then(show, (error) => fill(refusal, error.message));
+    changes += 1;
   }
 
-  read("/demo/plant").then(show);
+  /** Another tab, a script or an OPC UA client may work the switches too. */
+  async function follow() {
+    const before = changes;
+    const switches = await read("/demo/plant");
+    if (changes === before) show(switches);
+    setTimeout(follow, READ_EVERY_MS);
+  }
+
+  follow();
   return h(
     "fieldset.commands.demo",
     { "aria-label": "Simulated plant" },

@@ -30,6 +30,17 @@ export function draw(node, key, children) {
   fill(node, children());
 }
 
+/** Put these children in this order. The focus stays on the one that has it. */
+export function arrange(node, children) {
+  if (children.length === node.children.length && children.every((child, at) => child === node.children[at])) return;
+  const focused = document.activeElement;
+  fill(node, children);
+  if (node.contains(focused)) focused.focus({ preventScroll: true });
+}
+
+/** A touch screen leaves `:hover` on whatever was touched last. */
+export const pointedAt = (node) => matchMedia("(hover: hover)").matches && node.matches(":hover");
+
 export function table(headings, rows) {
   const heading = (text) => h(text.startsWith("#") ? "th.number" : "th", { scope: "col" }, text.replace(/^#/, ""));
   return h("table", h("thead", h("tr", headings.map(heading))), h("tbody", rows));

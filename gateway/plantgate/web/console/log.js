@@ -62,7 +62,7 @@ export function logPanel(first) {
     ]),
     (chosen) => load(chosen, ROWS),
   );
-  const list = h("div.scroll");
+  const list = h("div.scroll", { tabindex: 0 });
   const more = h("button", { hidden: true, onclick: () => load(kind, limit * 4) }, "Show more");
   const node = h(
     "section.panel.log.live",

@@ -1,13 +1,23 @@
 import { call } from "./api.js";
 import { fill, h } from "./dom.js";
 
+/** Why this page asks for a login, given the gateway's refusal of the last one. */
+function whyAsked({ status, message }) {
+  const ended = sessionStorage.getItem("ended");
+  sessionStorage.removeItem("ended");
+  if (location.hash === "#link-used") return "That link has been used. The demo printed a password below it.";
+  if (status !== 401) return message;
+  const elsewhere = ended !== null && "Your login has ended. Someone logged out in another tab of this browser.";
+  const lost = ended === "command" && "Your last command was not carried out.";
+  return [message.startsWith("Your login") ? message : elsewhere, lost].filter(Boolean).join(" ");
+}
+
 /** Show the login form. Resolves with the session. */
-export function logIn() {
+export function logIn(refused) {
   const name = h("input", { autocomplete: "username", autocapitalize: "none", required: true, maxlength: 100 });
   const password = h("input", { type: "password", autocomplete: "current-password", required: true });
   const submit = h("button.primary", "Log in");
-  const used = location.hash === "#link-used" && "That link has been used. The demo printed a password below it.";
-  const refusal = h("p.refusal", { role: "alert" }, used);
+  const refusal = h("p.refusal", { role: "alert" }, whyAsked(refused));
   const form = h(
     "form.panel.login",
     h("div.brand", h("img", { src: "/console/icon.svg", alt: "" }), h("h1", "plantgate")),

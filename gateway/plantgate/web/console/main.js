@@ -6,6 +6,7 @@ import { fill, h } from "./dom.js";
 import { logIn } from "./login.js";
 import { loopPage } from "./loop.js";
 import { overviewPage } from "./overview.js";
+import { queuePage } from "./queue.js";
 import { applyTheme } from "./settings.js";
 import { makeShell } from "./shell.js";
 
@@ -18,16 +19,17 @@ localStorage.setItem("login", session.csrf_token.slice(0, 8));
 addEventListener("storage", (event) => event.key === "login" && location.reload());
 
 const shell = makeShell();
-const main = h("main");
+const main = h("main", { tabindex: -1 });
 const demo = session.demo && (await import("./demo.js")).demoPanel();
-fill(document.body, shell.node, main, demo);
+fill(document.body, shell.top, main, h("div.bottom", shell.toast, demo));
 
 let page = null;
 
 function route() {
   page?.close();
   const [, loop] = location.hash.match(/^#\/loops\/([^/?]+)$/) ?? [];
-  page = loop ? loopPage(decodeURIComponent(loop), shell) : overviewPage(shell);
+  if (loop) page = loopPage(decodeURIComponent(loop), shell);
+  else page = location.hash === "#/queue" ? queuePage(shell) : overviewPage(shell);
   fill(main, page.node);
 }
 

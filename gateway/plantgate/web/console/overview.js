@@ -1,22 +1,14 @@
-// Every loop, most urgent first. The gateway ranks, filters and pages, so a thousand loops cost no more than one page.
+// Every loop. The gateway filters and sorts their names, and sends the values of one page, so that a thousand loops
+// cost little more than twenty-five.
 
 import { may, read } from "./api.js";
-import { badge, draw, fill, h, icon, segments, table } from "./dom.js";
-import { drawSparkline } from "./plots.js";
-import { reloadControl } from "./reload.js";
-import { resumeAll, resumeNotice } from "./resume.js";
-import {
-  MODES,
-  amount,
-  controller,
-  count,
-  measurements,
-  overdue,
-  setpoints,
-  settingsOf,
-  short,
-  standingDecision,
-} from "./words.js";
+import { arrange, badge, draw, fill, h, pointedAt, segments } from "./dom.js";
+import { siteNotices } from "./notices.js";
+import { lastReload, reloadControl } from "./reload.js";
+import { headings, makeRow } from "./row.js";
+import { selectionBar } from "./selection.js";
+import { COUNTED } from "./standing.js";
+import { MODES, count, settingsOf } from "./words.js";
 
 const FILTERS = new Map([
   ["all", "All"],
@@ -26,96 +18,127 @@ const FILTERS = new Map([
   ["recommendations", "Waiting"],
   ...[...MODES].reverse(),
 ]);
-const COLUMNS = [
-  "Loop",
-  "State",
-  "Mode",
-  "Control",
-  "#Measured",
-  "#Target",
-  "#Setpoint",
-  "Last 5 min",
-  "#Policy value",
-];
+const SORTS = new Map([
+  ["urgency", "Urgency"],
+  ["name", "Name"],
+  ["value", "Policy value"],
+]);
 const SPARKS_EVERY_MS = 5000;
 
+// These outlive the page, so that a look at one loop does not lose one's place.
+const query = { search: "", show: "all", sort: "urgency" };
+let [order, page] = [[], 0];
+
 export function overviewPage(shell) {
-  const asked = new URLSearchParams(location.hash.split("?")[1]);
-  const query = { search: asked.get("search") ?? "", show: FILTERS.has(asked.get("show")) ? asked.get("show") : "all" };
   const search = h("input.search", {
     type: "search",
     placeholder: "Search loops and plants   /",
     "aria-label": "Search",
     maxlength: 100,
-    value: query.search,
-    oninput: () => follow({ search: search.value, page: 0 }),
+    oninput: () => ask({ search: search.value }),
   });
-  const filter = segments("Show", FILTERS, (show) => follow({ show, page: 0 }));
-  const [totals, plants, range] = [h("p.quiet"), h("div.notices"), h("span.quiet")];
-  const interrupted = h("fieldset.commands");
+  const filter = segments("Show", FILTERS, (show) => ask({ show }));
+  const sort = segments("Sort by", SORTS, (sort) => ask({ sort }));
+  const [totals, range] = [h("p.totals"), h("span.quiet")];
   const reload = may("engineer") ? reloadControl() : {};
-  const grid = table(COLUMNS, []);
+  const selection = selectionBar(shell);
+  const notices = siteNotices(shell, selection);
+  const body = h("tbody");
   const nothing = h("p.empty", { hidden: true }, "No loop matches.");
-  const back = h("button", { onclick: () => follow({ page: query.page - 1 }) }, "Previous");
-  const forth = h("button", { onclick: () => follow({ page: query.page + 1 }) }, "Next");
-  const pager = h("footer.pager", { hidden: true }, range, back, forth);
+  const again = h("button.link", { onclick: () => ask({}) }, "Sort again");
+  const [back, forth] = [turn("Previous", -1), turn("Next", 1)];
+  const list = h(
+    "section.panel.live",
+    { "aria-label": "Loops" },
+    h("div.scroll", h("table", h("thead", headings()), body)),
+    nothing,
+    h("footer.pager", again, range, back, forth),
+  );
   const node = h(
     "div.overview",
-    h("div.heading", h("h1", "Overview"), totals, reload.button),
+    h("div.heading", h("h1", "Overview"), totals, h("div.actions", h("a", { href: "#/queue" }, "Queue"), reload.button)),
     reload.outcome,
-    plants,
-    h("div.notices", interrupted),
-    h("div.tools", search, filter.node),
-    h("section.panel.live", h("div.scroll", grid), nothing, pager),
+    notices.node,
+    h("div.tools", search, filter.node, h("div.sort", h("span.quiet", "Sort by"), sort.node)),
+    selection.node,
+    list,
   );
 
   let rows = new Map();
-  let [feed, sparksAt] = [null, 0];
+  let [feed, followed, latest, sparksAt] = [null, [], null, 0];
 
-  function follow(change) {
-    Object.assign(query, change);
-    history.replaceState(null, "", `#/?${new URLSearchParams({ show: query.show, search: query.search })}`);
-    filter.press(query.show);
-    feed?.close();
-    feed = shell.follow(`/overview?${new URLSearchParams(query)}`, "Overview", show);
+  function turn(label, step) {
+    const onclick = () => {
+      page += step;
+      show(latest);
+    };
+    return h("button", { onclick, disabled: true }, label);
   }
 
-  function show({ now, summary, loops, matching, first, page_size }) {
-    fill(
-      totals,
-      `${count(summary.loops, "loop")} · ${summary.engaged} in advisory or auto · ${summary.attention} needing attention`,
-    );
-    draw(plants, summary.unready, () =>
-      Object.entries(summary.unready).map(([plant, why]) =>
-        h("div.notice.warning", icon("warning"), h("div", h("b", `Plant ${plant} is not ready`), h("p", why))),
-      ),
-    );
-    draw(interrupted, summary.interrupted, () => summary.interrupted > 0 && resumeAllNotice(summary.interrupted, shell));
-    for (const loop of loops) if (rows.get(loop.name)?.settings !== settingsOf(loop)) rows.delete(loop.name);
-    const newcomers = loops.some((loop) => !rows.has(loop.name));
-    rows = new Map(loops.map((loop) => [loop.name, rows.get(loop.name) ?? makeRow(loop)]));
+  function ask(change) {
+    Object.assign(query, change);
+    [order, page] = [[], 0];
+    follow([]);
+  }
+
+  /** With no names, the gateway sends its own first page. */
+  function follow(names) {
+    history.replaceState(null, "", `#/?${new URLSearchParams(query)}`);
+    filter.press(query.show);
+    sort.press(query.sort);
+    feed?.close();
+    followed = names;
+    const path = `/overview?${new URLSearchParams([...Object.entries(query), ...names.map((name) => ["loop", name])])}`;
+    feed = shell.follow(path, "Overview", (frame) => {
+      const removed = followed.filter((name) => !frame.loops.some((loop) => loop.name === name));
+      order = order.filter((name) => !removed.includes(name));
+      show((latest = frame));
+    });
+  }
+
+  /** While someone is working through the list, no row changes its place, and newcomers go to the end. */
+  function show(frame) {
+    const { names, page_size } = frame;
+    const held = page > 0 || query.sort === "value" || pointedAt(list) || selection.any();
+    order = held ? [...new Set([...order, ...names])] : names;
+    page = Math.max(0, Math.min(page, Math.ceil(order.length / page_size) - 1));
+    const first = page * page_size;
+    const wanted = order.slice(first, first + page_size);
+
+    showTotals(frame);
+    notices.update(frame);
+    selection.update(names);
+    const loops = wanted.map((name) => frame.loops.find((loop) => loop.name === name));
+    if (loops.includes(undefined)) return follow(wanted);
+    showRows(loops, frame.now);
+    nothing.hidden = order.length > 0;
+    again.hidden = String(order) === String(names);
+    fill(range, order.length > 0 && `${first + 1}–${first + wanted.length} of ${order.length.toLocaleString("en")}`);
+    back.hidden = forth.hidden = order.length <= page_size;
+    back.disabled = page === 0;
+    forth.disabled = first + page_size >= order.length;
+  }
+
+  function showTotals({ summary, reload }) {
+    const told = `${count(summary.loops, "loop")} · ${summary.engaged} in advisory or auto · ${summary.attention} needing attention`;
+    const counted = Object.keys(COUNTED).flatMap((key) => (summary[key] ? `${summary[key]} ${COUNTED[key]}` : []));
+    draw(totals, [told, counted, reload], () => [
+      h("span.quiet", told),
+      counted.map((text) => badge("warning", text)),
+      reload && lastReload(reload),
+    ]);
+  }
+
+  function showRows(loops, now) {
+    const kept = (loop) => rows.get(loop.name)?.settings === settingsOf(loop) && rows.get(loop.name);
+    const newcomers = !loops.every(kept);
+    rows = new Map(loops.map((loop) => [loop.name, kept(loop) || makeRow(loop, selection.tick(loop.name))]));
     for (const loop of loops) rows.get(loop.name).update(loop, now);
     arrange(
+      body,
       [...rows.values()].map((row) => row.node),
-      newcomers,
     );
-    nothing.hidden = matching > 0;
-    pager.hidden = matching <= page_size;
-    query.page = first / page_size;
-    fill(range, `${first + 1}–${first + loops.length} of ${matching.toLocaleString("en")}`);
-    back.disabled = first === 0;
-    forth.disabled = first + page_size >= matching;
     if (loops.length && (newcomers || Date.now() - sparksAt > SPARKS_EVERY_MS)) showSparks(now);
-  }
-
-  /** Rows keep their places under the pointer, and the focus stays on its loop. */
-  function arrange(nodes, newcomers) {
-    const body = grid.tBodies[0];
-    const same = !newcomers && nodes.length === body.rows.length;
-    if (same && (nodes.every((row, place) => row === body.rows[place]) || pointedAt(body))) return;
-    const focused = document.activeElement;
-    fill(body, nodes);
-    if (body.contains(focused)) focused.focus({ preventScroll: true });
   }
 
   async function showSparks(now) {
@@ -132,100 +155,27 @@ export function overviewPage(shell) {
     search.focus();
   }
 
-  addEventListener("keydown", onKey);
-  follow({ page: 0 });
   function close() {
     feed.close();
     removeEventListener("keydown", onKey);
   }
 
+  addEventListener("keydown", onKey);
+  const asked = queryInAddress();
+  search.value = asked.search;
+  if (Object.keys(query).some((key) => asked[key] !== query[key])) ask(asked);
+  else follow([]);
   return { node, close };
 }
 
-function resumeAllNotice(loops, shell) {
-  return resumeNotice(
-    `${count(loops, "loop")} dropped out of advisory or auto`,
-    "Each stays marked until someone resumes it or chooses a mode for it.",
-    "Resume all",
-    () => resumeAll(shell),
-  );
-}
-
-function pointedAt(node) {
-  return matchMedia("(hover: hover)").matches && node.matches(":hover");
-}
-
-function makeRow(first) {
-  const href = `#/loops/${encodeURIComponent(first.name)}`;
-  const [state, mode, control, trend] = [h("td.state"), h("td"), h("td"), h("div.sparkline")];
-  const [measured, target, setpoint, value] = Array.from({ length: 4 }, () => h("td.number.value"));
-  const name = h("th", { scope: "row" }, h("a", { href }, first.name), h("small", first.plant));
-  const node = h(
-    "tr",
-    { onclick: () => (location.hash = href) },
-    name,
-    state,
-    mode,
-    control,
-    measured,
-    target,
-    setpoint,
-    h("td.trend", trend),
-    value,
-  );
-  const [lead] = measurements(first);
-
-  const reading = (signal, label) => [
-    signal.value == null
-      ? h("span.bad", signal.status.startsWith("Bad") ? "Bad" : signal.status)
-      : amount(signal.value, signal),
-    h("small", label),
-  ];
-
-  function update(loop, now) {
-    const [[output, working]] = Object.entries(loop.outputs);
-    const [kind, word, detail] = standing(loop, now);
-    node.className = `${kind} ${overdue(loop, now) ? "old" : ""}`;
-    draw(state, [word, detail], () => [
-      kind ? badge(kind, word) : h("span.quiet", word),
-      h("small", { title: detail }, detail),
-    ]);
-    draw(mode, [loop.mode, loop.resume_mode], () => [
-      h(`span.mode.${loop.mode}`, MODES.get(loop.mode)),
-      loop.resume_mode && h("small", `was ${loop.resume_mode}`),
-    ]);
-    draw(control, controller(loop), () => [
-      controller(loop),
-      loop.handshake === "none" && h("small.bad", "No handshake"),
-    ]);
-    for (const [cell, signal, label] of [
-      [measured, loop.inputs[lead.name], lead.name],
-      [target, loop.inputs[lead.target?.name], lead.target?.name],
-      [setpoint, working, output],
-    ]) {
-      draw(cell, signal ?? null, () => (signal ? reading(signal, label) : "–"));
-    }
-    fill(value, short(standingDecision(loop)?.value));
-  }
-
-  function spark(recent, now) {
-    drawSparkline(trend, lead, recent, now);
-  }
-
-  return { node, update, spark, settings: settingsOf(first) };
-}
-
-/** The most urgent thing about a loop: its kind, a word, and the particulars. */
-function standing(loop, now) {
-  const trouble = loop.conditions[0] ?? loop.hold;
-  if (loop.trip) return ["trip", "Tripped", loop.trip.message];
-  if (overdue(loop, now)) return ["warning", "No scan", "The gateway’s last scan of this loop is old."];
-  if (loop.recommendation)
-    return ["recommendation", "Waiting", `Recommends ${setpoints(loop.recommendation.values, loop)}`];
-  if (loop.resume_mode) return ["warning", "To resume", trouble?.message ?? `It was in ${loop.resume_mode}.`];
-  if (loop.steering === "fallback") return ["warning", "Fallback", loop.fallback.cause.message];
-  const failed = Object.keys(loop.inputs).filter((name) => loop.inputs[name].substitute);
-  if (failed.length) return ["warning", "Substitute", `A substitute stands in for ${failed.join(", ")}.`];
-  if (loop.warning) return ["warning", "Warning", loop.warning];
-  return trouble ? ["hold", "Holding", trouble.message] : ["", "Normal", ""];
+/** An address with no query means the overview as it was left. */
+function queryInAddress() {
+  const [, text] = location.hash.split("?");
+  if (!text) return query;
+  const asked = new URLSearchParams(text);
+  return {
+    search: asked.get("search")?.slice(0, 100) ?? "",
+    show: FILTERS.has(asked.get("show")) ? asked.get("show") : "all",
+    sort: SORTS.has(asked.get("sort")) ? asked.get("sort") : query.sort,
+  };
 }

@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { confirm } from "./confirm.js";
-import { fill, h, icon } from "./dom.js";
+import { badge, fill, h, icon } from "./dom.js";
 import { capital, clock, count } from "./words.js";
 
 const LISTED = 20;
@@ -53,7 +53,14 @@ export function reloadControl() {
     );
   }
 
-  return { button: h("fieldset.commands.reload", button), outcome };
+  return { button: h("fieldset.commands", button), outcome };
+}
+
+/** The last reload, whoever asked for it and however. */
+export function lastReload({ at, who, changes }) {
+  const when = `at ${clock(at * 1000)} by ${who}`;
+  if (changes === null) return badge("warning", `Reload refused ${when}`);
+  return h("span.quiet", `Site file reloaded ${when}, with ${count(changes, "change")}`);
 }
 
 function told({ kind, name, effect, details }) {

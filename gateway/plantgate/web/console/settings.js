@@ -1,4 +1,4 @@
-// What this browser remembers: the theme, and whether a new recommendation sounds.
+// What this browser remembers: the theme, and whether a new trip or recommendation sounds.
 
 const dark = matchMedia("(prefers-color-scheme: dark)");
 
@@ -21,17 +21,21 @@ export function toggleSound() {
 
 let audio = null;
 
-export function chime() {
+/** Each note's pitch in Hz. A trip's tune is lower and longer, so that the ear can tell them apart. */
+const TUNES = { recommendations: [660, 880], trips: [520, 390, 520, 390, 520, 390] };
+const NOTE_S = 0.18;
+
+export function chime(tune = "recommendations") {
   if (!soundIsOn()) return;
   audio ??= new AudioContext();
   audio.resume();
-  const tone = new OscillatorNode(audio, { frequency: 660 });
-  const volume = new GainNode(audio, { gain: 0.2 });
-  tone.frequency.setValueAtTime(880, audio.currentTime + 0.15);
-  volume.gain.exponentialRampToValueAtTime(0.001, audio.currentTime + 0.6);
+  const [tone, volume] = [new OscillatorNode(audio), new GainNode(audio, { gain: 0.2 })];
+  const [start, end] = [audio.currentTime, audio.currentTime + TUNES[tune].length * NOTE_S];
+  TUNES[tune].forEach((hz, place) => tone.frequency.setValueAtTime(hz, start + place * NOTE_S));
+  volume.gain.setTargetAtTime(0, end - NOTE_S / 2, NOTE_S / 2);
   tone.connect(volume).connect(audio.destination);
   tone.start();
-  tone.stop(audio.currentTime + 0.6);
+  tone.stop(end + 2 * NOTE_S);
 }
 
 dark.addEventListener("change", applyTheme);

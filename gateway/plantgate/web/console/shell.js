@@ -1,4 +1,4 @@
-// What every page shares: the top bar with stop-all, the stale banner, and the tab's title.
+// What every page shares: the top bar with stop-all, the stale banner, messages, sounds and the tab's title.
 
 import { Feed, call, may, send, session } from "./api.js";
 import { closeDialogs } from "./confirm.js";
@@ -8,6 +8,7 @@ import { clock, count } from "./words.js";
 
 const NOTICE_MS = 6000;
 const STOP_CONFIRMED_WITHIN_MS = 3000;
+const STOP_KEY = "F2";
 
 export function makeShell() {
   const counts = h("nav.counts", { "aria-label": "Needs attention" });
@@ -19,18 +20,31 @@ export function makeShell() {
   const sound = h("button.plain", { onclick: toggleSound });
   const showSound = () => fill(sound, soundIsOn() ? "Sound on" : "Sound off");
   // Never disabled on a stale page: the feed may be all that is broken.
-  const stop = h("button.stop", { onclick: stopAll, disabled: !may("operator") }, icon("stop"), "Stop all");
+  const stop = h(
+    "button.stop",
+    { onclick: stopAll, disabled: !may("operator"), title: `${STOP_KEY}, then Enter` },
+    icon("stop"),
+    "Stop all",
+    h("kbd", { "aria-hidden": "true" }, STOP_KEY),
+  );
   const bar = h(
-    "header.bar",
-    h("a.brand", { href: "#/" }, h("img", { src: "/console/icon.svg", alt: "" }), "plantgate"),
+    "div.bar",
+    h("a.brand", { href: "#/", "aria-label": "plantgate" }, h("img", { src: "/console/icon.svg", alt: "" }), h("span", "plantgate")),
     h("span.site", session.site),
     counts,
-    sound,
-    h("button.plain", { onclick: toggleTheme }, "Theme"),
-    h("span.who", h("b", session.name), session.role),
-    h("button.plain", { onclick: logOut }, "Log out"),
+    h(
+      "div.account",
+      sound,
+      h("button.plain", { onclick: toggleTheme }, "Theme"),
+      h("span.who", h("b", session.name), session.role),
+      h("button.plain", { onclick: logOut }, "Log out"),
+    ),
     stop,
   );
+  const top = h("header.top", bar, rehearsal, staleBanner);
+  new ResizeObserver(() => document.documentElement.style.setProperty("--top", `${top.offsetHeight}px`)).observe(top);
+  // The key only takes the focus there, so that one slip of a finger does not stop the site.
+  addEventListener("keydown", (event) => event.key === STOP_KEY && stop.focus(), true);
   sound.addEventListener("click", showSound);
   showSound();
 
@@ -38,25 +52,27 @@ export function makeShell() {
   let announced = null;
   let noticeTimer = 0;
 
-  /** A refusal stays until it is dismissed. */
-  function say(text, refused = false) {
+  /** At the foot of the screen, clear of who is in control. A refusal stays until it is dismissed. */
+  function say(content, { refused = false, stays = refused } = {}) {
     clearTimeout(noticeTimer);
     const dismiss = () => (notice.hidden = true);
     notice.classList.toggle("refused", refused);
-    fill(notice, refused && icon("warning"), h("span", text), h("button.plain", { onclick: dismiss }, "Dismiss"));
+    fill(notice, refused && icon("warning"), h("div", { tabindex: 0 }, content), h("button.plain", { onclick: dismiss }, "Dismiss"));
     notice.hidden = false;
-    if (!refused) noticeTimer = setTimeout(dismiss, NOTICE_MS);
+    if (!stays) noticeTimer = setTimeout(dismiss, NOTICE_MS);
   }
+
+  const refuse = (text) => say(text, { refused: true });
 
   /** Resolves with the reply, or with nothing once the refusal has been shown. */
   async function command(method, path, body) {
     notice.hidden = true;
-    return call(method, path, body).catch((error) => say(error.message, true));
+    return call(method, path, body).catch((error) => refuse(error.message));
   }
 
   /** A dead network takes long to give an error, and whoever presses this cannot wait for it. */
   async function stopAll() {
-    const unconfirmed = (why) => say(`Stop all is not confirmed. ${why} Switch the permits off in the DCS.`, true);
+    const unconfirmed = (why) => refuse(`Stop all is not confirmed. ${why} Switch the permits off in the DCS.`);
     const slow = setTimeout(unconfirmed, STOP_CONFIRMED_WITHIN_MS, "The gateway has not answered yet.");
     closeDialogs();
     say("Stopping…");
@@ -71,26 +87,28 @@ export function makeShell() {
   async function logOut() {
     await call("DELETE", "/session").then(
       () => location.reload(),
-      (error) => say(error.message, true),
+      (error) => refuse(error.message),
     );
   }
 
-  function showSummary({ trips, interrupted, recommendations, waiting }, title) {
-    const link = (show, ...content) => h("a", { href: `#/?show=${show}` }, ...content);
-    const words = [
-      trips && count(trips, "trip"),
-      recommendations && count(recommendations, "recommendation"),
-      interrupted > trips && `${interrupted.toLocaleString("en")} to resume`,
-    ];
-    draw(counts, words, () => [
-      trips > 0 && link("trips", badge("trip", words[0])),
-      recommendations > 0 && link("recommendations", badge("recommendation", words[1])),
-      interrupted > trips && link("interrupted", badge("warning", words[2])),
-    ]);
-    const news = words.filter(Boolean).join(", ");
-    document.title = `${news && `(${news}) `}${title} · ${product}`;
-    if (announced && waiting.some((id) => !announced.includes(id))) chime();
-    announced = waiting;
+  function showSummary(summary, title) {
+    const news = [
+      [summary.trips, "trip", "#/?show=trips", count(summary.trips, "trip")],
+      [summary.recommendations, "recommendation", "#/queue", count(summary.recommendations, "recommendation")],
+      [summary.acknowledged, "warning", "#/?show=interrupted", `${summary.acknowledged.toLocaleString("en")} to resume`],
+    ].filter(([number]) => number > 0);
+    draw(counts, news, () =>
+      news.map(([, kind, href, text]) => {
+        const [number, ...words] = text.split(" ");
+        return h("a", { href, "aria-label": text }, badge(kind, h("span", number, h("span.words", ` ${words.join(" ")}`))));
+      }),
+    );
+    const words = news.map(([, , , text]) => text).join(", ");
+    document.title = `${words && `(${words}) `}${title} · ${product}`;
+    const isNew = (kind) => summary[kind] > announced[kind] || summary.newest[kind] > announced.newest[kind];
+    const tune = announced && ["trips", "recommendations"].find(isNew);
+    if (tune) chime(tune);
+    announced = summary;
   }
 
   function setStale(stale) {
@@ -118,5 +136,5 @@ export function makeShell() {
     });
   }
 
-  return { node: h("div.top", bar, rehearsal, staleBanner, notice), say, command, follow };
+  return { top, toast: notice, say, command, follow };
 }

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Response, Security
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CollectorRegistry, PlatformCollector, ProcessCollector, generate_latest
 
 from plantgate import __version__
@@ -21,19 +22,22 @@ from plantgate.web.auth import admit_scraper
 from plantgate.web.context import Context
 from plantgate.web.metrics.loops import ScrapedLoop, loop_families
 from plantgate.web.metrics.text import CONTENT_TYPE, bare_gauge, counter, gauge, histogram, label
+from plantgate.web.schemas import Refusal
 
 Plants = Sequence[tuple[str, Scanner]]  # each with its labels
 
 
 def metrics_router(here: Context) -> APIRouter:
     gateway = here.gateway
-    router, registry = APIRouter(dependencies=[Depends(admit_scraper)]), CollectorRegistry()
+    router, registry = APIRouter(dependencies=[Security(admit_scraper, scopes=["viewer"])]), CollectorRegistry()
     ProcessCollector(registry=registry)
     PlatformCollector(registry=registry)
     # Taking turns bounds what any number of scrapers can put in a scan's way.
     turn = asyncio.Lock()
 
-    @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}, tags=["health"])
+    refused: dict[int | str, dict[str, object]] = {401: {"model": Refusal, "description": "No token, beyond loopback."}}
+
+    @router.get("/metrics", response_class=PlainTextResponse, responses=refused, tags=["health"])
     async def metrics() -> Response:
         """Metrics in Prometheus's text format. Beyond loopback it needs a viewer's token."""
         async with turn:

@@ -1,0 +1,71 @@
+// The overview's notices: one for each cause, however many loops it has tripped.
+
+import { may } from "./api.js";
+import { draw, h, icon } from "./dom.js";
+import { acknowledge, forLoops, loopLinks, resume } from "./unit.js";
+import { clock, count } from "./words.js";
+
+const PLANTS_TOLD = 5;
+const these = (loops) => (loops.length === 1 ? "it" : "these");
+
+export function siteNotices(shell, selection) {
+  const node = h("fieldset.commands.notices.live", { "aria-label": "Notices" });
+
+  function buttons(names, label, command) {
+    return (
+      may("operator") && [
+        h("button", { onclick: () => selection.select(names) }, "Select"),
+        h("button.primary", { onclick: () => forLoops(names, command, shell) }, label),
+      ]
+    );
+  }
+
+  function tripped({ loops, message, remedy, span, present, cleared, resumable, unready }, label) {
+    const [from, to] = (span ?? []).map((at) => clock(at * 1000));
+    const when = span ? (span[1] - span[0] < 60 ? ` at ${from}` : ` from ${from} to ${to}`) : "";
+    const where = present < loops.length ? ` in ${count(present, "loop")}` : "";
+    const gone = cleared ? "The cause has cleared." : "The gateway cannot see whether the cause has cleared.";
+    const cause = h("strong", present ? `The cause is still present${where}.` : gone);
+    return notice(
+      "trip",
+      `${count(loops.length, "loop")} tripped${when}. ${message}`,
+      [h("p", loopLinks(loops)), h("p", cause, !cleared && ` ${remedy}`), plants(unready, message)],
+      resumable ? buttons(loops, label, resume) : buttons(loops, `Acknowledge ${these(loops)}`, acknowledge),
+    );
+  }
+
+  function interrupted(loops, label) {
+    return notice(
+      "warning",
+      `${count(loops.length, "loop")} dropped out of advisory or auto`,
+      [h("p", loopLinks(loops)), h("p", "Each stays marked until someone resumes it or chooses a mode for it.")],
+      buttons(loops, label, resume),
+    );
+  }
+
+  function update({ causes, acknowledged, unready }) {
+    const groups = [...causes.filter((cause) => cause.resumable).map((cause) => cause.loops), acknowledged];
+    const several = groups.filter((loops) => loops.length).length > 1;
+    const label = (loops) => (several ? `Resume ${these(loops)}` : "Resume all");
+    const lost = Object.keys(unready);
+    draw(node, [causes, acknowledged, unready], () => [
+      causes.map((cause) => tripped(cause, label(cause.loops))),
+      acknowledged.length > 0 && interrupted(acknowledged, label(acknowledged)),
+      lost.length > 0 && notice("warning", `${count(lost.length, "plant")} not ready`, plants(unready)),
+      several && h("div.buttons", buttons(groups.flat(), "Resume all", resume)[1]),
+    ]);
+  }
+
+  return { node, update };
+}
+
+function notice(kind, title, content, buttons) {
+  return h(`div.notice.${kind}`, icon(kind), h("div", h("b", title), content), buttons && h("span.buttons", buttons));
+}
+
+/** Why each is not ready, unless that has been `said`. */
+function plants(unready, said) {
+  const lines = Object.entries(unready).map(([plant, why]) => `Plant ${plant} is not ready. ${why === said ? "" : why}`);
+  const more = lines.length > PLANTS_TOLD && `And ${lines.length - PLANTS_TOLD} more.`;
+  return [...lines.slice(0, PLANTS_TOLD), more].map((line) => line && h("p", line));
+}

@@ -1,0 +1,82 @@
+"""The OpenAPI description: FastAPI's own, with the statuses that each route can give and an example call.
+
+An example's body has each field that has `examples`, and each required one that has a fixed set of values.
+"""
+
+import json
+from typing import Any
+
+from fastapi import FastAPI
+
+from plantgate.web.schemas import Refusal
+
+Schema = dict[str, Any]
+
+REFUSALS: dict[int | str, Schema] = {
+    "4XX": {"model": Refusal, "description": "Unreadable (400), too slow (408), too large (413) or too many (429)."}
+}
+_IN_PATHS = {"loop": "pump", "name": "target", "id": "pump.5c0e1b7a94d2"}
+_THINGS = {"loop": "loop", "name": "input", "id": "recommendation"}
+
+
+def describe(app: FastAPI) -> Schema:
+    """Slow: call it from a thread, once."""
+    description = app.openapi()
+    for path, operations in description["paths"].items():
+        for method, operation in operations.items():
+            if "4XX" in operation["responses"]:
+                _add_refusals(method, operation)
+            example = _example_call(method, path, operation, description["components"]["schemas"])
+            operation["x-codeSamples"] = [{"lang": "shell", "source": example}]
+    return description
+
+
+def _add_refusals(method: str, operation: Schema) -> None:
+    """Those that follow from the route's role, parameters and body. A route lists any others itself."""
+    role = operation["security"][0]["token"][0] if "security" in operation else None
+    parameters, given = operation.get("parameters", []), operation["responses"]
+    things = " or ".join(_THINGS[item["name"]] for item in parameters if item["name"] in _THINGS)
+    has_query = any(item["in"] == "query" for item in parameters)
+    forbidden = "The CSRF token is wrong." if role == "viewer" else f"The caller's role is below {role}."
+    meanings = {
+        "401": role and "No token, or an unknown one.",
+        "403": role and (role != "viewer" or method != "get") and forbidden,
+        "404": things and f"There is no such {things}.",
+        "409": parameters and "Not possible now.",
+        "422": (has_query or "requestBody" in operation) and "The request is malformed.",
+    }
+    refusals = {status: given["4XX"] | {"description": meaning} for status, meaning in meanings.items() if meaning}
+    operation["responses"] = dict(sorted((refusals | given).items()))
+
+
+def _example_call(method: str, path: str, operation: Schema, shapes: Schema) -> str:
+    query = "&".join(
+        f"{item['name']}={example}"
+        for item in operation.get("parameters", [])
+        if item["in"] == "query" and (example := _example(item["schema"], shapes, needed=item["required"])) is not None
+    )
+    words = ["curl" if method == "get" else f"curl -X {method.upper()}"]
+    words[0] += f' "$GATEWAY{path.format_map(_IN_PATHS)}{query and "?"}{query}"'
+    if "security" in operation:
+        words.append('-H "Authorization: Bearer $TOKEN"')
+    if body := operation.get("requestBody"):
+        shape = _resolved(body["content"]["application/json"]["schema"], shapes)
+        fields = {
+            name: example
+            for name, field in shape["properties"].items()
+            if (example := _example(field, shapes, needed=name in shape.get("required", ()))) is not None
+        }
+        words.append(f"-H 'Content-Type: application/json' -d '{json.dumps(fields)}'")
+    return " \\\n  ".join(words)
+
+
+def _example(field: Schema, shapes: Schema, *, needed: bool) -> object:
+    choices = field.get("examples") or (needed and _resolved(field, shapes).get("enum"))
+    return choices[0] if choices else None
+
+
+def _resolved(schema: Schema, shapes: Schema) -> Schema:
+    """Through a reference, and past an "or null"."""
+    schema = schema.get("anyOf", [schema])[0]
+    shape: Schema = shapes[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+    return shape

@@ -1,0 +1,335 @@
+"""A shift's work across many loops, in Chromium: the overview, the queue, and what every page shares."""
+
+import asyncio
+import re
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import expect
+
+from plantgate.core.records import Mode
+from plantgate.web import live
+from support.browser import SCREENS, button, chromium, each_width, log_in, look, new_page, picture, serious_findings
+from support.peer import NAMESPACE, Peer
+from support.sites import INTERVAL_S, TIME_SCALE
+from support.waiting import eventually
+from support.web import PASSWORD, served
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+NAMES = ["pump", "pump2", "pump3", "pump4"]
+COUNT_TONES = """
+window.tones = [];
+const setValueAtTime = AudioParam.prototype.setValueAtTime;
+AudioParam.prototype.setValueAtTime = function (hz, at) { tones.push(hz); return setValueAtTime.call(this, hz, at); };
+"""
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def web(tmp_path_factory):
+    """The later a loop's name, the less time its recommendations have. pump4 has no handshake."""
+
+    def edit(site):
+        site["plants"]["rig"]["scan_s"] = INTERVAL_S / 2
+        for place, loop in enumerate(site["loops"].values()):
+            loop["recommendation_ttl_s"] = 900 - 200 * place
+        site["loops"]["pump4"]["handshake"] = "none"
+
+    async with served(tmp_path_factory.mktemp("site"), edit, pumps=len(NAMES)) as web:
+        yield web
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    async with chromium() as browser:
+        yield browser
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def erins_page(web, browser):
+    page = await new_page(browser, web.address)
+    await page.add_init_script(COUNT_TONES)
+    await log_in(page, "erin", "/")
+    return page
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(web, erins_page):
+    """An engineer at the overview, with the plant calm."""
+    await web.calm()
+    await erins_page.mouse.move(0, 0)
+    await erins_page.goto("/#/?show=all&sort=urgency")
+    await expect(erins_page.locator(".counts a")).to_have_count(0)
+    await expect(rows(erins_page)).to_have_text(NAMES)
+    yield erins_page
+    complaints, erins_page.complaints = erins_page.complaints, []
+    assert not complaints
+
+
+def rows(page):
+    return page.locator("tbody .name a")
+
+
+def toast(page):
+    return page.locator(".toast")
+
+
+def commands_sent(page):
+    sent = []
+    page.on("request", lambda request: request.method == "GET" or sent.append(request.url.rpartition("/")[2]))
+    return sent
+
+
+async def trip(web, *names):
+    for name in names:
+        await web.rig.engage(loop=name)
+    for name in names:
+        web.rig.sim.set_fault("bad-sensor", f"P{101 + NAMES.index(name)}")
+    for name in names:
+        await web.rig.tripped(name)
+
+
+async def test_ten_loops_on_node_opcua_start_in_three_clicks_and_recover_in_two(browser, tmp_path):
+    def edit(site):
+        site["plants"]["rig"] |= {"endpoint": peer.endpoint, "namespace": NAMESPACE, "scan_s": INTERVAL_S}
+        for number, loop in enumerate(site["loops"].values(), 101):
+            del loop["permissives"]
+            loop["inputs"]["target"] = {"node": f"s=PIC{number}.SP", "unit": "kPa", "valid": [0, 35]}
+            speed = loop["outputs"]["speed"]
+            loop["outputs"]["speed"] = {key: value for key, value in speed.items() if not key.endswith("_node")}
+            loop["handshake"].pop("permit", None)
+
+    with Peer(tmp_path / "peer", pumps=10, time_scale=TIME_SCALE) as peer:
+        async with served(tmp_path, edit, pumps=10) as web, await new_page(browser, web.address) as page:
+            await log_in(page, "omar", "/")
+            for name in ("Select all 10", "To auto", "Put 10 loops in auto"):
+                await button(page, name).click()
+            await expect(toast(page)).to_contain_text(re.compile("Switched 10 of 10 loops.*pump10: Now in auto."))
+            await eventually(lambda: peer.ask()["pumpsInControl"] == 10, "ten grants")
+
+            peer.ask(target=40)
+            await expect(page.locator(".notice")).to_have_text([re.compile("10 loops tripped.*still present")])
+            await look(page, "ten-tripped")
+            peer.ask(target=30)
+            await expect(page.locator(".notice")).to_contain_text("The cause has cleared.")
+            await eventually(lambda: peer.ask()["pumpsInControl"] == 0, "ten hand-backs")
+            for name in ("Resume all", "Resume 10 loops"):
+                await button(page, name).click()
+            await expect(toast(page)).to_contain_text("Resumed 10 of 10 loops.")
+            await eventually(lambda: peer.ask()["pumpsInControl"] == 10, "ten more grants")
+            assert not page.complaints
+
+
+async def test_what_one_fault_tripped_is_selected_and_stays_marked_until_someone_decides(web, page):
+    await trip(web, "pump2", "pump3")
+    await expect(page.locator(".notice")).to_have_text([re.compile(r"2 loops tripped.*not Good.*pump2, pump3")])
+    await button(page, "Select").click()
+    await page.get_by_label("Select pump4").check()
+    await button(page, "To advisory").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("pump4No handshake")
+    await look(page, "many-to-advisory")
+    await button(page, "Put 3 loops in advisory").click()
+    await expect(toast(page)).to_contain_text(re.compile("1 of 3 loops.*pump2, pump3: .*tripped.*pump4: Now in adv"))
+    await look(page, "results")
+
+    for name in ("Acknowledge", "Acknowledge 2 loops"):  # those that were refused are still selected
+        await button(page, name).click()
+    await expect(page.get_by_role("row").filter(has_text="To resume")).to_contain_text(["was auto"] * 2)
+    await look(page, "to-resume")
+    async for width in each_width(page):
+        await rows(page).last.scroll_into_view_if_needed()
+        await expect(page.locator("tbody .setpoint").last).to_be_in_viewport(ratio=1)
+        await picture(page, f"rows-{width}")
+    for name in ("Select", "To shadow", "Put 2 loops in shadow"):
+        await button(page, name).click()
+    await expect(page.locator(".notice")).to_have_count(0)
+    await button(page, "Dismiss").click()
+
+
+async def test_the_queue_is_by_time_left_is_answered_in_place_and_keeps_each_outcome(web, page):
+    for name in NAMES[:3]:
+        await web.rig.gateway.set_input(name, "target", 5, "ada")
+        await web.rig.engage(Mode.ADVISORY, name)
+    await page.get_by_role("link", name="3 recommendations").click()
+    items = page.get_by_role("list", name="Waiting").get_by_role("listitem")
+    await expect(items.locator("header a")).to_have_text(["pump3", "pump2", "pump"])
+    await look(page, "queue")
+
+    writes = len(web.rig.setpoint_writes())
+    async for width in each_width(page):
+        place = list(SCREENS).index(width)
+        item = items.nth(place)
+        name, shown = await item.locator("header a").inner_text(), await item.locator(".to").inner_text()
+        await button(item, "Approve").dblclick()
+        await expect(item.get_by_role("status")).to_contain_text("erin")
+        await expect(item.locator("header a")).to_have_text(name)
+        written = web.rig.setpoint_writes()[writes + place :]
+        assert [(write.tag, write.value) for write in written] == [
+            (f"P{101 + NAMES.index(name)}.RemoteSP", pytest.approx(float(shown.split()[0]), abs=0.005))
+        ]
+    await look(page, "queue-answered")
+    await page.reload()
+    await expect(page.get_by_role("region", name="Closed lately").locator(".panel")).to_contain_text(["erin"] * 3)
+
+
+async def test_no_row_moves_under_the_pointer_paging_misses_none_and_the_view_is_kept(web, page, monkeypatch):
+    monkeypatch.setattr(live, "PAGE", 2)
+    await expect(rows(page)).to_have_text(NAMES[:2])
+    await rows(page).first.hover()
+    await trip(web, "pump3")
+    await page.locator(".notice.trip").wait_for()
+    await expect(rows(page)).to_have_text(NAMES[:2])
+    await button(page, "Next").click()
+    await page.mouse.move(0, 0)
+    await expect(rows(page)).to_have_text(NAMES[2:])
+    await button(page, "Sort again").click()
+    await expect(rows(page)).to_have_text(["pump3", "pump"])
+
+    await button(page, "Name").click()
+    await page.get_by_label("Search").fill("rig")
+    await expect(rows(page)).to_have_text(NAMES[:2])
+    await button(page, "Next").click()
+    async for _ in each_width(page):
+        await rows(page).get_by_text("pump4").click()
+        await page.get_by_role("link", name="Overview").click()
+        await expect(rows(page)).to_have_text(NAMES[2:])
+        await expect(page.get_by_label("Search")).to_have_value("rig")
+
+
+async def test_a_ctrl_click_opens_another_tab_and_leaves_this_one(page):
+    for target in (rows(page).first, page.locator("tbody .state").first):
+        async with page.context.expect_page() as opened:
+            await target.click(modifiers=["ControlOrMeta"])
+        await (tab := await opened.value).wait_for_url("**/loops/pump")
+        await tab.close()
+        assert "loops" not in page.url
+
+
+async def test_a_double_click_sends_one_command_and_leaves_no_warning(web, page):
+    await trip(web, "pump")
+    await page.goto("/#/loops/pump")
+    sent = commands_sent(page)
+    await button(page, "Acknowledge").dblclick()
+    await expect(page.locator(".notice.trip")).to_have_count(0)
+    async for width in each_width(page):
+        await page.get_by_label("New target").fill(str(width // 40))
+        await button(page, "Set").dblclick()
+        await expect(page.get_by_label("New target")).to_be_empty()
+    assert sent == ["acknowledge", "target", "target", "target"]
+
+    let_through = asyncio.Event()
+
+    async def slowly(route):
+        await let_through.wait()
+        await route.continue_()
+
+    await page.route("**/inputs/target", slowly, times=1)
+    await page.get_by_label("New target").fill("30")
+    for _ in range(2):  # impatient, and too far apart to be a double click
+        await button(page, "Set").click()
+    let_through.set()
+    await expect(page.get_by_label("New target")).to_be_empty()
+    assert len(sent) == 5
+    await expect(page.locator(".toast.refused:visible")).to_have_count(0)
+
+
+async def test_a_double_tap_never_reaches_what_the_first_tap_opened(web, browser):
+    await web.calm()
+    async with await new_page(browser, web.address, has_touch=True) as page:
+        await log_in(page, "omar")
+        sent, touch = commands_sent(page), await page.context.new_cdp_session(page)
+
+        async def tap(target, at_s):
+            box = await target.bounding_box()
+            point = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+            for kind, points in (("touchStart", [point]), ("touchEnd", [])):
+                await touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points, "timestamp": at_s})
+            return point
+
+        async for _ in each_width(page):
+            await button(page, "Auto").scroll_into_view_if_needed()
+            now_s = await page.evaluate("Date.now() / 1000")
+            point = await tap(button(page, "Auto"), now_s)
+            yes = button(page, "Switch to auto")
+            await expect(yes).to_be_enabled()  # the worst case: awake, and just where the finger is
+            place = f"position: fixed; left: {point['x'] - 9}px; top: {point['y'] - 9}px; width: 18px; height: 18px"
+            await yes.evaluate("(yes, css) => (yes.style.cssText = css)", f"{place}; min-height: 0; padding: 0")
+            await tap(yes, now_s + 0.2)
+            await expect(page.get_by_role("dialog")).to_be_visible()
+            await page.keyboard.press("Escape")
+        assert (sent, page.complaints) == ([], [])
+
+
+async def test_two_keys_stop_all_from_inside_a_dialog_and_close_it(web, page):
+    await page.goto("/#/loops/pump")
+    async for _ in each_width(page):
+        await web.rig.engage(Mode.ADVISORY)
+        await expect(button(page, "Advisory")).to_have_attribute("aria-pressed", "true")
+        await button(page, "Auto").click()
+        await page.get_by_label("Reason (optional)").fill("half a")
+        for key in ("F2", "Enter"):
+            await page.keyboard.press(key)
+        await expect(page.get_by_role("dialog")).to_have_count(0)
+        await expect(toast(page)).to_contain_text("Stopped.")
+        assert web.rig.state().mode is Mode.SHADOW
+        await page.evaluate("scrollTo(0, 0)")
+        control = await page.get_by_text("Control:").bounding_box()
+        assert (await toast(page).bounding_box())["y"] > control["y"] + control["height"]
+        await web.calm()
+
+
+async def test_a_trip_sounds_with_a_tune_of_its_own(web, page):
+    await button(page, "Sound off").click()
+    trial = await page.evaluate("tones.splice(0)")
+    await trip(web, "pump")
+    heard = await eventually(lambda: page.evaluate("tones.splice(0)"), "a sound")
+    await button(page, "Sound on").click()
+    assert trial
+    assert heard != trial
+
+
+async def test_an_ended_login_gives_its_reason_and_says_that_stop_all_was_lost(web, browser):
+    web.accounts.add_user("lena", "operator", PASSWORD)
+    async with await new_page(browser, web.address) as page:
+        await page.route("**/api/v1/console/**", lambda route: None)  # so that the command is the first to be refused
+        await log_in(page, "lena", "/")
+        web.accounts.remove_user("lena")
+        await button(page, "Stop all").click()
+        told = "Your login has ended. The account lena was removed. Your last command was not carried out."
+        await expect(page.get_by_role("alert")).to_have_text(told)
+        await look(page, "login")
+        assert await serious_findings(page) == []
+
+
+async def test_axe_finds_nothing_serious_on_any_page_or_dialog(web, page):
+    found = []
+
+    async def check(state):
+        await look(page, state)
+        found.extend(await serious_findings(page))
+        await page.set_viewport_size({"width": 360, "height": 740})
+        await page.emulate_media(color_scheme="dark")
+        await expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+        found.extend(await serious_findings(page))
+        await page.emulate_media(color_scheme="light")
+
+    await web.recommendation()
+    await trip(web, "pump2", "pump3")
+    await web.rig.gateway.acknowledge("pump3", "ada")
+    for path, ready in (("queue", "Approve"), ("loops/pump2", "Acknowledge"), ("loops/pump", "Approve")):
+        await page.goto(f"/#/{path}")
+        await expect(button(page, ready)).to_be_enabled()
+        await check(path.replace("/", "-"))
+    for path, opener in (("loops/pump", "Auto"), ("", "Resume all"), ("", "Reload site file")):
+        await page.goto(f"/#/{path}")
+        await button(page, opener).click()
+        await expect(page.locator("dialog .primary")).to_be_enabled()
+        await check(f"dialog-{opener}")
+        await page.locator("dialog").get_by_role("button", name="Reload" if "Reload" in opener else "Cancel").click()
+    await expect(page.get_by_text("Site file reloaded")).to_be_visible()
+    await check("overview")
+    await page.goto("/docs")
+    await expect(page.locator("pre", has_text="/loops/pump/mode")).to_contain_text(f'PUT "{web.address}/api/v1/')
+    await expect(page.get_by_role("row", name=re.compile("^value required number"))).to_be_visible()
+    await check("api")
+    assert not found, "\n".join(sorted(set(found)))
