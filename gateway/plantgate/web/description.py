@@ -24,11 +24,20 @@ def describe(app: FastAPI) -> Schema:
     description = app.openapi()
     for path, operations in description["paths"].items():
         for method, operation in operations.items():
+            _refusals_are_json(operation)
             if "4XX" in operation["responses"]:
                 _add_refusals(method, operation)
             example = _example_call(method, path, operation, description["components"]["schemas"])
             operation["x-codeSamples"] = [{"lang": "shell", "source": example}]
     return description
+
+
+def _refusals_are_json(operation: Schema) -> None:
+    """FastAPI gives them the media type of the route's own reply."""
+    for status, reply in operation["responses"].items():
+        if status.startswith("4"):
+            (content,) = reply["content"].values()
+            reply["content"] = {"application/json": content}
 
 
 def _add_refusals(method: str, operation: Schema) -> None:

@@ -68,6 +68,39 @@ class TrialState(TypedDict):
     ended_by: Annotated[str | None, Field(description="Null for the gateway itself.")]
 
 
+class BenefitMeasure(TypedDict):
+    """Lower is better. A change is the policy's score minus its rival's."""
+
+    aspect: Annotated[str, Field(description="error, cost, travel or outside.")]
+    signal: str
+    name: str
+    unit: str
+    policy: float
+    rival: float
+    change: float
+    interval: Annotated[tuple[float, float] | None, Field(description="Of the change. Null with too few pairs.")]
+    relative_change: Annotated[float | None, Field(description="As a share of the rival's score.")]
+    relative_interval: tuple[float, float] | None
+    verdict: str
+
+
+class BenefitVerdict(TypedDict):
+    loop: str
+    policy: str
+    policy_digest: str
+    against: str
+    verdict: Annotated[str, Field(description="better, worse, mixed or not shown yet.")]
+    headline: str
+    standing: str
+    outlook: str | None
+    ending: Ending | str | None
+    pairs: Annotated[int, Field(description="The pairs of periods that were scored.")]
+    periods_needed: int | None
+    more_s: Annotated[float | None, Field(description="How much longer it would take to show a difference.")]
+    measures: list[BenefitMeasure]
+    notes: list[str]
+
+
 @router.post("/loops/{loop}/trial", response_model=TrialState)
 async def start_trial(here: Here, who: Engineer, loop: str, asked: TrialRequest | None = None) -> Response:
     """Let the active policy and a rival take turns. The loop is in auto until the trial ends."""
@@ -92,7 +125,7 @@ async def end_trial(here: Here, who: Engineer, loop: str) -> Response:
     return await _latest(here, loop)
 
 
-@router.get("/loops/{loop}/benefit", response_model=dict[str, Any])
+@router.get("/loops/{loop}/benefit", response_model=BenefitVerdict)
 async def get_benefit(here: Here, _: Viewer, loop: str) -> Response:
     """The latest trial's verdict, and each measure with its interval."""
     here.gateway.loop(loop)
