@@ -285,6 +285,7 @@ class EventKind(StrEnum):
     EXPERIMENT = "experiment"  # its kind, as it starts
     PERIOD = "period"  # of an experiment. In a trial, the `Arm` whose turn begins
     EXPERIMENT_END = "experiment_end"  # the `Ending`
+    PERMISSIVE = "permissive"  # "unmet", or nothing once all are met again
 
 
 class Event(Struct, frozen=True, array_like=True):

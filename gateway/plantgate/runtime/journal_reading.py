@@ -14,6 +14,9 @@ from msgspec import Raw, Struct
 Reading = float | str  # a Good value, or else the name of its status
 Values = tuple[float, ...]
 DRILL = "drill ({})"  # who gives a drill's commands. No account's name has brackets, and a drill is a run of its own.
+SHUTTING_DOWN = "The gateway is shutting down."  # the text of the stop that ends a run
+MET_FOR_S = 60  # before an event says that the permissives are met again, so that one that chatters makes few events
+_SHAPING = (".max_move", ".deadband", ".skip_band")  # limits that change a move, but leave the output free to make it
 
 
 class Cause(Struct, frozen=True, array_like=True):
@@ -112,6 +115,13 @@ class Facts(Struct, frozen=True, array_like=True):
     def readings_only(self) -> bool:
         """Nothing was decided, and nothing happened: it was recorded so that the history has no hole."""
         return self.verdict == "none" and not (self.events or self.refused)
+
+    @property
+    def free(self) -> bool | None:
+        """Whether no hold, limit or constraint kept an output back. None unless it shows a loop in control."""
+        if self.phase != "engaged" or self.verdict == "approved" or (self.verdict == "none" and not self.hold):
+            return None
+        return not self.hold and (not self.limits or all(limit.endswith(_SHAPING) for limit in self.limits))
 
     @property
     def asked(self) -> bool:
@@ -226,6 +236,13 @@ class StoredEvent(NamedTuple):
     event: EventFacts
 
 
+class Freedom(NamedTuple):
+    """A loop's records in control, which come at its interval, and those of them that are `Facts.free`."""
+
+    records: float
+    free: float
+
+
 class Flaw(NamedTuple):
     """A place where the journal is not as the gateway wrote it."""
 
@@ -265,6 +282,14 @@ class Past(Protocol):
         newest_first: bool = ...,
         page: int = ...,
     ) -> Iterator[StoredEvent]: ...
+
+    def events_by_id(self, after: int, through: int, kinds: Collection[str]) -> Iterator[StoredEvent]: ...
+
+    def last_event_id(self) -> int: ...
+
+    def last_record_before(self, at: float) -> float | None: ...
+
+    def freedom(self, since: float, until: float, most: float = ...) -> dict[str, Freedom]: ...
 
     def setups(self, loop: str | None = ...) -> Iterator[Summary]: ...
 

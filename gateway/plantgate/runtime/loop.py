@@ -40,6 +40,7 @@ from plantgate.runtime.borrowing import Bulletins
 from plantgate.runtime.closing import Closing
 from plantgate.runtime.early_warning import EarlyWarning
 from plantgate.runtime.intake import Intake
+from plantgate.runtime.permissives import PermissiveLog
 from plantgate.runtime.policy_runner import Lineup, PolicyRunner, Role, make_setup
 from plantgate.runtime.ports import Clock, Entry, Kept, Raw
 from plantgate.runtime.restart import has_switchings, motion_so_far, with_switchings
@@ -110,6 +111,7 @@ class Loop:
         self._warning = EarlyWarning(self.policy, setup)
         self._written: tuple[Written | None, str] = (None, "")
         self._cycling = False
+        self._permissives = PermissiveLog()
         self._decided: Moment | None = None
         self._recommended: Moment | None = None
         self._closed: Closing | None = None
@@ -239,6 +241,8 @@ class Loop:
         if bool(cycling := self.watch.cycling) != self._cycling:
             self._cycling = bool(cycling)
             news.append(Event(EventKind.WARNING, "raised" if cycling else "cleared", cycling))
+        if (findings or self._permissives.unmet_at) and (event := self._permissives.observe(step.scan, findings)):
+            news.append(event)
         self.announce(news)
         if step.entry:
             self._count(step)

@@ -12,6 +12,7 @@ from plantgate.runtime import checks, pacing
 from plantgate.runtime.borrowing import Bulletin
 from plantgate.runtime.clock_bit import watch_for_a_flip
 from plantgate.runtime.inference import Inference
+from plantgate.runtime.journal_reading import SHUTTING_DOWN
 from plantgate.runtime.link import Link
 from plantgate.runtime.loop import Change, Loop, Reply, Step, answer_with
 from plantgate.runtime.policy_runner import Role, take_sample
@@ -73,7 +74,7 @@ class Scanner:
             await asyncio.wait([keeper])
             await self.link.plant.close()
             for reply in list(self._awaited):
-                answer_with(reply, "The gateway is shutting down.")
+                answer_with(reply, SHUTTING_DOWN)
 
     def reconfigure(self, spec: PlantSpec, wiring: Wiring, loops: list[Loop]) -> None:
         """Only between two scans. Every loop is checked against the server again before it next decides."""
@@ -101,7 +102,7 @@ class Scanner:
     def close(self) -> None:
         self._closing = True
         for loop in self.loops:
-            loop.inbox.append((Stop("", "The gateway is shutting down."), None))
+            loop.inbox.append((Stop("", SHUTTING_DOWN), None))
         self.hurry()
 
     async def scan(self, *, in_turn: bool = True) -> None:

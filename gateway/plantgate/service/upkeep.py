@@ -1,19 +1,22 @@
-"""Runs the journal's retention beside the scans."""
+"""Runs the journal's tallies and retention beside the scans."""
 
 import asyncio
 import logging
 import math
+import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from plantgate.config.site import ServiceSpec
 from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.ports import JournalError
-from plantgate.storage.journal import retention
+from plantgate.storage.journal import retention, tallies
 from plantgate.storage.journal.chain import Transaction
 from plantgate.storage.journal.retention import Backlog, Pruned
 from plantgate.storage.journal.writer import SqliteJournal
+from plantgate_common.problems import ProblemError
 
 log = logging.getLogger("plantgate")
 
@@ -21,6 +24,7 @@ _BETWEEN_STEPS_S = 0.02
 _IDLE_S = 1.0
 _AFTER_FAILURE_S = 10.0
 _WARN_EVERY_S = 3600
+_TALLY_EVERY_S = 60
 _REMEDIES = {"size": "Raise journal_max_mb", "disk": "Free space on the state folder's disk"}
 
 
@@ -28,12 +32,35 @@ _REMEDIES = {"size": "Raise journal_max_mb", "disk": "Free space on the state fo
 async def keeping_up(gateway: Gateway, journal: SqliteJournal) -> AsyncIterator[None]:
     """Leave it before the journal is closed."""
     await asyncio.to_thread(journal.reserve.fill)
-    task = asyncio.create_task(keep_up(journal, lambda: gateway.loaded.site.service))
+    jobs = (keep_up(journal, lambda: gateway.loaded.site.service), _keep_tallying(journal))
+    tasks = [asyncio.create_task(job) for job in jobs]
     try:
         yield
     finally:
-        task.cancel()
-        await asyncio.wait([task])
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+async def _keep_tallying(journal: SqliteJournal) -> None:
+    while True:
+        await asyncio.sleep(_TALLY_EVERY_S)
+        await tally(journal)
+
+
+async def tally(journal: SqliteJournal) -> None:
+    """Store every tally that has ended."""
+
+    def due() -> tallies.Tally | None:
+        with journal.history() as history:
+            return history.tallies.due()
+
+    try:
+        while ended := await asyncio.to_thread(due):
+            await asyncio.wrap_future(journal.maintain(partial(tallies.store, tally=ended)))
+            await asyncio.sleep(_BETWEEN_STEPS_S)
+    except (JournalError, ProblemError, sqlite3.Error, TypeError) as error:  # the last is an edited row's
+        log.error("journal: decisions could not be tallied for the service factor (%s)", error)
 
 
 async def keep_up(journal: SqliteJournal, settings: Callable[[], ServiceSpec]) -> None:

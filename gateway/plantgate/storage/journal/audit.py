@@ -103,6 +103,7 @@ def _lasting_flaws(db: sqlite3.Connection) -> Iterator[str]:
     for what, query, folded in (
         ("the stored settings", "SELECT * FROM setups ORDER BY id", standing.setups),
         ("the sample records", "SELECT * FROM samples ORDER BY id", standing.samples),
+        ("the hourly tallies", "SELECT * FROM tallies ORDER BY last", standing.tallies),
         ("the events that retention left", f"{chain.EVENTS} WHERE id <= {cut.events} ORDER BY id", standing.survivors),
     ):
         if chain.fold(db.execute(query)) != folded:

@@ -19,7 +19,7 @@ from plantgate.runtime.journal_reading import EventFacts
 
 Row = tuple[Any, ...]
 DAMAGE = (msgspec.MsgspecError, TypeError, ValueError, OverflowError)  # what a value of the wrong sort raises
-DECISIONS = "SELECT id, block, loop, at, setup, checksum, record, sample, readings_only FROM decisions"
+DECISIONS = "SELECT id, block, loop, at, setup, checksum, record, sample, readings_only, free FROM decisions"
 EVENTS = "SELECT id, loop, at, decision, kind, subject, text, who, checksum FROM events"
 _MAX_LINKS = 500
 
@@ -61,6 +61,7 @@ class Standing(msgspec.Struct, frozen=True, array_like=True):
     samples: bytes = b""
     survivors: bytes = b""  # the events that outlived their links
     flaw: str = ""  # the first that was found in rows as they were sealed or removed
+    tallies: bytes = b""  # a fold too
 
 
 def digest(*values: object) -> bytes:

@@ -43,14 +43,14 @@ class Inserter:
                     schema.deflate(record, like),
                 )
                 decisions.append(
-                    (entry.id, block, loop, entry.at, setup, checksum, packed, sample, facts.readings_only)
+                    (entry.id, block, loop, entry.at, setup, checksum, packed, sample, facts.readings_only, facts.free)
                 )
                 blocks.add((block, entry.at))
             for e in entry.events:
                 open_link.add_event(loop, entry.at, entry.id, EventFacts(e.kind, e.subject, e.text, e.who))
             if entry.kept:
                 open_link.change_loops("UPDATE loops SET kept = ? WHERE id = ?", _write_kept(entry.kept), loop)
-        open_link.db.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", decisions)
+        open_link.db.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", decisions)
         open_link.db.executemany(
             "INSERT INTO blocks VALUES (?, ?, ?) ON CONFLICT (block) DO UPDATE"
             " SET first_at = min(first_at, excluded.first_at), last_at = max(last_at, excluded.last_at)",

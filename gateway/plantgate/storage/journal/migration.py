@@ -27,6 +27,8 @@ _TABLES = (
     "CREATE TABLE {0}.chain (id INTEGER PRIMARY KEY, decisions INTEGER NOT NULL, events INTEGER NOT NULL,"
     " ran_s INTEGER NOT NULL, results BLOB, standing BLOB, hash BLOB NOT NULL)",
     "CREATE INDEX {0}.standings ON chain (id) WHERE standing IS NOT NULL",
+    "CREATE TABLE {0}.tallies (last INTEGER PRIMARY KEY, first INTEGER NOT NULL, first_at REAL NOT NULL,"
+    " last_at REAL NOT NULL, counts BLOB NOT NULL)",
 )
 
 
@@ -114,10 +116,12 @@ def migrate(db: sqlite3.Connection, *, writable: bool) -> None:
         if writable:
             db.execute("ALTER TABLE decisions ADD COLUMN sample INTEGER")  # none: the record is in format 1
             db.execute("ALTER TABLE decisions ADD COLUMN readings_only INTEGER NOT NULL DEFAULT 0")
+            db.execute("ALTER TABLE decisions ADD COLUMN free INTEGER")
             db.execute("PRAGMA user_version = 2")
             _complete_kept(db)
         else:
-            db.execute("CREATE TEMP VIEW decisions AS SELECT *, NULL sample, 0 readings_only FROM main.decisions")
+            added = "NULL sample, 0 readings_only, NULL free"
+            db.execute(f"CREATE TEMP VIEW decisions AS SELECT *, {added} FROM main.decisions")
         last = [
             db.execute(
                 f"SELECT coalesce(max(id), 0) FROM (SELECT max(id) id FROM main.{table}"

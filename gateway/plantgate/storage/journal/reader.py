@@ -18,11 +18,13 @@ from plantgate.runtime.journal_reading import (
     DamagedRecordError,
     EventFacts,
     Facts,
+    Freedom,
     StoredDecision,
     StoredEvent,
     Summary,
 )
 from plantgate.storage.journal import audit, chain, migration, schema
+from plantgate.storage.journal.tallies import Tallies
 
 _RECORD = msgspec.msgpack.Decoder(tuple[Facts, msgspec.Raw])
 _UNREADABLE = (*chain.DAMAGE, KeyError, AttributeError, struct.error, zlib.error)
@@ -35,6 +37,11 @@ _DECISIONS = """
     WHERE b.last_at >= :since AND b.first_at < :until AND d.at >= :since AND d.at < :until
         AND (:readings OR NOT d.readings_only)
 """
+_EVENTS = """
+    SELECT e.id, e.at, l.name, e.decision,
+        CAST(e.kind AS TEXT), CAST(e.subject AS TEXT), CAST(e.text AS TEXT), CAST(e.who AS TEXT)
+    FROM events e LEFT JOIN loops l ON l.id = e.loop
+"""
 _OF_LOOP = "d.block = b.block AND d.loop = (SELECT id FROM loops WHERE name = :loop)"
 _OF_ALL = f"d.id BETWEEN b.block << {schema.BLOCK_BITS} AND ((b.block + 1) << {schema.BLOCK_BITS}) - 1"
 
@@ -46,7 +53,7 @@ class History:
         with schema.opening(state_dir / schema.FILE):
             self._db = schema.connect(state_dir / schema.FILE, writable=False)
             migration.migrate(self._db, writable=False)
-        self._on_damage = on_damage
+        self._on_damage, self.tallies = on_damage, Tallies(self._db)
         self._setup = lru_cache(maxsize=8192)(self._read_setup)
         self._sample = lru_cache(maxsize=1024)(self._read_sample)
 
@@ -122,10 +129,7 @@ class History:
         """By time, and of every kind unless `kinds` names some."""
         past, order = ("<", "DESC") if newest_first else (">", "ASC")
         query = f"""
-            SELECT e.id, e.at, l.name, e.decision, CAST(e.kind AS TEXT),
-                CAST(e.subject AS TEXT), CAST(e.text AS TEXT), CAST(e.who AS TEXT)
-            FROM events e LEFT JOIN loops l ON l.id = e.loop
-            WHERE {"e.loop = (SELECT id FROM loops WHERE name = :loop) AND" if loop else ""}
+            {_EVENTS} WHERE {"e.loop = (SELECT id FROM loops WHERE name = :loop) AND" if loop else ""}
                 e.at >= :since AND e.at < :until AND (e.at, e.id) {past} (:at, :id)
                 {f"AND e.kind IN ({schema.sql_list(kinds)})" if kinds else ""}
                 {"" if not kinds or set(kinds) & set(schema.FREQUENT) else f"AND {schema.NOTABLE}"}
@@ -138,6 +142,29 @@ class History:
                 yield StoredEvent(row, at, name, decision, EventFacts(*words))
             # SQLite seeks by these bounds, so each page must narrow them.
             asked |= {"until": math.nextafter(at, math.inf)} if newest_first else {"since": at}
+
+    def events_by_id(self, after: int, through: int, kinds: Collection[str]) -> Iterator[StoredEvent]:
+        """In the order they were stored, whatever the clock did."""
+        query = f"""
+            {_EVENTS} WHERE e.id > ? AND e.id <= ? AND e.kind IN ({schema.sql_list(kinds)}) AND typeof(e.at) = 'real'
+            ORDER BY e.id LIMIT {_PAGE}
+        """
+        while rows := self._db.execute(query, [after, through]).fetchall():
+            for after, at, name, decision, *words in rows:
+                yield StoredEvent(after, at, name, decision, EventFacts(*words))
+
+    def last_event_id(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0])
+
+    def last_record_before(self, at: float) -> float | None:
+        """Its time. After a crash or a pause of the gateway, that is known even once retention has removed it."""
+        query = f"SELECT d.at {_source(None)} ORDER BY b.block DESC, d.id DESC LIMIT 1"
+        found = self._db.execute(query, {"since": -math.inf, "until": at, "readings": True}).fetchone()
+        return found[0] if found else self.tallies.last_record_before(at)
+
+    def freedom(self, since: float, until: float, most: float = math.inf) -> dict[str, Freedom]:
+        """By loop. Where more than `most` records are in no whole tally, a sample of them stands for all."""
+        return self.tallies.freedom(since, until, self.pruned_through(), most)
 
     def setups(self, loop: str | None = None) -> Iterator[Summary]:
         """All that the loop ever ran with, oldest first. Altered ones are left out, as their decisions are damaged."""
