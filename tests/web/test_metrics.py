@@ -1,3 +1,4 @@
+import asyncio
 import math
 import re
 import subprocess
@@ -12,6 +13,7 @@ from plantgate.core.conditions import Condition
 from plantgate.core.records import Mode
 from plantgate.runtime.views import Histogram
 from plantgate.service.run import opened
+from plantgate.service.service_factor import LiveServiceFactor
 from plantgate.service.site_file import load_site
 from plantgate.web.auth import admit_scraper
 from plantgate.web.metrics.route import metrics_router
@@ -40,7 +42,11 @@ class Scrape:
 async def scrape(gateway):
     app = FastAPI()
     app.dependency_overrides[admit_scraper] = lambda: None  # who may scrape is tested with a real server
-    app.include_router(metrics_router(SimpleNamespace(gateway=gateway, https_expires_at=math.nan)))
+    books = {
+        "bookkeeper": SimpleNamespace(run=asyncio.to_thread),
+        "service_factors": LiveServiceFactor(gateway.journal.history),
+    }
+    app.include_router(metrics_router(SimpleNamespace(gateway=gateway, https_expires_at=math.nan, **books)))
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://gateway") as client:
         return Scrape((await client.get("/metrics")).raise_for_status().text)
 
@@ -89,6 +95,8 @@ async def test_a_loops_run_shows_and_adds_no_counter_that_was_not_there_at_the_s
         assert tripped.values("trips_total", condition="bad_status") == tripped.values("loop_trips_total") == [1]
         assert tripped.values("writes_total", result="ok") == [len(rig.setpoint_writes())]
         assert tripped.values("decisions_total", verdict="track") == []
+        assert 0.5 < tripped.values("service_factor_ratio")[0] < 1
+        assert tripped.values("service_lost_seconds", cause="trip:bad_status")[0] > 0
         assert tripped.counters() == start.counters()
         assert promtool_complaints(running.text) == promtool_complaints(tripped.text) == (0, "")
 

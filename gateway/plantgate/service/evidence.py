@@ -17,13 +17,13 @@ from plantgate.history.scorecard import Budget, Scorecard, scorecards, shortfall
 from plantgate.html_report import render_report
 from plantgate.runtime.gateway import Evidence
 from plantgate.runtime.loop import Loop
+from plantgate.service.pace import Pace
 from plantgate.storage.journal.reader import History
 from plantgate_common.problems import ProblemError
 from plantgate_policies.policy import Policy
 
 NEWEST = 5000  # decisions, and events of each sort, unless the site requires more
 STINTS = 200
-_WORK_S, _REST_S = 0.001, 0.001
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -99,7 +99,7 @@ def journal_evidence(state_dir: Path) -> Evidence:
 
 def _read(state_dir: Path, loop: str, digest: str, days: float, decisions: int, events: int) -> Scorecard:
     with _ONE_AT_A_TIME, History(state_dir) as history:
-        budget = Budget(decisions, events, STINTS, on_record=_Pace().rest)
+        budget = Budget(decisions, events, STINTS, on_record=Pace().rest)
         return scorecards(Reader(history), loop, time.time() - days * 86400, math.inf, digest, budget)[0]
 
 
@@ -111,16 +111,3 @@ def _basis(card: Scorecard, days: float) -> str:
         f"Of the last {days:g} days, shares and tracking cover the newest {card.decisions:,} decisions, "
         f"since {since:%Y-%m-%d %H:%M} UTC."
     )
-
-
-class _Pace:
-    """Python lets a busy thread keep the GIL for 5 ms, and a scan needs it back after every call to a socket or to
-    SQLite. Resting half the time lets a scan through almost as if nothing else ran."""
-
-    def __init__(self) -> None:
-        self._rest_at = time.perf_counter() + _WORK_S
-
-    def rest(self) -> None:
-        if time.perf_counter() >= self._rest_at:
-            time.sleep(_REST_S)
-            self._rest_at = time.perf_counter() + _WORK_S

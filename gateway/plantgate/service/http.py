@@ -15,6 +15,7 @@ from plantgate.service.connections import PARTING_S, Server
 from plantgate.service.evidence import benefit_json, benefit_page, scorecard_json
 from plantgate.service.https import Https, load_https
 from plantgate.service.reloading import make_reloader
+from plantgate.service.service_factor import LiveServiceFactor
 from plantgate.storage.accounts.logins import Sessions
 from plantgate.storage.accounts.store import LiveAccounts
 from plantgate.storage.trends.store import Trends
@@ -83,7 +84,8 @@ async def _context(gateway: Gateway, reloader: Reloader, port: int, *, demo: boo
     reloader.followers.append(lambda loaded: FollowUp(partial(trends.expect, loaded.site)))
     past, scorecard = gateway.journal.history, partial(scorecard_json, state_dir)
     benefit = partial(benefit_json, state_dir), partial(benefit_page, state_dir)
-    context = Context(gateway, reloader, accounts, sessions, past, trends, scorecard, *benefit, port, demo)
+    figures = (scorecard, *benefit, LiveServiceFactor(past))
+    context = Context(gateway, reloader, accounts, sessions, past, trends, *figures, port, demo)
     try:
         yield context
     finally:

@@ -14,7 +14,16 @@ from fastapi import Depends, HTTPException, Request
 from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.reload.reloader import Reloader
 from plantgate.web.overview import Board
-from plantgate.web.ports import AccountsPort, BenefitJson, BenefitPage, OpenPast, Scorecard, SessionsPort, TrendsPort
+from plantgate.web.ports import (
+    AccountsPort,
+    BenefitJson,
+    BenefitPage,
+    OpenPast,
+    Scorecard,
+    ServiceFactorsOf,
+    SessionsPort,
+    TrendsPort,
+)
 from plantgate.web.throttle import LoginThrottle
 
 Result = TypeVar("Result")
@@ -51,12 +60,14 @@ class Context:
     scorecard: Scorecard
     benefit: BenefitJson
     benefit_page: BenefitPage
+    service_factors: ServiceFactorsOf
     port: int
     demo: bool = False
     closing: asyncio.Event = field(default_factory=asyncio.Event)
     https_expires_at: float = math.nan
     reader: Worker = field(default_factory=lambda: Worker("reader", 64))
     scorer: Worker = field(default_factory=lambda: Worker("scorer", 4))
+    bookkeeper: Worker = field(default_factory=lambda: Worker("bookkeeper", 16))
     hasher: Worker = field(default_factory=lambda: Worker("hasher", 32))
     logins: LoginThrottle = field(default_factory=LoginThrottle)
     listing: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -72,7 +83,7 @@ class Context:
         return f"plantgate_{self.port}"
 
     def close(self) -> None:
-        for worker in (self.reader, self.scorer, self.hasher):
+        for worker in (self.reader, self.scorer, self.bookkeeper, self.hasher):
             worker.close()
 
 

@@ -36,7 +36,7 @@ Limit = Annotated[int, Query(ge=1, le=MAX_PAGE, description="The most to give.",
 Before = Annotated[int | None, Query(ge=0, le=2**53, description="Only entries with a lower `id`.")]
 
 
-def _span(since: datetime | None, until: datetime | None) -> tuple[float, float]:
+def span_of(since: datetime | None, until: datetime | None) -> tuple[float, float]:
     def unix(when: datetime) -> float:
         return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
 
@@ -60,7 +60,7 @@ async def list_decisions(
 ) -> Response:
     """Newest first. While there are more, the `Link` header names the next page."""
     here.gateway.loop(loop)
-    span = _span(since, until)
+    span = span_of(since, until)
 
     def read() -> list[Decision]:
         with here.past() as past:
@@ -85,7 +85,7 @@ async def list_events(
 ) -> Response:
     """Who did what, and every trip and hold. Newest first, and paged like the decisions."""
     here.gateway.loop(loop)
-    start, end = _span(since, until)
+    start, end = span_of(since, until)
 
     def read() -> list[StoredEvent]:
         with here.past() as past:

@@ -6,11 +6,13 @@ from typing import Any, Protocol
 
 from plantgate.downsampling import Trend
 from plantgate.runtime.journal_reading import Past
+from plantgate.web.schemas import ServiceFactors
 
 OpenPast = Callable[[], AbstractContextManager[Past]]
 Scorecard = Callable[[str, str, float], dict[str, Any]]  # of a loop and a policy's digest, over so many days; slow
 BenefitJson = Callable[[str], dict[str, Any] | None]  # of a loop's latest trial, if any; slow
 BenefitPage = Callable[[str], str | None]
+ServiceFactorsOf = Callable[[str | None, float, float], ServiceFactors]  # of a loop or of all, since and until; slow
 
 
 class AccountPort(Protocol):

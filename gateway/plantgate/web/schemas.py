@@ -312,3 +312,32 @@ class Readiness(TypedDict):
     ready: bool
     plants: Annotated[dict[str, str], Field(description="Why, for each plant that is not ready.")]
     loops: Annotated[dict[str, str], Field(description="Why, for each loop that fails its checks.")]
+
+
+class TimeByCause(TypedDict):
+    cause: Annotated[str, Field(description='Such as "gateway_down", "stop_all" or "trip:link_down".')]
+    text: str
+    seconds: float
+
+
+class ServiceFactor(TypedDict):
+    """A share is null where there is nothing to share."""
+
+    service_factor: Annotated[float | None, Field(description="`in_control_s`, of `possible_s`.")]
+    share_of_all_time: Annotated[float | None, Field(description="`in_control_s`, of `all_s`.")]
+    in_control_s: float
+    possible_s: Annotated[float, Field(description="`all_s`, less the time that is `left_out`.")]
+    all_s: float
+    free_share: Annotated[float | None, Field(description="Of the time in control, as are the next two.")]
+    fallback_share: float | None
+    advisory_share: float | None
+    interventions: Annotated[dict[str, int], Field(description="By kind: lowered, stop_all and takeover.")]
+    lost: Annotated[list[TimeByCause], Field(description="The largest first.")]
+    left_out: list[TimeByCause]
+
+
+class ServiceFactors(TypedDict):
+    since: Time
+    until: Time
+    total: ServiceFactor
+    loops: dict[str, ServiceFactor]

@@ -77,8 +77,7 @@ class LoopTrend:
     def figure(self) -> Figure:
         assert self._setup
         span, lines, gap_s = self._span, self.lines, 3 * self._setup.interval_s + 2 * self._slice_s
-        margin_s = (span.until - span.since) / 100
-        x = Axis("", (span.since - margin_s, span.until + margin_s), offset_s=span.zone.utcoffset(None).total_seconds())
+        x = time_axis(span)
         trips = [{"x": at, "trip": True, "text": "Trip"} for at in self._points(_TRIP).imag]
         bounds = [(f"{', '.join(names)}: {key[1]} {key[2]:g}", key) for key, names in _bounds(self._setup).items()]
         charts: list[Chart] = []
@@ -103,6 +102,11 @@ class LoopTrend:
         )
         points = np.unique(found[~np.isnan(found)])
         return points[np.argsort(points.imag)]
+
+
+def time_axis(span: Span) -> Axis:
+    margin_s = (span.until - span.since) / 100
+    return Axis("", (span.since - margin_s, span.until + margin_s), offset_s=span.zone.utcoffset(None).total_seconds())
 
 
 def _curve(line: Line, points: NDArray[np.complex128], gap_s: float) -> Curve:

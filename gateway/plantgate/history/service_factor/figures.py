@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from plantgate.history.reading import Progress
 from plantgate.history.service_factor.ledger import Act, Ledger, LoopLedger
 from plantgate.history.service_factor.spells import InControl, Intervention, LeftOut, Lost, Spell, Tripped
 from plantgate.runtime.journal_reading import Freedom, Past
@@ -33,6 +34,10 @@ class ServiceFactor:
     @property
     def in_control_s(self) -> float:
         return sum(self._control.values())
+
+    @property
+    def lost_s(self) -> float:
+        return sum(seconds for _, seconds in self.lost)
 
     @property
     def factor(self) -> float | None:
@@ -72,12 +77,21 @@ class ServiceFactor:
 
 
 def by_loop(
-    ledger: Ledger, past: Past, loop: str | None, since: float, until: float, most: float = math.inf
+    ledger: Ledger,
+    past: Past,
+    loop: str | None,
+    since: float,
+    until: float,
+    most: float = math.inf,
+    progress: Progress = lambda: None,
 ) -> dict[str, ServiceFactor]:
     """Of this loop, or of each that the site had in the range. `most` is as for `Past.freedom`."""
-    freedom, names = past.freedom(since, until, most), [name for name in ledger.loops if loop in (None, name)]
-    found = {name: _of_loop(ledger.loops[name], freedom.get(name), since, until) for name in sorted(names)}
-    return {name: figures for name, figures in found.items() if figures.seconds}
+    freedom, found = past.freedom(since, until, most), {}
+    for name in sorted(name for name in ledger.loops if loop in (None, name)):
+        if (figures := _of_loop(ledger.loops[name], freedom.get(name), since, until)).seconds:
+            found[name] = figures
+        progress()
+    return found
 
 
 def of_site(loops: Iterable[ServiceFactor]) -> ServiceFactor:
@@ -93,9 +107,9 @@ def of_site(loops: Iterable[ServiceFactor]) -> ServiceFactor:
 
 def _of_loop(ledger: LoopLedger, freedom: Freedom | None, since: float, until: float) -> ServiceFactor:
     figures = ServiceFactor(acts={act for act in ledger.acts if since <= act.at < until})
-    for spell, seconds in ledger.between(since, until):
-        if spell and seconds > 0:
-            figures.seconds[spell] += seconds
+    for spell, start, end in ledger.between(since, until):
+        if spell and end > start:
+            figures.seconds[spell] += end - start
     if freedom:
         figures.judged_s = figures.in_control_s
         figures.free_s = figures.judged_s * freedom.free / freedom.records

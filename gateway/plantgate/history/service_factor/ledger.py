@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from plantgate.core.conditions import Condition
-from plantgate.core.records import WRITING_MODES, EventKind, Mode
+from plantgate.core.records import WRITING_MODES, Arm, Ending, EventKind, Mode, TrialPlan
 from plantgate.history.reading import Progress, Reader
 from plantgate.history.service_factor.spells import InControl, Intervention, LeftOut, Lost, Spell, Tripped
-from plantgate.runtime.journal_reading import MET_FOR_S, SHUTTING_DOWN, EventFacts, Past, StoredEvent
+from plantgate.runtime.journal_reading import MET_FOR_S, SHUTTING_DOWN, Past, StoredEvent
 
 ONE_ACTION_S = 5.0  # one Stop all reaches the loops of different plants within this time
 _KINDS = (
@@ -27,8 +27,11 @@ _KINDS = (
     EventKind.FALLBACK,
     EventKind.RELOAD,
     EventKind.PERMISSIVE,
+    EventKind.EXPERIMENT,
+    EventKind.PERIOD,
+    EventKind.EXPERIMENT_END,
 )
-_TAKEOVERS = (Condition.CONTROL_LOST,)
+_TAKEOVERS = ((EventKind.TRIP, Condition.CONTROL_LOST), (EventKind.EXPERIMENT_END, Ending.TAKEOVER))
 _RANK: dict[str, int] = {mode: rank for rank, mode in enumerate(Mode)}
 
 
@@ -40,6 +43,12 @@ class Act(NamedTuple):
     event: int
 
 
+class Crash(NamedTuple):
+    last_record_at: float | None
+    restarted_at: float
+    starts: set[int]  # the events that followed it
+
+
 @dataclass
 class LoopLedger:
     starts: list[float] = field(default_factory=list)  # of the spells
@@ -47,7 +56,7 @@ class LoopLedger:
     acts: list[Act] = field(default_factory=list)
     site: str = ""  # the release and site file of its last start
     mode: str = Mode.SHADOW
-    cause: Tripped | Lost = Lost.OPERATOR  # why it is out of control, whenever it is
+    cause: Tripped | Lost = Lost.SHADOW  # why it is out of control, whenever it is
     in_site: bool = True
     running: bool = False
     commissioned: bool = False
@@ -55,13 +64,18 @@ class LoopLedger:
     fallback: bool = False
     permitted: bool = True
     drilled: bool = False
+    stepping: bool = False
+    returning: int | None = 0  # the decision in which an experiment's end last gave the loop its mode back
 
-    def between(self, since: float, until: float) -> Iterator[tuple[Spell, float]]:
-        """Each spell, and its seconds."""
+    def between(self, since: float, until: float) -> Iterator[tuple[Spell, float, float]]:
+        """Each spell, its start and its end."""
         starts = self.starts
         for place in range(max(0, bisect_right(starts, since) - 1), bisect_left(starts, until)):
             end = min(until, starts[place + 1]) if place + 1 < len(starts) else until
-            yield self.spells[place], end - max(since, starts[place])
+            yield self.spells[place], max(since, starts[place]), end
+
+    def spell_at(self, at: float) -> Spell:
+        return self.spells[place - 1] if (place := bisect_right(self.starts, at)) else None
 
     def note(self, at: float, spell: Spell = None) -> None:
         """Begin the spell that its state calls for. A clock that was set back takes away what now lies ahead."""
@@ -74,7 +88,7 @@ class LoopLedger:
     def end_run(self) -> None:
         if self.mode in WRITING_MODES:
             self.mode, self.cause = Mode.SHADOW, Lost.RESTART
-        self.running = self.engaged = self.fallback = self.drilled = False
+        self.running = self.engaged = self.fallback = self.drilled = self.stepping = False
         self.permitted = True
 
     def _spell(self) -> Spell:
@@ -85,6 +99,7 @@ class LoopLedger:
             (not self.commissioned, LeftOut.NOT_COMMISSIONED),
             (self.mode == Mode.OFF, LeftOut.OFF),
             (not self.running, Lost.DOWN),
+            (self.stepping, Lost.STEP_TEST),
             (self.engaged, InControl(self.mode == Mode.ADVISORY, self.fallback)),
             (not self.permitted, LeftOut.PERMISSIVE),
         ):
@@ -96,6 +111,7 @@ class LoopLedger:
 class Ledger:
     def __init__(self) -> None:
         self.loops: dict[str, LoopLedger] = defaultdict(LoopLedger)
+        self.crashes: list[Crash] = []
         self._read = 0  # the id of the last event
         self._last_at = -math.inf
         self._start: StoredEvent | None = None  # the first of the newest run
@@ -115,20 +131,23 @@ class Ledger:
         self._read = newest
         self._note_absent()  # a gateway stores all of its starts together
 
-    def end_if_silent(self, past: Past, until: float) -> None:
+    def end_if_silent(self, past: Past, until: float) -> Crash | None:
         """For a reader outside the gateway, which cannot know otherwise whether it still runs."""
         last = Reader(past).end(None, -math.inf, math.inf, newest=True)
-        if last and until > last.at + 2 * last.setup.interval_s + ONE_ACTION_S:
-            self._crash(past, until)
+        silent = last and until > last.at + 2 * last.setup.interval_s + ONE_ACTION_S
+        return self._crash(past, until) if silent else None
 
     def _follow_run(self, past: Past, name: str, stored: StoredEvent) -> None:
         event = stored.event
         if event.kind == EventKind.START and not event.who:
             if not (self._start and self._starting) or name in self._starting or event.text != self._start.event.text:
                 self._note_absent()
-                self._crash(past, stored.at)
+                if crash := self._crash(past, stored.at):
+                    self.crashes.append(crash)
                 self._start = stored
             self._starting.add(name)
+            if self.crashes and self.crashes[-1].restarted_at == self._start.at:
+                self.crashes[-1].starts.add(stored.id)
         elif stored.decision is not None:
             self._note_absent()
         if event.by_drill and self._start:  # it starts one loop, and the others are down meanwhile
@@ -147,16 +166,17 @@ class Ledger:
                 loop.note(start.at)
         self._starting = set()
 
-    def _crash(self, past: Past, before: float) -> None:
+    def _crash(self, past: Past, before: float) -> Crash | None:
         """End the run of each loop that had no stop, at the gateway's last sign of life."""
-        if not (running := [loop for loop in self.loops.values() if loop.running]):
-            return
+        if not (running := [loop for loop in self.loops.values() if loop.running and loop.in_site]):
+            return None
         last = past.last_record_before(before)
-        unknown = last is None or (self._start is not None and last < self._start.at)
+        unknown = last is None and past.pruned_through()
         for loop in running:
             loop.end_run()
-            counts = loop.in_site and loop.commissioned and loop.mode != Mode.OFF
+            counts = loop.commissioned and loop.mode != Mode.OFF
             loop.note(min(before, max(last or 0, self._last_at)), LeftOut.UNKNOWN if unknown and counts else None)
+        return Crash(last, before, set())
 
     def _take(self, past: Past, loop: LoopLedger, stored: StoredEvent) -> None:
         event, at = stored.event, stored.at
@@ -176,17 +196,18 @@ class Ledger:
                 loop.note(max([past.last_record_before(at) or at, *loop.starts[-1:]]), Lost.DOWN)
             if act := self._intervention(loop, stored):
                 loop.acts.append(act)
-            _follow_control(loop, event)
+            _follow_control(loop, stored)
         loop.note(at)
 
     def _intervention(self, loop: LoopLedger, stored: StoredEvent) -> Act | None:
         event = stored.event
         if loop.mode not in WRITING_MODES or not loop.commissioned:
             return None
-        if event.kind == EventKind.TRIP and event.subject in _TAKEOVERS:
+        if (event.kind, event.subject) in _TAKEOVERS:
             return Act(stored.at, Intervention.TAKEOVER, stored.id)
-        if event.kind == EventKind.MODE and event.who and _RANK.get(event.subject, 0) < _RANK[loop.mode]:
-            return Act(stored.at, Intervention.LOWERED, stored.id)
+        if event.kind == EventKind.MODE and event.who and stored.decision != loop.returning:
+            lowered = _RANK.get(event.subject, 0) < _RANK[loop.mode]
+            return Act(stored.at, Intervention.LOWERED, stored.id) if lowered else None
         if event.kind == EventKind.STOP and event.who:
             if not self._stop_all or abs(stored.at - self._stop_all.at) > ONE_ACTION_S:
                 self._stop_all = Act(stored.at, Intervention.STOP_ALL, stored.id)
@@ -194,7 +215,8 @@ class Ledger:
         return None
 
 
-def _follow_control(loop: LoopLedger, event: EventFacts) -> None:
+def _follow_control(loop: LoopLedger, stored: StoredEvent) -> None:
+    event = stored.event
     match event.kind:
         case EventKind.TRIP:
             loop.mode, loop.cause = Mode.SHADOW if loop.mode in WRITING_MODES else loop.mode, Tripped(event.subject)
@@ -202,11 +224,19 @@ def _follow_control(loop: LoopLedger, event: EventFacts) -> None:
             loop.mode, loop.cause = Mode.SHADOW, Lost.STOP_ALL if event.who else Lost.RELOAD
         case EventKind.MODE if event.subject != loop.mode:
             loop.mode, loop.fallback = event.subject, False
-            loop.cause = Lost.ENGAGING if event.subject in WRITING_MODES else Lost.OPERATOR
+            loop.cause = Lost.ENGAGING if event.subject in WRITING_MODES else Lost.SHADOW
         case EventKind.ENGAGE:
             loop.engaged = loop.commissioned = True
         case EventKind.HAND_BACK:
             loop.engaged = False
         case EventKind.FALLBACK:
             loop.fallback = bool(event.subject)
+        case EventKind.EXPERIMENT:
+            loop.stepping = event.subject != TrialPlan.kind
+        case EventKind.PERIOD if event.subject == Arm.DCS:
+            loop.cause = Lost.TRIAL
+        case EventKind.EXPERIMENT_END:
+            loop.stepping, loop.returning = False, None if event.subject == Ending.MODE else stored.decision
+            if event.subject == Ending.TAKEOVER:
+                loop.mode, loop.cause = Mode.SHADOW, Lost.TAKEOVER
     loop.engaged &= loop.mode in WRITING_MODES

@@ -24,7 +24,8 @@ class Lost(StrEnum):
     DOWN = "gateway_down"
     RESTART = "restart"
     RELOAD = "reload"
-    OPERATOR = "operator"
+    SHADOW = "shadow"
+    TAKEOVER = "takeover"  # in the DCS's turn of a trial. At any other time it is a trip.
     STOP_ALL = "stop_all"
     ENGAGING = "engaging"
     TRIAL = "trial"
@@ -55,12 +56,13 @@ _WORDS = {
     Lost.DOWN: "The gateway was down",
     Lost.RESTART: "Not resumed after a restart",
     Lost.RELOAD: "Not resumed after a reload",
-    Lost.OPERATOR: "A person put the loop in shadow",
+    Lost.SHADOW: "A person left the loop in shadow",
+    Lost.TAKEOVER: "An operator took over during a trial",
     Lost.STOP_ALL: "Stop all",
     Lost.ENGAGING: "Waiting for the DCS to grant control",
     Lost.TRIAL: "The DCS's turn in a trial",
     Lost.STEP_TEST: "A step test",
-    LeftOut.NOT_COMMISSIONED: "The loop had never been in control yet",
+    LeftOut.NOT_COMMISSIONED: "Before the loop was first in control",
     LeftOut.OFF: "The loop was off",
     LeftOut.PERMISSIVE: "A permissive was not met",
     LeftOut.DRILL: "A drill",

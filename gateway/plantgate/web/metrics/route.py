@@ -1,4 +1,4 @@
-"""GET /metrics. Nothing is kept for it between scrapes: it reads the views and the tallies."""
+"""GET /metrics. But for the service factor, it keeps nothing between scrapes: it reads the views and the tallies."""
 
 import asyncio
 import math
@@ -21,8 +21,9 @@ from plantgate.runtime.views import Histogram, LoopTally, PlantTally
 from plantgate.web.auth import admit_scraper
 from plantgate.web.context import Context
 from plantgate.web.metrics.loops import ScrapedLoop, loop_families
+from plantgate.web.metrics.service_factor import LastDay, service_families
 from plantgate.web.metrics.text import CONTENT_TYPE, bare_gauge, counter, gauge, histogram, label
-from plantgate.web.schemas import Refusal
+from plantgate.web.schemas import Refusal, ServiceFactors
 
 Plants = Sequence[tuple[str, Scanner]]  # each with its labels
 
@@ -34,6 +35,7 @@ def metrics_router(here: Context) -> APIRouter:
     PlatformCollector(registry=registry)
     # Taking turns bounds what any number of scrapers can put in a scan's way.
     turn = asyncio.Lock()
+    last_day = LastDay(here)
 
     refused: dict[int | str, dict[str, object]] = {401: {"model": Refusal, "description": "No token, beyond loopback."}}
 
@@ -43,7 +45,7 @@ def metrics_router(here: Context) -> APIRouter:
         async with turn:
             free_bytes = await asyncio.to_thread(_free_bytes, gateway.loaded.state_dir)
             pieces = [generate_latest(registry)]
-            for piece in _families(gateway, free_bytes, here.https_expires_at):
+            for piece in _families(gateway, free_bytes, here.https_expires_at, await last_day.figures()):
                 pieces.append(piece.encode())
                 await asyncio.sleep(0)  # a scan that is due goes first
         return Response(b"".join(pieces), media_type=CONTENT_TYPE)
@@ -51,7 +53,9 @@ def metrics_router(here: Context) -> APIRouter:
     return router
 
 
-def _families(gateway: Gateway, free_bytes: float, https_expires_at: float) -> Iterator[str]:
+def _families(
+    gateway: Gateway, free_bytes: float, https_expires_at: float, service: ServiceFactors | None
+) -> Iterator[str]:
     plants = [(label("plant", name), scanner) for name, scanner in gateway.scanners.items()]
     loops = [
         ScrapedLoop(f"{labels},{label('loop', loop.name)}", loop.view, loop.tally)
@@ -77,6 +81,7 @@ def _families(gateway: Gateway, free_bytes: float, https_expires_at: float) -> I
     yield from _scans(plants)
     yield from _breakdowns(plants)
     yield from loop_families(loops)
+    yield from service_families(loops, service)
 
 
 def _links(plants: Plants) -> Iterator[str]:
