@@ -114,6 +114,9 @@ async def test_a_real_trip_fires_its_alert_and_every_dashboard_query_has_data(tm
             assert (alert["loop"], alert["condition"]) == ("pump", "permissive")
             assert await shown_in("Trip", ask, instance) == await shown_in("Hold", ask, instance) == ["permissive"]
 
+            await eventually(
+                lambda: ask('plantgate_service_factor_ratio and on (loop) plantgate_service_seconds{time="free"}')
+            )
             for board in DASHBOARDS:
                 for target in (target for panel in board["panels"] for target in panel["targets"]):
                     query = as_grafana_sends(target["expr"], instance)

@@ -6,6 +6,7 @@ import pytest
 
 from plantgate.core.records import Event, EventKind
 from plantgate.history.report import page as report
+from plantgate.history.report.timeline import MAX_ROWS
 from plantgate.history.report.trend import BUCKETS
 from plantgate.history.timespan import Span
 from plantgate.html_report import Notice, Table
@@ -40,20 +41,22 @@ def curve(found, name):
 
 def test_it_tells_the_limits_the_trips_and_who_did_what(state):
     found = sections(state)
-    assert "3 trips" in found["Summary"][0].text
+    assert "3 trips" in found["Summary"][1].text
     assert {row[0] for row in table(found["Loop pump"], "Limit that bit").rows} >= {"pressure.max", "speed.max_move"}
     assert "link to the plant is down" in table(found["Loop pump"], "Time").rows[-1][-1]
     assert [name.split()[0] for name in table(found["Loop pump"], "Scorecard").header[1:]] == ["greedy", "pump"]
     who = table(found["Who did what"], "Who")
     approved = {row[0]: row[who.header.index("Approved")] for row in who.rows}
     assert approved == {"ada": 2, "Zoë": 0, "grace": 0}
-    assert ["mode auto", "ada", "Transmitter replaced"] in [row[2:] for row in table(found["Timeline"], "Time").rows]
+    assert ["Mode set to auto", "ada", "Transmitter replaced"] in [
+        row[2:] for row in table(found["Timeline"], "Time").rows
+    ]
 
 
 def test_a_start_that_followed_no_shutdown_is_told_as_a_crash(state):
     def told(span):
         found = sections(state, span)
-        starts = [row[-1] for row in table(found["Timeline"], "Time").rows if row[2].startswith("start")]
+        starts = [row[-1] for row in table(found["Timeline"], "Time").rows if row[2] == "Gateway started"]
         notices = [part.text for part in found["Summary"] if isinstance(part, Notice)]
         return ["did not shut down" in text for text in starts], any("without shutting down" in n for n in notices)
 
@@ -105,8 +108,8 @@ def test_a_long_range_has_a_bounded_trend_and_timeline_that_keep_the_spike_and_t
     assert (min(pressure.y), max(pressure.y)) == (1.5, 43.5)
     assert pressure.x[pressure.y.argmax()] == LATER + 5 * 3333
     timeline = table(found["Timeline"], "Time").rows
-    assert len(timeline) <= 2 * report.MAX_ROWS
-    assert timeline[0][2] == "trip frozen"
+    assert len(timeline) <= MAX_ROWS
+    assert timeline[0][2:] == ["Trip", "", "An input has frozen."]
     assert table(found["Who did what"], "Who").rows == [["ada", 5999]]
 
 
@@ -117,4 +120,4 @@ def test_of_many_loops_those_that_tripped_get_the_sections(state):
     detailed = [title for title in found if title.startswith("Loop")]
     assert (len(detailed), detailed[0]) == (report.MAX_DETAILED, "Loop p222")
     assert len(table(found["Summary"], "Loop").rows) == report.MAX_ROWS
-    assert "Of 250 loops" in found["Summary"][-1]
+    assert "Of 251 loops" in found["Summary"][-1]

@@ -39,7 +39,7 @@ def told(state):
     with History(state) as history:
         sections = Report(history, None, closed_span(history, None, Span())).sections()
     tables = {part.header[0]: part.rows for section in sections for part in section.parts if isinstance(part, Table)}
-    curves = [curve.name for chart in sections[1].parts[0].columns[0] for curve in chart.curves]
+    curves = [curve.name for chart in sections[-1].parts[0].columns[0] for curve in chart.curves]
     return list(csv.DictReader(io.StringIO(command("export", state).stdout))), tables, curves
 
 

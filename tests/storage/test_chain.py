@@ -10,7 +10,18 @@ import pytest
 
 from plantgate.storage.journal.writer import SqliteJournal
 from plantgate_common.problems import ProblemError
-from support.journals import World, bench_on, command, copy_format_1, eventful_run, prune, replayed, sql, timed_site
+from support.journals import (
+    World,
+    bench_on,
+    command,
+    copy_format_1,
+    eventful_run,
+    prune,
+    replayed,
+    sql,
+    tally,
+    timed_site,
+)
 
 
 @pytest.fixture(scope="module", params=["new", "migrated", "pruned"])
@@ -20,6 +31,9 @@ def made(request, tmp_path_factory):
         state = copy_format_1(folder / "state")
         sql(state, "UPDATE loops SET kept = NULL")  # it is off and tripped
     state = asyncio.run(eventful_run(timed_site(folder), World(1.8e9)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("plantgate.storage.journal.tallies.PERIOD_S", 30)
+        tally(state)
     if request.param == "pruned":
         prune(state, 0, journal_keep_days=50 / 86400)
     assert replayed(state).first is None
@@ -63,7 +77,7 @@ def tamper(db, table, chance):
 
 def test_one_row_edited_deleted_or_inserted_in_any_table_is_found_every_time(made, tmp_path):
     tables = [name for (name,) in sql(made, "SELECT name FROM sqlite_master WHERE type = 'table'")]
-    assert len(tables) == 9
+    assert len(tables) == 10
     missed = []
     for seed in range(25 * len(tables)):
         shutil.copy(made / "journal.db", tmp_path)

@@ -15,6 +15,7 @@ from plantgate.history.replay.verify import replay
 from plantgate.history.timespan import Span
 from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.ports import Clock, LinkError, NodeFacts
+from plantgate.service import upkeep
 from plantgate.service.evidence import journal_evidence
 from plantgate.service.site_file import load_site
 from plantgate.storage.journal import retention
@@ -219,3 +220,8 @@ def prune(state_dir, after_s, **settings):
         while not steps or steps[-1].outcome is retention.Backlog.MORE:
             journal.maintain(lambda link: steps.append(retention.step(link, service, 1e9))).result(60)
     return steps[-1]
+
+
+def tally(state_dir):
+    with closing(SqliteJournal(state_dir)) as journal:
+        asyncio.run(upkeep.tally(journal))

@@ -16,6 +16,7 @@ class Computer:
 
     def __init__(self):
         self.kept, self.records = {}, 0
+        self.on_store = lambda entries: None
         self.stalled_until = self.failing_until = self.hung_until = 0.0
         self.wall_offset_s = 1.8e9
 
@@ -108,6 +109,7 @@ class SimulatedJournal:
             self._busy = False
 
     def _store(self, entries):
+        self._computer.on_store(entries)
         for entry in entries:
             if entry.kept:
                 self._computer.kept[entry.setup.name] = entry.kept

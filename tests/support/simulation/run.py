@@ -52,13 +52,14 @@ def simulate(seed, block=ThreeTagBlock):
 
 
 class Run:
-    def __init__(self, seed, block):
+    def __init__(self, seed, block, loops=None):
         self.seed, self.chance, self.timeline, self.findings = seed, random.Random(seed), Timeline(), Findings()
-        self.loops = tuple(self.chance.sample(list(OUTPUTS), self.chance.choice((1, 1, 2, 2, 3))))
+        self.loops = loops or tuple(self.chance.sample(list(OUTPUTS), self.chance.choice((1, 1, 2, 2, 3))))
         self.dcs = Dcs([block(name, OUTPUTS[name], self.timeline, self.chance) for name in self.loops], self.timeline)
         self.network, self.computer = Network(self.timeline, self.dcs, self.chance), Computer()
         self.library, self.edition = Library(block, self.timeline, self.chance), Edition(self.loops)
         self._people, self._max_writes = People(self), self.chance.choice((4, 1000, 1000))
+        self._restart_after_s = 1  # of a shutdown
         self._start()
 
     def play(self):
@@ -177,7 +178,7 @@ class Run:
         for _ in range(50):  # the real journal is given five seconds to store what is waiting
             if not journal.is_idle:
                 await asyncio.sleep(0.1)
-        self.crash(1)
+        self.crash(self._restart_after_s)
 
     def _read_site(self):
         loaded = self.library.load(self.edition, self._read_site)
