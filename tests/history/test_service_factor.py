@@ -55,8 +55,9 @@ async def to_auto(bench, who="ada"):
 def test_a_scripted_day_agrees_with_the_record_of_the_dcs(tmp_path):
     day = ScriptedDay(tmp_path, ("bare",), day_s=4000).play()
     ours, (factor, takeovers) = day.by_the_gateway()["bare"], day.by_the_dcs()["bare"]
-    # A dead or paused gateway steers nothing, but the DCS waits for its watchdog. In a whole day that is nothing.
-    assert 2 * WATCHDOG_S - 1 < (factor - ours.factor) * ours.possible_s < 2 * (WATCHDOG_S + INTERVAL_S) + 3
+    # A dead or paused gateway steers nothing, but the DCS waits for its watchdog. And the gateway sees
+    # each of the nine grants up to a scan late. benchmarks/service_factor.py plays a whole day.
+    assert 2 * WATCHDOG_S - 1 < (factor - ours.factor) * ours.possible_s < 2 * (WATCHDOG_S + INTERVAL_S) + 9
     assert ours.interventions == {"takeover": takeovers, "stop_all": 1, "lowered": 1}
     lost = {"gateway_down": 520, "trip:control_lost": 140, "trip:bad_status": 120, "trip:link_down": 75}
     assert causes(ours.lost) == approx(lost | {"restart": 60, "stop_all": 60, "trip:gateway_paused": 20}, abs=10)

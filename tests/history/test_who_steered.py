@@ -49,7 +49,7 @@ def test_the_fallbacks_moves_are_told_as_its_own(backed):
     assert (by[0], by[-1], len(rows[0]["fallback_digest"])) == ("fallback", "policy", 64)
     steered = {row[0]: row[1] for row in tables["Who steered"]}
     assert steered == {"The fallback": by.count("fallback"), "The policy": by.count("policy")}
-    assert {"fallback took over", "policy steers again"} <= {row[2] for row in tables["Time"]}
+    assert {"Fallback took over", "Policy steers again"} <= {row[2] for row in tables["Time"]}
     assert "the fallback steers" in curves
 
 

@@ -70,7 +70,7 @@ def benefit_page(state_dir: Path, loop: str) -> str | None:
 
 def _benefit(state_dir: Path, loop: str) -> Benefit | None:
     with History(state_dir) as history:
-        return latest_benefit(history, loop, on_record=_Pace().rest)
+        return latest_benefit(history, loop, on_record=Pace().rest)
 
 
 def journal_evidence(state_dir: Path) -> Evidence:

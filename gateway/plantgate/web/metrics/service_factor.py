@@ -15,7 +15,7 @@ log = logging.getLogger("plantgate")
 
 WINDOW_S = 86400
 _WAIT_S = 2.0  # of a scrape, which then goes on with the result before
-_RESTS, _LONGEST_REST_S = 200, 300  # it is kept for so many times as long as it took
+_RESTS, _LONGEST_REST_S = 200, 300  # it is kept for so many times the CPU time that it took
 
 
 class LastDay:
@@ -31,10 +31,13 @@ class LastDay:
         return self._figures
 
     async def _refresh(self) -> None:
-        here, started, now = self._here, time.monotonic(), time.time()
+        def work() -> tuple[ServiceFactors, float]:
+            started, now = time.thread_time(), time.time()
+            figures = self._here.service_factors(None, now - WINDOW_S, now)
+            return figures, min(_LONGEST_REST_S, _RESTS * (time.thread_time() - started))
+
         try:
-            self._figures = await here.bookkeeper.run(lambda: here.service_factors(None, now - WINDOW_S, now))
-            rest_s = min(_LONGEST_REST_S, _RESTS * (time.monotonic() - started))
+            self._figures, rest_s = await self._here.bookkeeper.run(work)
         except Exception as error:  # the other metrics are what will tell of a damaged journal
             log.warning("metrics: the service factor cannot be worked out (%s)", error)
             self._figures, rest_s = None, _LONGEST_REST_S
