@@ -1,19 +1,22 @@
+import re
 from dataclasses import replace
 
 import msgspec
 import numpy as np
 import pytest
 
-from plantgate.core.records import Event, EventKind
+from plantgate.core.records import Event, EventKind, Mode, TrialPlan
 from plantgate.history.report import page as report
 from plantgate.history.report.timeline import MAX_ROWS
 from plantgate.history.report.trend import BUCKETS
+from plantgate.history.report.wording import title_of
 from plantgate.history.timespan import Span
 from plantgate.html_report import Notice, Table
+from plantgate.runtime.journal_reading import SHUTTING_DOWN, EventFacts
 from plantgate.runtime.ports import Entry
 from plantgate.storage.journal.reader import History
 from plantgate_common.problems import ProblemError
-from support.journals import a_move, append, command, copy_format_1, sql
+from support.journals import World, a_move, append, bench_on, command, copy_format_1, sql, timed_site
 
 LATER = 1.9e9
 
@@ -77,6 +80,65 @@ def test_the_mode_is_not_drawn_through_a_time_when_the_gateway_was_dead(state):
     assert np.isnan(curve(sections(state), "mode").y).sum() == 1
 
 
+def test_a_short_gap_in_a_long_range_is_drawn_as_one(tmp_path):
+    setup, move = a_move()
+    bad = msgspec.structs.replace(move, scan=msgspec.structs.replace(move.scan, inputs=("Bad", 20)))
+    numbers, every_s = [*range(1000), *range(1003, 5000)], setup.spec.interval_s
+    append(tmp_path, [Entry(setup, LATER + every_s * n, bad if n == 3000 else move) for n in numbers])
+    found = sections(tmp_path)
+    for name, gaps in (("pressure", [1000, 3000]), ("target", [1000]), ("mode", [1000])):
+        drawn = curve(found, name)
+        assert (drawn.x[np.isnan(drawn.y)] - LATER) / every_s == pytest.approx(gaps, abs=15)
+
+
+async def test_one_command_or_cause_has_one_row_in_plain_words(tmp_path):
+    site, world = timed_site(tmp_path, pumps=4), World(1.7e9, pumps=4)
+    async with bench_on(site, world) as bench:
+        gateway = bench.gateway
+        for name in gateway.loops:
+            await bench.ask(gateway.set_mode(name, Mode.AUTO, "ada"))
+        await bench.run(10)
+        await bench.ask(gateway.start_experiment("pump", TrialPlan(20, 4, 5), "grace"))
+        await bench.run(90)
+        world.connected = False
+        await bench.run(10)
+        world.connected = True
+        await bench.linked()
+        await bench.ask(gateway.resume(dict.fromkeys(gateway.loops), "ada"))
+        await bench.run(10)
+        await bench.ask(gateway.stop_all("ada", "Leak"))
+    found = sections(bench.state_dir)
+    rows = [[" ".join(row[1].split()), *row[2:4]] for row in table(found["Timeline"], "Time").rows]
+    assert [row for row in rows if not re.search("Hold|turn|Took", row[1])] == [
+        ["all 4 loops", "Gateway started", ""],
+        ["all 4 loops", "Mode set to auto", "ada"],
+        ["pump", "Trial started", "grace"],
+        ["pump", "Trial finished", ""],
+        ["all 4 loops", "▲ Trip", ""],
+        ["all 4 loops", "Trip acknowledged", "ada"],
+        ["all 4 loops", "Mode set to auto", "ada"],
+        ["all 4 loops", "Stop all", "ada"],
+        ["all 4 loops", "Gateway shut down", ""],
+    ]
+    assert rows[1][1] == "Mode set to auto"  # and no hold while it connects
+    assert re.match(r"One trip\. It was at .*, in all.4.loops\. The link", found["Summary"][1].text)
+    who = table(found["Who did what"], "Who")
+    assert who.rows[0][who.header.index("Stop all")] == 1
+    assert len(curve(found, "the DCS's turn in a trial").x) >= 6
+
+
+def test_no_kind_of_event_is_told_in_the_journals_own_terms():
+    assert [kind for kind in EventKind if title_of(EventFacts(kind, "raw_word")).endswith("raw word")] == []
+
+
+def test_starts_and_stops_do_not_crowd_out_a_trip(tmp_path):
+    setup, runs = a_move()[0], [Event(EventKind.START, "shadow"), Event(EventKind.STOP, "", SHUTTING_DOWN)]
+    restarts = [Entry(setup, LATER + 60 * n, None, runs) for n in range(1, MAX_ROWS)]
+    append(tmp_path, [Entry(setup, LATER, None, [Event(EventKind.TRIP, "trip_limit")]), *restarts])
+    rows = table(sections(tmp_path)["Timeline"], "Time").rows
+    assert (len(rows), rows[0][2:]) == (MAX_ROWS, ["▲ Trip", "", "An input has passed its trip limit."])
+
+
 def test_the_file_keeps_users_text_as_text_and_says_what_is_damaged(state, tmp_path):
     sql(state, "UPDATE decisions SET record = x'00' WHERE id = 20")
     sql(state, "UPDATE events SET subject = 'manual' WHERE kind = 'mode' AND subject = 'advisory'")
@@ -84,6 +146,7 @@ def test_the_file_keeps_users_text_as_text_and_says_what_is_damaged(state, tmp_p
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;too large" in page
     assert "<b>too large" not in page
+    assert re.findall('href="#(.*?)"', page) == re.findall('<section id="(.*?)"', page) != []
     assert "Damaged or altered records are left out" in page
 
 
@@ -109,7 +172,7 @@ def test_a_long_range_has_a_bounded_trend_and_timeline_that_keep_the_spike_and_t
     assert pressure.x[pressure.y.argmax()] == LATER + 5 * 3333
     timeline = table(found["Timeline"], "Time").rows
     assert len(timeline) <= MAX_ROWS
-    assert timeline[0][2:] == ["Trip", "", "An input has frozen."]
+    assert timeline[0][2:] == ["▲ Trip", "", "An input has frozen."]
     assert table(found["Who did what"], "Who").rows == [["ada", 5999]]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from plantgate.charts.figure import Figure
-from plantgate.core.records import EventKind, Mode, Steering, Verdict, Written
+from plantgate.core.records import Arm, EventKind, Mode, Steering, Verdict, Written
 from plantgate.history.reading import Progress, Reader
 from plantgate.history.report import service
 from plantgate.history.report.timeline import Timeline
@@ -19,7 +19,7 @@ from plantgate.history.service_factor.ledger import Ledger
 from plantgate.history.service_factor.spells import meaning_of
 from plantgate.history.timespan import Span
 from plantgate.html_report import Notice, Section, Table
-from plantgate.runtime.journal_reading import Past, StoredDecision, StoredEvent
+from plantgate.runtime.journal_reading import Facts, Past, StoredDecision, StoredEvent
 
 MAX_DETAILED = 10  # loops
 MAX_ROWS = 200  # in a table
@@ -61,9 +61,7 @@ class Report:
         self._past, self._span, self._reader = past, span, Reader(past)
         self._ledger = Ledger()
         self._ledger.catch_up(past)
-        self._timeline = Timeline(self._ledger, span)
-        for stored in past.events(loop, *span):
-            self._timeline.add(stored)
+        self._timeline = Timeline(self._ledger, span, past.events(loop, *span))
         # A range far wider than the journal would squeeze the trends into a corner.
         first, last = (self._reader.end(loop, *span, newest=newest) for newest in (False, True))
         self._drawn = Span(first.at, last.at) if first and last and first.at < last.at else span
@@ -126,10 +124,14 @@ class Report:
 
     def _detail(self, name: str, progress: Progress) -> Iterator[str | Table | Figure]:
         cards = scorecards(self._reader, name, *self._span, budget=Budget(on_record=progress))
-        trend, steered, moved = LoopTrend(self._drawn), Counter[str](), Counter[str]()
+        trend, steered, moved = (
+            LoopTrend(self._drawn, self._ledger.loops[name].spell_at),
+            Counter[str](),
+            Counter[str](),
+        )
         for stored in self._reader.decisions(name, *self._span):
             trend.add(stored)
-            if by := STEERERS.get(stored.facts.steering):
+            if by := _steerer(stored.facts):
                 steered[by] += 1
                 moved[by] += stored.facts.verdict in (Verdict.MOVE, Verdict.RECOMMEND)
             progress()
@@ -188,11 +190,17 @@ def _numbers(stored: StoredDecision) -> list[float | str]:
     return ["" if isinstance(value, str) else value for value in values]
 
 
+def _steerer(facts: Facts) -> str | None:
+    if facts.steering == Steering.POLICY and facts.arm == Arm.RIVAL:
+        return "the other policy of a trial"
+    return STEERERS.get(facts.steering)
+
+
 def _story(stored: StoredDecision) -> str:
     decision = stored.facts
     told = [_VERDICTS[decision.verdict]] if decision.verdict in _VERDICTS else []
-    if (by := decision.steering) in STEERERS and by != Steering.POLICY:
-        told.append(f"Steered by {STEERERS[by]}")
+    if (by := _steerer(decision)) not in (None, STEERERS[Steering.POLICY]):
+        told.append(f"Steered by {by}")
     told += [f"Limited by {', '.join(decision.limits)}"] if decision.limits else []
     events = [event for event in decision.events if event.kind != EventKind.HOLD]
     told += [title_of(event) + (event.who and f" by {event.who}") for event in events]

@@ -1,10 +1,12 @@
 """A range's events as things that happened: one command or one cause is one, however many loops it reached."""
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from plantgate.core.conditions import Condition
 from plantgate.core.records import EventKind
 from plantgate.history.report.wording import detail_of, title_of
 from plantgate.history.service_factor.ledger import ONE_ACTION_S, Ledger
@@ -15,9 +17,11 @@ from plantgate.runtime.journal_reading import EventFacts, StoredEvent
 
 MAX_ROWS = 400
 _NAMED = 3  # loops in one row
+_CONNECT_S = 30
+_CONNECTING = (Condition.LINK_DOWN, Condition.PLANT_STALE, Condition.PLANT_PAUSED)
 _UNBROKEN = str.maketrans({" ": "\N{NO-BREAK SPACE}", "-": "\N{NON-BREAKING HYPHEN}"})
 
-ROUTINE = (EventKind.RECOMMEND, EventKind.WITHDRAW, EventKind.EXPIRE)  # these are not listed
+_ROUTINE = (EventKind.RECOMMEND, EventKind.WITHDRAW, EventKind.EXPIRE)  # these are not listed
 _MINOR = (EventKind.HOLD, EventKind.RESUME, EventKind.APPROVE, EventKind.ENGAGE, EventKind.HAND_BACK, EventKind.PERIOD)
 _OF_ONE_LOOP = (EventKind.APPROVE, EventKind.REJECT, EventKind.INPUT, EventKind.SUBSTITUTE, EventKind.WARNING)
 # In one record, each of these says all that the others would.
@@ -51,9 +55,7 @@ class Happening:
 
 
 class Timeline:
-    """Give it events oldest first."""
-
-    def __init__(self, ledger: Ledger, span: Span) -> None:
+    def __init__(self, ledger: Ledger, span: Span, events: Iterable[StoredEvent]) -> None:
         self._ledger, self._span = ledger, span
         self.trips: Counter[str | None] = Counter()
         self.last_trip: dict[str | None, StoredEvent] = {}
@@ -65,11 +67,11 @@ class Timeline:
         self._deeds: dict[str, Counter[str]] = defaultdict(Counter)
         self._implied: dict[str | None, tuple[int | None, tuple[EventKind, ...]]] = {}  # by the loop's last record
         self._experiments: dict[str | None, str] = {}
+        for stored in _without_connecting(stored for stored in events if stored.event.kind not in _ROUTINE):
+            self._add(stored)
 
-    def add(self, stored: StoredEvent) -> None:
+    def _add(self, stored: StoredEvent) -> None:
         event, loop = stored.event, stored.loop
-        if event.kind in ROUTINE:
-            return
         drill = loop in self._ledger.loops and self._ledger.loops[loop].spell_at(stored.at) is LeftOut.DRILL
         if event.kind == EventKind.TRIP and not drill:
             self.trips[loop] += 1
@@ -84,9 +86,9 @@ class Timeline:
     def notices(self) -> Iterator[Notice]:
         if trips := self._ranks[0]:
             last, count, total = trips[-1], self._counts[0], self.trips.total()
-            which = "One trip" if count == 1 else f"{count:,} trips"
-            which += f", which took a loop out {total:,} times" * (total > count) + ". The last" * (count > 1)
-            yield Notice(f"{which}: {_loops(last.loops)}, at {self._span.show(last.first.at)}. {self._detail(last)}")
+            which = "One trip" if count == 1 else f"{count:,} trips{f' ({total:,}, counted by loop)' * (total > count)}"
+            when = f"{'It' if count == 1 else 'The last'} was at {self._span.show(last.first.at)}"
+            yield Notice(f"{which}. {when}, in {self._loops(last)}. {self._detail(last)}")
         if crashes := [
             each for each in self._ledger.crashes if self._span.since <= each.restarted_at < self._span.until
         ]:
@@ -111,8 +113,8 @@ class Timeline:
         rows = [
             [
                 self._span.show(each.first.at).translate(_UNBROKEN),
-                _loops(each.loops),
-                each.title,
+                self._loops(each),
+                f"▲ {each.title}" if each.title == "Trip" else each.title,
                 each.first.event.who,
                 self._detail(each),
             ]
@@ -139,7 +141,7 @@ class Timeline:
         title = "Drill: " * drill + title_of(event, *filter(None, [self._experiments.get(stored.loop)]))
         key = (title, event.who, event.text if event.who else "" if event.kind == EventKind.START else event.subject)
         known = self._open.get(key)
-        if known and stored.at - known.last_at <= ONE_ACTION_S and stored.loop not in known.loops:
+        if known and abs(stored.at - known.last_at) <= ONE_ACTION_S and stored.loop not in known.loops:
             known.loops[stored.loop], known.last_at = None, stored.at
             known.alike &= detail_of(event) == detail_of(known.first.event)
             return
@@ -150,6 +152,15 @@ class Timeline:
             self._deeds[event.who][event.kind] += 1
         self._ranks[rank].append(happening)
         self._counts[rank] += 1
+
+    def _loops(self, happening: Happening) -> str:
+        named = [name for name in happening.loops if name]
+        if len(named) <= _NAMED:
+            return ", ".join(named)
+        count = f"{len(named):,} loops"
+        if len(named) == sum(loop.spell_at(happening.last_at) is not None for loop in self._ledger.loops.values()):
+            return f"all {count}".translate(_UNBROKEN)
+        return f"{count} ({', '.join(named[:_NAMED])} and others)"
 
     def _detail(self, happening: Happening) -> str:
         first = happening.first
@@ -162,8 +173,21 @@ def _rank(event: EventFacts) -> int:
     return 3 if event.kind in _MINOR else 0 if event.kind == EventKind.TRIP else 1 if event.who else 2
 
 
-def _loops(names: Iterable[str | None]) -> str:
-    named = [name for name in names if name]
-    if len(named) <= _NAMED:
-        return ", ".join(named)
-    return f"{len(named):,} loops: {', '.join(named[:_NAMED])}…"
+def _without_connecting(events: Iterable[StoredEvent]) -> Iterator[StoredEvent]:
+    """Every start holds until the plant answers. That is news only if it takes long."""
+    waiting: dict[str | None, tuple[float, list[StoredEvent]]] = {}  # by loop: its start, and the holds since
+    for stored in events:
+        event, (started_at, holds) = stored.event, waiting.get(stored.loop, (-math.inf, []))
+        soon = stored.at - started_at <= _CONNECT_S
+        if soon and event.kind == EventKind.HOLD and event.subject in _CONNECTING:
+            holds.append(stored)
+            continue
+        if not soon or event.kind in (EventKind.RESUME, EventKind.HOLD, EventKind.START):
+            waiting.pop(stored.loop, None)
+            yield from holds if not soon or event.kind == EventKind.START else ()
+        if event.kind == EventKind.START:
+            waiting[stored.loop] = (stored.at, [])
+        if not (soon and holds and event.kind == EventKind.RESUME):
+            yield stored
+    for _, holds in waiting.values():
+        yield from holds
