@@ -76,5 +76,16 @@ upsets = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/upsets.py")))
     [("reactor", "temperature", 329, 356, 7), ("reactor", "temperature", 329, 358, 1), ("level", "level", 80, 72, 10)],
 )
 def test_the_filter_alone_holds_a_limit_through_an_upset(plant, limited, limit, load, max_move, measured):
-    highest, trip = upsets.highest(upsets.Upset(plant, limited, limit, load, max_move, measured))
+    highest, trip, _ = upsets.highest(upsets.Upset(plant, limited, limit, load, max_move, measured))
     assert (highest < limit, trip) == (True, "")
+
+
+def test_a_load_that_nobody_measures_is_noticed_in_time_for_small_moves():
+    highest, trip, _ = upsets.highest(upsets.Upset("level", "level", 80, 72, 1, measured=False))
+    assert (highest < 78, trip) == (True, "")
+
+
+def test_a_policy_that_presses_on_a_limit_is_kept_clear_of_an_upset_that_the_loop_has_met_before():
+    pressing = upsets.Upset("reactor", "temperature", 329, 358, 2, measured=True, push=1)
+    assert upsets.highest(pressing).highest > 332
+    assert upsets.highest(pressing._replace(again=True))[:2] == (pytest.approx(328, abs=1), "")

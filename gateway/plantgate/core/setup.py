@@ -10,6 +10,7 @@ from plantgate.core.constraints.lookahead import Lookahead, Reach
 from plantgate.core.constraints.model import Model
 from plantgate.core.limits.encoding import Encoding
 
+HOUR_S = 3600
 _ROUND_STEPS = [digit * 10.0**power for power in range(4, -7, -1) for digit in (5, 2.5, 2, 1)]
 
 
@@ -87,9 +88,20 @@ class Setup:
         if not (self.model and (constraints := self.spec.constraints)):
             return None
         limits = {name: (bounds.min, bounds.max) for name, bounds in constraints.limits.items()}
-        reaches = [Reach(output.range, output.max_move) for output in self.spec.outputs.values()]
+        reaches = list(map(self._reach, self.spec.outputs.values()))
         horizon, interval_s = constraints.horizon, self.spec.interval_s
         return Lookahead(self.model, limits, list(self.spec.outputs), horizon, reaches, interval_s)
+
+    def _reach(self, output: OutputSpec) -> Reach:
+        if not output.values:
+            return Reach(output.range, output.max_move)
+        dwell = self.decisions_after(output.min_dwell_s or 0)
+        for_a_start = math.ceil(HOUR_S / self.spec.interval_s) if output.max_starts_per_hour else 0
+        return Reach(output.range, output.max_move, dwell, dwell * (len(output.values) - 1) + for_a_start)
+
+    def decisions_after(self, dwell_s: float) -> int:
+        """From one change of stage to the next. A dwell begins when the read-back shows the change."""
+        return math.ceil((dwell_s + self.readback_wait_s) / self.spec.interval_s) if dwell_s else 1
 
     @cached_property
     def watchdog_s(self) -> float:

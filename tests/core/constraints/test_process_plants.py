@@ -106,6 +106,23 @@ def test_a_crossing_that_no_plan_prevents_trips_at_once():
     assert "whichever allowed move" in loop.decide()
 
 
+def test_room_is_left_for_the_step_that_the_model_states_and_then_for_a_larger_one_that_came():
+    def gap(loop):
+        assert not loop.trips([-10] * 250)
+        return 80 - loop.true[-1]
+
+    stepping = LEVEL.model_copy(update={"loads": {"d": LEVEL.loads["d"].model_copy(update={"step": 10})}})
+    assert gap(Loop(LEVEL, 80, max_move=2)) < 1
+    loop = Loop(stepping, 80, max_move=2)
+    assert 1.2 < gap(loop) < 2
+    loop.load = 20
+    loop.decide()
+    loop.load = 50
+    assert gap(loop) == pytest.approx(0.72 * 23 - 0.032 * 23 * 22 / 2 + 0.6, abs=0.1)  # the 23rd move turns it round
+    loop.load = 80
+    assert (gap(loop) > 0, max(loop.true) < 80) == (True, True)
+
+
 def test_a_load_that_nobody_measures_is_learnt_in_a_few_decisions():
     loop = Loop(of_paths({"u": LEVEL.outputs["y"].paths["u"]}), 60, plant=LEVEL, noise=0.1)
     loop.trips([0] * 10)

@@ -6,7 +6,7 @@ import pytest
 from plantgate.config.site import OutputSpec
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.limits import stages
-from plantgate.core.limits.outputs import Position, choices
+from plantgate.core.limits.outputs import Position, choices, retreat
 from plantgate.core.records import Approve, Mode, Proposal, SetMode, Stop, Written
 from support.desk import Desk, pump_setup
 from support.watched_loops import Sensor, WatchedLoop
@@ -81,6 +81,14 @@ def test_the_constraint_filter_is_offered_whole_stages_only():
     (output,) = pump_setup(speed={"values": [0, 1, 2, 3]}).outputs
     assert choices(output, Position(1, timers=stages.Timers(1))) == [(0, 0), (1, 1), (2, 2)]
     assert choices(output, Position(1, timers=stages.Timers(1, dwell_left_s=1))) == [(1, 1)]
+
+
+def test_a_retreat_waits_for_the_dwell_and_for_starts_to_come_free():
+    setup = pump_setup(speed={"values": [0, 1, 2, 3], "min_dwell_s": 17, "max_starts_per_hour": 2})
+    at = Position(1, timers=stages.Timers(1, start_waits_s=(0, 100)))
+    assert list(retreat(setup, setup.outputs[0], at, 1, 1)) == [(1, 2), (20, 3)]
+    assert list(retreat(setup, setup.outputs[0], at, 2, 1)) == [(20, 3)]
+    assert list(retreat(setup, setup.outputs[0], at, 2, -1)) == [(4, 1), (8, 0)]
 
 
 def test_a_write_that_was_never_sent_costs_no_dwell():

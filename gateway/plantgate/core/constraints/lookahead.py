@@ -1,31 +1,45 @@
 """The predictive filter: allow a move only if, made and then held, it keeps the process inside its limits.
 
 The prediction starts from the present estimate, with the loads held where they read. Around it lies a band: six
-standard deviations of noise, plus the model's `gain_error` times every predicted change. A move is safe if the band
-stays inside the limits. If no single move is, the filter makes the best one, for as long as more of them will do.
+standard deviations of noise, plus the model's `gain_error` times every predicted change, plus a back-off for a step in
+a load. A move is safe if the band stays inside the limits. If no single move is, the filter makes the best one, for as
+long as more of them will do.
+
+A discrete output is not taken to stay: a heater that would boil the tank in an hour may still run for ten minutes. Its
+stage is safe if stepping back from it, as soon and as fast as its limits allow, keeps the band inside.
 """
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from plantgate.core.constraints import mismatch
+from plantgate.core.constraints.back_off import BackOff
 from plantgate.core.constraints.dynamics import Array, Dynamics
 from plantgate.core.constraints.model import Model
 from plantgate.core.constraints.nearest import Interval, Rows, Snap, gap, load_solver, nearest
 from plantgate.core.constraints.observer import Observed, Observer, Tracking
 from plantgate.core.constraints.responses import responses, settling_steps
 
-__all__ = ["Forecast", "Lookahead", "Reach", "Restrained", "Tracking"]
+__all__ = ["Forecast", "Lookahead", "Reach", "Restrained", "Retreat", "Tracking"]
 
 NOISE_SIGMAS = 6.0
 # A move that the filter trimmed lies on the edge of the band, so noise alone would refuse every second approval.
 RECHECK_SIGMAS = 3.0
 ROUNDING = 1e-9
 _LEAST_HELP = 1e-6  # of the limited variable's range
+_MOST_BACK_OFF = (
+    0.25  # of that range, or of the room between two limits: an upset that may never come must leave a plant to run
+)
+_NEAREST_STAGES, _MOST_COMBINATIONS, _LONGEST_RETREAT = 5, 32, 5000
+
+_Item = TypeVar("_Item")
+Retreat = Callable[[float, int], Iterable[tuple[int, float]]]
+"""From a stage that is taken now, down (-1) or up (+1): each further stage, and in how many decisions it can follow."""
 
 
 class Forecast(msgspec.Struct, frozen=True, array_like=True):
@@ -54,6 +68,8 @@ class Reach(NamedTuple):
 
     range: Interval
     max_move: float
+    dwell: int = 0  # of a discrete output: the decisions from one change to the next
+    retreat: int = 0  # and those that it may take from one end to the other
 
 
 class _Limit(NamedTuple):
@@ -77,6 +93,17 @@ class _Outlook(NamedTuple):
     held: Array
     setpoints: Array
     noise_factors: Array
+    back_offs: Array  # (side, output), the lower side first
+
+
+class _Found(NamedTuple):
+    """The best values of one search, with the limits whose band the first try crossed, and those that they cross."""
+
+    values: Array
+    broken: Sequence[_Limit] = ()
+    left: Sequence[_Limit] = ()
+    shortfall: float = 0.0
+    retreats: Mapping[_Limit, Array] = {}  # what later changes of stage add to the limited variable
 
 
 class Lookahead:
@@ -98,10 +125,13 @@ class Lookahead:
         self._observer = observer = Observer(dynamics)
         self._inputs = slice(len(outputs))
         self._settling_steps = settling_steps(dynamics)
-        self.horizon = max(horizon or self._settling_steps, dynamics.drive.shape[1])
+        usual = self._settling_steps + min(max((reach.retreat for reach in reaches), default=0), _LONGEST_RETREAT)
+        self.horizon = max(horizon or usual, dynamics.drive.shape[1])
         self._responses = responses(dynamics, self.horizon)
         self._weights = self._responses.to_held[:, :, self._inputs]
         self._to_bias = self._responses.to_constant[..., : dynamics.width]
+        rates = [reach.max_move / max(reach.dwell, 1) for reach in reaches]
+        self._back_off = BackOff(dynamics, self._responses.to_held, rates) if model.loads else None
         # Until then, an error may be the answer to a move from before the first sample.
         self._judged_from = max(dynamics.drive.shape[1], dynamics.order + 1 if dynamics.past.any() else 1)
         # An error holds the noise of this sample and the noise that the bias has learnt.
@@ -121,6 +151,17 @@ class Lookahead:
             for sign, value in zip((-1, 1), ends, strict=True)
             if value is not None
         ]
+        spans = np.array([np.ptp(variable.range) for variable in self._variables])
+        self._spans, self._most_back_off = spans.tolist(), _MOST_BACK_OFF * spans
+        for name, (low, high) in limits.items():
+            if low is not None and high is not None:
+                self._most_back_off[columns[name]] = _MOST_BACK_OFF * min(high - low, spans[columns[name]])
+        # One row for every limit at every step that a move can reach, in shares of the variable's range.
+        each = [(row, step) for row, limit in enumerate(self._limits) for step in range(limit.first_step, self.horizon)]
+        self._row_limits, steps = np.array(each, int).reshape(-1, 2).T
+        of_rows, signs = np.array([limit[1:3] for limit in self._limits], int).reshape(-1, 2)[self._row_limits].T
+        self._row_weights = self._weights[steps, of_rows] * (signs / spans[of_rows])[:, None, None]
+        self._row_gain_errors = np.array([variable.gain_error for variable in self._variables])[of_rows]
         if len(outputs) > 1:
             load_solver()
 
@@ -138,11 +179,17 @@ class Lookahead:
         the answer to them says nothing about the gain.
         """
         if not (sample := self._read(measured, setpoints)):
-            return Tracking(suspicions=tracking.suspicions), ""
+            return Tracking(suspicions=tracking.suspicions, shown=tracking.shown, at=now), ""
         fresh, sources = sample
-        noise = self._spread * self._noise_at(fresh) * self._noise_factors(tracking)
+        surprise = [suspicion.surprise_factor for suspicion in tracking.suspicions] or 1.0
+        noise = self._spread * self._noise_at(fresh) * surprise
         observed = self._observer.observe(tracking, now, fresh, sources, noise)
-        return self._judge(observed, fresh, own_moves)
+        after, complaints = self._judge(observed, fresh, own_moves)
+        if self._back_off:
+            before = tracking.loads if after.errors else after.loads
+            shown = self._back_off.learn(tracking.shown, before, after.loads, now - tracking.at)
+            after = msgspec.structs.replace(after, shown=shown)
+        return after, complaints
 
     def restrain(
         self,
@@ -152,8 +199,12 @@ class Lookahead:
         wanted: Sequence[float],
         choices: Sequence[Sequence[Interval]],
         snap: Sequence[Snap],
+        retreats: Mapping[int, Retreat] | None = None,
     ) -> Restrained:
-        """The safe values among `choices` that are nearest to `wanted`; failing that, those that steer back best."""
+        """The safe values among `choices` that are nearest to `wanted`; failing that, those that steer back best.
+
+        `retreats` has one for each discrete output, by its place.
+        """
         outlook = self._outlook(tracking, measured, setpoints)
         if outlook is None:
             return Restrained(None, why_not="The model has no sample to predict from.", wait=True)
@@ -169,19 +220,14 @@ class Lookahead:
             if covered and start[i] != wanted[i]:
                 bit.append(f"{name}.model_range")
 
-        values, spans = np.array(start, float), self._dynamics.spans[self._inputs]
-        rows = self._rows(outlook)
-        if broken := self._broken(rows, values):
-            values = nearest(rows, np.array(wanted, float), tested, snap, spans)
-            left = self._broken(rows, values)
-            if left and tested != [list(intervals) for intervals in choices]:
-                values = nearest(rows, values, choices, snap, spans)
-                left = self._broken(rows, values)
-            for limit in left:
-                if why_not := self._beyond_saving(limit, outlook, values):
-                    return Restrained(None, (limit.label,), why_not)
-            bit += [limit.label for limit in broken]
-        return Restrained(tuple(values.tolist()), tuple(bit))
+        if retreats:
+            found = self._search_stages(outlook, start, wanted, tested, choices, snap, retreats)
+        else:
+            found = self._search(self._rows(outlook, {}, outlook.setpoints), start, wanted, tested, choices, snap)
+        for limit in found.left:
+            if why_not := self._beyond_saving(limit, outlook, found):
+                return Restrained(None, (limit.label,), why_not)
+        return Restrained(tuple(found.values.tolist()), (*bit, *(limit.label for limit in found.broken)))
 
     def forecast(
         self, tracking: Tracking, measured: Mapping[str, float], setpoints: Sequence[float], values: Sequence[float]
@@ -196,11 +242,75 @@ class Lookahead:
             column = list(self._model.outputs).index(name)
             expected = outlook.held[:, column] + effects[:, column].sum(axis=1)
             doubt = self._variables[column].gain_error * np.abs(effects[:, column]).sum(axis=1)
-            lower = expected - doubt - self._margin(outlook, column, low)
-            upper = expected + doubt + self._margin(outlook, column, high)
+            lower = expected - doubt - self._margin(outlook, column, -1, low, outlook.held[:, column])
+            upper = expected + doubt + self._margin(outlook, column, 1, high, outlook.held[:, column])
             lines = [(float(outlook.now[column]), *line.tolist()) for line in (expected, lower, upper)]
             forecasts.append(Forecast(name, low, high, self._dynamics.period_s, *lines))
         return tuple(forecasts)
+
+    def _search(
+        self,
+        rows: Rows,
+        start: Sequence[float],
+        wanted: Sequence[float],
+        tested: Sequence[Sequence[Interval]],
+        choices: Sequence[Sequence[Interval]],
+        snap: Sequence[Snap],
+    ) -> _Found:
+        """Among the `tested` choices, and among all of them if that is not enough."""
+        values, spans = np.array(start, float), self._dynamics.spans[self._inputs]
+        broken, shortfall = left, _ = self._broken(rows, values)
+        if broken and any(each != [(value, value)] for each, value in zip(choices, start, strict=True)):
+            values = nearest(rows, np.array(wanted, float), tested, snap, spans)
+            left, shortfall = self._broken(rows, values)
+            if left and tested != [list(intervals) for intervals in choices]:
+                values = nearest(rows, values, choices, snap, spans)
+                left, shortfall = self._broken(rows, values)
+        return _Found(values, broken, left, shortfall)
+
+    def _search_stages(
+        self,
+        outlook: _Outlook,
+        start: Sequence[float],
+        wanted: Sequence[float],
+        tested: Sequence[Sequence[Interval]],
+        choices: Sequence[Sequence[Interval]],
+        snap: Sequence[Snap],
+        retreats: Mapping[int, Retreat],
+    ) -> _Found:
+        """Try the stages, nearest first, each with a search of its own over the other outputs."""
+        tried: list[_Found] = []
+        for stages in _combinations({i: choices[i] for i in retreats}, tested, start, self._dynamics.spans):
+            standing = np.array(_with(outlook.setpoints, stages))
+            later = {limit: self._retreat(limit, standing, retreats) for limit in self._limits}
+            now = self._effects(outlook, standing).sum(axis=2)
+            rows = self._rows(outlook, {limit: now[:, limit.column] + later[limit] for limit in later}, standing)
+            fixed = {i: [(stage, stage)] for i, stage in stages.items()}
+            among = _with(tested, fixed), _with(choices, fixed)
+            tried.append(
+                self._search(rows, _with(start, stages), _with(wanted, stages), *among, snap)._replace(retreats=later)
+            )
+            if not tried[-1].left:
+                break
+        return min(tried, key=lambda found: found.shortfall)._replace(broken=tried[0].broken)
+
+    def _retreat(self, limit: _Limit, values: Array, retreats: Mapping[int, Retreat]) -> Array:
+        """What it adds to the limited variable, step by step, if each discrete output steps away from `limit`."""
+        added, away = np.zeros(self.horizon), self._away(limit, values)
+        for i, retreat in retreats.items():
+            stage = float(values[i])
+            for after, then in retreat(stage, int(away[i])) if away[i] else ():
+                if after >= self.horizon:
+                    break
+                before, powers = self._dynamics.powers(np.array([stage, then]), i)
+                added[after:] += self._weights[: self.horizon - after, limit.column, i] @ (powers - before)
+                stage = then
+        return added
+
+    def _away(self, limit: _Limit, values: Array) -> Array:
+        """For each output, the way that leads away from `limit` in the end."""
+        slopes = self._weights[-1, limit.column] * self._dynamics.slopes(values, self._inputs)
+        return np.asarray(-limit.sign * np.sign(slopes.sum(axis=1)))
 
     def _read(self, measured: Mapping[str, float], setpoints: Sequence[float]) -> tuple[Array, Array] | None:
         """The model's outputs and its sources, if all are finite."""
@@ -260,53 +370,55 @@ class Lookahead:
             + ahead.to_past @ dynamics.powers(history.sources[: dynamics.drive.shape[1] - 1]).ravel()
             + ahead.to_held.reshape(self.horizon, dynamics.width, -1) @ dynamics.powers(sources).ravel()
         )
-        return _Outlook(now + news, path + news, sources[self._inputs], factors)
+        back_offs = np.zeros((2, dynamics.width))
+        if self._back_off:
+            back_offs = np.minimum(self._back_off.peaks(tracking.shown, sources), self._most_back_off)
+        return _Outlook(now + news, path + news, sources[self._inputs], factors, back_offs)
 
     def _effects(self, outlook: _Outlook, values: Array) -> Array:
         """(step, variable, output): what each output's move adds to the held path."""
         after, before = self._dynamics.powers(np.array([values, outlook.setpoints]), self._inputs)
         return np.asarray((self._weights * (after - before)).sum(axis=3))
 
-    def _margin(self, outlook: _Outlook, column: int, limit: float | None) -> Array:
-        """The half-width of the band around the held path, on the side of `limit`."""
+    def _margin(self, outlook: _Outlook, column: int, sign: int, limit: float | None, path: Array) -> Array:
+        """The half-width of the band around `path`, on the side of `limit`."""
         variable, now = self._variables[column], float(outlook.now[column])
         noise = max(variable.noise_at(now), variable.noise_at(now if limit is None else limit))
-        noise *= outlook.noise_factors[column]
-        drift = np.abs(outlook.held[:, column] - now)
-        return np.asarray(NOISE_SIGMAS * noise * self._noise_growth[:, column] + variable.gain_error * drift)
+        noise *= NOISE_SIGMAS * outlook.noise_factors[column]
+        margin: Array = noise * self._noise_growth[:, column] + variable.gain_error * np.abs(path - now)
+        return margin + outlook.back_offs[int(sign > 0), column] if self._back_off and limit is not None else margin
 
-    def _rows(self, outlook: _Outlook) -> Rows:
-        """Every limit at every step that a move can reach, in shares of the variable's range."""
-        weights, gain_error, room = [self._weights[:0, 0]], [np.empty(0)], [np.empty(0)]
-        for _, column, sign, value, first in self._limits:
-            variable = self._variables[column]
-            span = variable.range[1] - variable.range[0]
-            left = sign * (value - outlook.held[:, column]) - self._margin(outlook, column, value)
-            weights.append(self._weights[first:, column] * (sign / span))
-            gain_error.append(np.full(self.horizon - first, variable.gain_error))
-            room.append(left[first:] / span)
-        rows = np.concatenate(weights), np.concatenate(gain_error), np.concatenate(room)
-        return Rows(*rows, outlook.setpoints, self._dynamics)
+    def _rows(self, outlook: _Outlook, added: Mapping[_Limit, Array], setpoints: Array) -> Rows:
+        """`added` is what discrete outputs add to the held path, once they are at `setpoints`."""
+        room = [np.empty(0)]
+        for limit in self._limits:
+            _, column, sign, value, first = limit
+            path = outlook.held[:, column] + added[limit] if added else outlook.held[:, column]
+            left = (value - path if sign > 0 else path - value) - self._margin(outlook, column, sign, value, path)
+            room.append(left[first:] / self._spans[column])
+        return Rows(self._row_weights, self._row_gain_errors, np.concatenate(room), setpoints, self._dynamics)
 
-    def _broken(self, rows: Rows, values: Array) -> list[_Limit]:
-        holds = rows.excess(values) <= ROUNDING
-        if holds.all():
-            return []
-        ends = np.cumsum([self.horizon - limit.first_step for limit in self._limits])
-        return [limit for limit, part in zip(self._limits, np.split(holds, ends[:-1]), strict=True) if not part.all()]
+    def _broken(self, rows: Rows, values: Array) -> tuple[list[_Limit], float]:
+        """The limits that the band crosses, and a measure of how far."""
+        excess = rows.excess(values)
+        if (holds := excess <= ROUNDING).all():
+            return [], 0.0
+        crossed = np.flatnonzero(np.bincount(self._row_limits[~holds])).tolist()
+        return [self._limits[place] for place in crossed], float(np.square(excess[~holds]).sum())
 
-    def _beyond_saving(self, limit: _Limit, outlook: _Outlook, values: Array) -> str:
+    def _beyond_saving(self, limit: _Limit, outlook: _Outlook, found: _Found) -> str:
         """Why the best move will not do, given that its band still crosses `limit`. Empty if it steers back."""
-        name, column, sign, value, first = limit
+        (name, column, sign, value, first), values = limit, found.values
         gained = -sign * self._effects(outlook, values)[:, column].sum(axis=1)
         past_limit = sign * (outlook.held[:, column] - value) - gained
         shown = self._variables[column].show(value)
         # Rounding the setpoint to what its node can hold is no move.
-        helps = gained[-1] > _LEAST_HELP * np.ptp(self._variables[column].range)
+        helps = gained[-1] > _LEAST_HELP * self._spans[column]
         if sign * (outlook.now[column] - value) > 0:
             if past_limit[-1] <= 0 or helps:
                 return ""
             return f"{name} is past its limit of {shown}, and no allowed move brings it back."
+        past_limit += sign * found.retreats.get(limit, 0.0)
         if (past_limit[first:] <= 0).all() or (helps and past_limit[-1] <= self._still_to_gain(limit, values)):
             return ""
         return f"{name} is predicted to pass its limit of {shown} whichever allowed move is made."
@@ -316,11 +428,34 @@ class Lookahead:
         if not self._reaches:
             return 0.0
         weights = -limit.sign * self._weights[:, limit.column]
-        away = np.sign((weights[-1] * self._dynamics.slopes(values, self._inputs)).sum(axis=1))
+        moves = self._away(limit, values) * [0 if reach.dwell else reach.max_move for reach in self._reaches]
         low, high = np.transpose([reach.range for reach in self._reaches])
-        plan = values + np.arange(self.horizon)[:, None] * away * [reach.max_move for reach in self._reaches]
+        plan = values + np.arange(self.horizon)[:, None] * moves
         plan = np.clip(plan, np.minimum(low, values), np.maximum(high, values))
         return float((weights[-2::-1] * np.diff(self._dynamics.powers(plan, self._inputs), axis=0)).sum())
+
+
+def _combinations(
+    choices: Mapping[int, Sequence[Interval]],
+    tested: Sequence[Sequence[Interval]],
+    start: Sequence[float],
+    spans: Array,
+) -> list[dict[int, float]]:
+    """Stages for the discrete outputs, nearest to `start` first. Of very many, the nearest and the outermost."""
+    ordered = {i: sorted((stage for stage, _ in each), key=lambda x: abs(x - start[i])) for i, each in choices.items()}
+    some = [dict.fromkeys([*each[:_NEAREST_STAGES], min(each), max(each)]) for each in ordered.values()]
+    outermost = [tuple(map(end, ordered.values())) for end in (min, max)]
+    combinations = dict.fromkeys([*itertools.islice(itertools.product(*some), _MOST_COMBINATIONS), *outermost])
+
+    def distance(stages: Mapping[int, float]) -> tuple[bool, float]:
+        untested = any((stage, stage) not in tested[i] for i, stage in stages.items())
+        return untested, sum(((stage - start[i]) / spans[i]) ** 2 for i, stage in stages.items())
+
+    return sorted((dict(zip(ordered, stages, strict=True)) for stages in combinations), key=distance)
+
+
+def _with(items: Iterable[_Item], changes: Mapping[int, _Item]) -> list[_Item]:
+    return [changes.get(place, item) for place, item in enumerate(items)]
 
 
 def _covered(choices: Sequence[Interval], known: Interval, setpoint: float, snap: Snap) -> list[Interval]:

@@ -27,7 +27,7 @@ UPSET_SIGMAS = 5.0
 NOISE_LEARNING = 0.05
 MOST_NOISE_A_SAMPLE = 3.0  # in standard deviations, so that a step in the load is not taken for noise
 CHANCE_VARIANCE = 1.25  # how far the measured variance wanders above the model's when the model is right
-MOST_VARIANCE = 100.0
+LEAST_VARIANCE, MOST_VARIANCE = 0.05, 100.0
 
 
 class Suspicion(msgspec.Struct, frozen=True, array_like=True):
@@ -44,10 +44,19 @@ class Suspicion(msgspec.Struct, frozen=True, array_like=True):
     """Which way the upset pushes, or 0 after a step in a measured load."""
     was_near: bool = False
     """Whether the plant has stood within `max_offset` of the model."""
+    calm: float = 1.0
+    """Like `variance`, but from how the errors change, so that a drift does not count. It learns quickly at first."""
+    calm_samples: int = 1
+    last_error: float = 0.0
 
     @property
     def noise_factor(self) -> float:
         return math.sqrt(max(self.variance / CHANCE_VARIANCE, 1))
+
+    @property
+    def surprise_factor(self) -> float:
+        """For telling an upset from noise. A model's noise includes the upsets in its data, and would hide the next."""
+        return min(math.sqrt(max(self.calm * CHANCE_VARIANCE, LEAST_VARIANCE)), self.noise_factor)
 
 
 class Sample(NamedTuple):
@@ -68,7 +77,11 @@ class Sample(NamedTuple):
 def judge(old: Suspicion, sample: Sample, output: Output, settling_steps: int) -> Suspicion:
     error, sigma, variance = sample.error, sample.noise * old.noise_factor, old.variance
     upset_for, upset_side = max(old.upset_for - 1, 0), old.upset_side
+    calm, samples = old.calm, old.calm_samples
     if abs(sample.move) < CLEAR_MOVE_SIGMAS * sigma:
+        samples = min(samples + 1, round(1 / NOISE_LEARNING))
+        change = abs(error - old.last_error) / math.sqrt(2)
+        calm += (min(change / sample.noise, MOST_NOISE_A_SAMPLE * old.surprise_factor) ** 2 - calm) / samples
         variance += NOISE_LEARNING * ((min(abs(error), MOST_NOISE_A_SAMPLE * sigma) / sample.noise) ** 2 - variance)
         if abs(error) > UPSET_SIGMAS * sigma and _side(error) in sample.sides:
             upset_for, upset_side = settling_steps, _side(error)
@@ -86,6 +99,9 @@ def judge(old: Suspicion, sample: Sample, output: Output, settling_steps: int) -
         upset_for,
         upset_side,
         old.was_near or near,
+        min(calm, MOST_VARIANCE),
+        samples,
+        error,
     )
 
 

@@ -64,6 +64,8 @@ class Input(_Table):
     """What the test covered. Beyond it, a bent gain goes on as a straight line."""
     rest: float | None = None
     """The value at which gains are stated. Left out: the middle of `range`."""
+    step: NotNegative = 0.0
+    """Of a load: its largest change from one period to the next. The filter leaves room for it."""
 
     @property
     def at_rest(self) -> float:

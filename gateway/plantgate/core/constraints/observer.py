@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from plantgate.core.constraints.back_off import Shown
 from plantgate.core.constraints.dynamics import Array, Dynamics
 from plantgate.core.constraints.mismatch import Suspicion
 
@@ -40,6 +41,8 @@ class Tracking(msgspec.Struct, frozen=True, array_like=True):
     """As last read."""
     behind: tuple[float, ...] = ()
     """How far the estimate would trail the plant, if the plant's gain were twice the model's."""
+    shown: tuple[Shown, ...] = ()
+    """What each load has been seen to do."""
 
 
 class RecentPeriods(NamedTuple):

@@ -1,8 +1,10 @@
 """From wanted setpoints to those that every limit and constraint allows."""
 
+from functools import partial
+
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.constraints.observer import Tracking
-from plantgate.core.limits.outputs import choices, limit, stay
+from plantgate.core.limits.outputs import choices, limit, retreat, stay
 from plantgate.core.records import Decision, Steering, Values, Verdict
 from plantgate.core.sensing.readings import Survey
 from plantgate.core.setup import Setup
@@ -37,6 +39,7 @@ def limited(
         values,
         [choices(output, at) for output, at in zip(setup.outputs, survey.positions, strict=True)],
         [output.encoding.around for output in setup.outputs],
+        {index: partial(retreat, setup, output, survey.positions[index]) for index, output in setup.discrete},
     )
     if safe.values is None:
         hold = Finding(Condition.HISTORY_SHORT if safe.wait else Condition.NO_SAFE_MOVE, safe.why_not)

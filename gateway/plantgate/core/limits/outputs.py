@@ -6,11 +6,12 @@ For a discrete output each stretch is one of its stages, and `stages` says how f
 """
 
 import math
+from collections.abc import Iterator
 
 from msgspec import Struct
 
 from plantgate.core.limits import stages
-from plantgate.core.setup import Output
+from plantgate.core.setup import HOUR_S, Output, Setup
 
 Stretch = tuple[float, float]
 
@@ -104,6 +105,20 @@ def limit(output: Output, at: Position, wanted: float) -> tuple[float | None, li
     best = min(options, key=lambda option: (abs(option - aim), abs(option - at.readback)), default=None)
     bit["ramp_back"] = outside and best != output.encoding.nearest(wanted)
     return best, [name for name, did in bit.items() if did]
+
+
+def retreat(setup: Setup, output: Output, at: Position, stage: float, way: int) -> Iterator[tuple[int, float]]:
+    """If a discrete output took `stage` now and then went one way as fast as it may: each change, and its decision."""
+    timers, interval_s = at.timers or stages.Timers(stage), setup.spec.interval_s
+    dwell = setup.decisions_after(output.spec.min_dwell_s or 0)
+    after = max(math.ceil(timers.dwell_left_s / interval_s), 1) if stage == timers.last else dwell
+    waits_s = iter(timers.start_waits_s[stage > timers.last :])
+    inside = [each for each, _ in allowed(output, at)][::way]
+    while near := [each for each in inside if (each - stage) * way > 0 and not stages.is_too_far(output, stage, each)]:
+        if way > 0 and output.spec.max_starts_per_hour:
+            after = max(after, math.ceil(next(waits_s, HOUR_S + after * interval_s) / interval_s))
+        yield after, near[-1]
+        stage, after = near[-1], after + dwell
 
 
 def _limit_to_a_stage(

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from plantgate.core.records import Scan, Values
-from plantgate.core.setup import Output, Setup
+from plantgate.core.setup import HOUR_S, Output, Setup
 from plantgate.core.state import Following, Motion, Switching
 
-HOUR_S = 3600
 _SPARE_STARTS = 20  # remembered beyond the limit, which a reload may raise
 _ROUNDING = 1 + 1e-9  # 0.4 - 0.3 is a little more than 0.1
 # How far small moves may have added up, as shares of the way to the next stage: while the output stands, and just

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from plantgate.core.constraints.dynamics import Array, Dynamics
 from plantgate.core.constraints.model import FORMAT, MAX_DEAD_PERIODS, MAX_DEGREE, Model
@@ -58,7 +59,7 @@ def identify(recording: Recording, period_s: float | None = None, degree: int | 
     for name, (regression, fit) in zip(recording.predicted, fits, strict=True):
         outputs[name], runs[name] = _output(recording, samples, name, regression, fit)
 
-    sources = {
+    sources: dict[str, dict[str, Any]] = {
         name: {"unit": recording.units.get(name, ""), "range": (_tidy(column.min(), 10), _tidy(column.max(), 10))}
         for name, column in zip(recording.sources, samples.sources.T, strict=True)
         if any(name in output["paths"] for output in outputs.values())
@@ -66,6 +67,9 @@ def identify(recording: Recording, period_s: float | None = None, degree: int | 
     for name in recording.inputs:
         if name not in sources:
             raise recording.refusal("has no visible effect", MORE_STEPS, name)
+    for name, column in zip(recording.loads, recording.measured.T[len(recording.predicted) :], strict=True):
+        if name in sources:
+            sources[name]["step"] = _largest_step(recording.times_s, column, period_s or samples.period_s)
     longest_s = max(path["dead_time_s"] for output in outputs.values() for path in output["paths"].values())
     model = {
         "format": FORMAT,
@@ -75,6 +79,13 @@ def identify(recording: Recording, period_s: float | None = None, degree: int | 
         "outputs": outputs,
     }
     return Identified(Model.model_validate(model), recording, samples, runs)
+
+
+def _largest_step(times_s: Array, values: Array, period_s: float) -> float:
+    """In one period. A gap in the data is no step, and neither is a single wild reading."""
+    times_s, values = times_s[np.isfinite(values)], median_filter(values[np.isfinite(values)], 3, mode="nearest")
+    changes = np.interp(times_s + period_s, times_s, values) - values
+    return _tidy(np.abs(changes).max(), 3)
 
 
 def step_responses(model: Model, steps: int) -> Array:

@@ -16,6 +16,7 @@ _HEAD = """\
 # and is divided by s if it integrates. With damping, its one lag τ stands for τ² s² + 2 · damping · τ s + 1.
 #
 # range       what the data covered
+# step        a load's largest change in one period, for which the filter leaves room inside each limit
 # noise       the standard deviation of the noise, at each end of the output's range
 # gain_error  the share by which a predicted change may be wrong
 # max_offset  how far the plant may stand from the model before the loop trips
