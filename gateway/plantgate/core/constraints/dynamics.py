@@ -60,7 +60,7 @@ class Dynamics:
         self.ranges = np.array([model.sources[name].range for name in self.sources])
         self.spans = np.ptp(self.ranges, axis=1)
         self.sources_at_rest = np.array([model.sources[name].at_rest for name in self.sources])
-        self._origin = self.sources_at_rest * (model.format > 1)
+        self.origin = self.sources_at_rest * (model.format > 1)
 
         shape = (self.width, len(self.sources))
         self.dead_time_s = np.zeros(shape)
@@ -88,14 +88,20 @@ class Dynamics:
     def powers(self, values: Array, which: slice | int = _ALL) -> Array:
         """The sources' first, second and third powers along a new last axis, straight beyond the tested range."""
         if self.degree == 1:
-            return np.asarray(values - self._origin[which])[..., None]
+            return np.asarray(values - self.origin[which])[..., None]
         inside = np.minimum(np.maximum(values, self.ranges[which, 0]), self.ranges[which, 1])
-        near, beyond = (inside - self._origin[which])[..., None], (values - inside)[..., None]
-        return np.asarray(near ** (self._exponents - 1) * (near + self._exponents * beyond))
+        near, beyond = inside - self.origin[which], values - inside
+        powers = np.empty((*near.shape, self.degree))
+        powers[..., 0], lower = near + beyond, near
+        for exponent in range(2, self.degree + 1):
+            powers[..., exponent - 1], lower = lower * (near + exponent * beyond), lower * near
+        return powers
 
     def slopes(self, values: Array, which: slice = _ALL) -> Array:
         """The derivative of `powers`."""
-        near = (np.clip(values, *self.ranges[which].T) - self._origin[which])[..., None]
+        near = (np.minimum(np.maximum(values, self.ranges[which, 0]), self.ranges[which, 1]) - self.origin[which])[
+            ..., None
+        ]
         return np.asarray(self._exponents * near ** (self._exponents - 1))
 
     def settled(self, driven: Array) -> Array:

@@ -127,11 +127,12 @@ class Lookahead:
         self._settling_steps = settling_steps(dynamics)
         usual = self._settling_steps + min(max((reach.retreat for reach in reaches), default=0), _LONGEST_RETREAT)
         self.horizon = max(horizon or usual, dynamics.drive.shape[1])
-        self._responses = responses(dynamics, self.horizon)
-        self._weights = self._responses.to_held[:, :, self._inputs]
-        self._to_bias = self._responses.to_constant[..., : dynamics.width]
+        ahead = responses(dynamics, self.horizon)
+        self._weights, self._to_bias = ahead.to_held[:, :, self._inputs], ahead.to_constant[..., : dynamics.width]
+        causes = ahead.to_parts, ahead.to_constant, self._to_bias, ahead.to_held, ahead.to_past
+        self._to_path = np.hstack([each.reshape(self.horizon * dynamics.width, -1) for each in causes])
         rates = [reach.max_move / max(reach.dwell, 1) for reach in reaches]
-        self._back_off = BackOff(dynamics, self._responses.to_held, rates) if model.loads else None
+        self._back_off = BackOff(dynamics, ahead.to_held, rates) if model.loads else None
         # Until then, an error may be the answer to a move from before the first sample.
         self._judged_from = max(dynamics.drive.shape[1], dynamics.order + 1 if dynamics.past.any() else 1)
         # An error holds the noise of this sample and the noise that the bias has learnt.
@@ -356,20 +357,16 @@ class Lookahead:
     def _outlook(
         self, tracking: Tracking, measured: Mapping[str, float], setpoints: Sequence[float]
     ) -> _Outlook | None:
-        dynamics, ahead = self._dynamics, self._responses
+        dynamics = self._dynamics
         if not (tracking.seen and (sample := self._read(measured, setpoints))):
             return None
         (fresh, sources), history = sample, self._observer.history(tracking)
         now, factors = dynamics.readout @ history.parts[0], self._noise_factors(tracking)
         noise = RECHECK_SIGMAS * self._noise_at(now) * factors
-        news = fresh - np.clip(fresh, now - noise, now + noise)
-        path = (
-            ahead.to_parts @ history.parts.ravel()
-            + ahead.to_constant @ dynamics.constant
-            + self._to_bias @ tracking.bias
-            + ahead.to_past @ dynamics.powers(history.sources[: dynamics.drive.shape[1] - 1]).ravel()
-            + ahead.to_held.reshape(self.horizon, dynamics.width, -1) @ dynamics.powers(sources).ravel()
-        )
+        news = fresh - fresh.clip(now - noise, now + noise)
+        powers = dynamics.powers(np.concatenate([sources[None], history.sources[: dynamics.drive.shape[1] - 1]]))
+        causes = np.concatenate([history.parts.ravel(), dynamics.constant, tracking.bias, powers.ravel()])
+        path = (self._to_path @ causes).reshape(self.horizon, dynamics.width)
         back_offs = np.zeros((2, dynamics.width))
         if self._back_off:
             back_offs = np.minimum(self._back_off.peaks(tracking.shown, sources), self._most_back_off)

@@ -7,6 +7,7 @@ prediction. So nothing rests on the solver's word. All work is bounded by counts
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,6 +44,15 @@ class Rows:
         """By how much each row is broken; negative where it holds."""
         return np.asarray(self._load(values).sum(axis=0) - self.room)
 
+    def within(self, box: Array) -> "Rows":
+        """Without the rows that hold everywhere in this box, which is (low and high, output)."""
+        count = len(self.setpoints)
+        corners = np.concatenate([box, np.minimum(np.maximum(self.dynamics.origin[None, :count], box[0]), box[1])])
+        most = np.abs(self.dynamics.powers(corners, slice(count)) - self._standing).max(axis=0)
+        sizes = np.abs(self.weights).reshape(len(self.room), -1) @ most.ravel()
+        kept = sizes * (1 + self.gain_error) > self.room
+        return Rows(self.weights[kept], self.gain_error[kept], self.room[kept], self.setpoints, self.dynamics)
+
     def along(self, values: Array, output: int) -> Callable[[Array], Array]:
         """`excess` as (candidate, row), with one output replaced by each candidate."""
         load = self._load(values)
@@ -51,7 +61,9 @@ class Rows:
 
         def excess(candidates: Array) -> Array:
             effect = (self.dynamics.powers(candidates, output) - self._standing[output]) @ weights
-            return np.asarray(others + effect + self.gain_error * np.abs(effect))
+            effect += self.gain_error * np.abs(effect)
+            effect += others
+            return np.asarray(effect)
 
         return excess
 
@@ -76,12 +88,14 @@ def nearest(
     """The allowed point nearest to `wanted`, in shares of `spans`, where all rows hold; else where they break least."""
     start, sweeps, allowed = wanted, 1, [_merged(intervals) for intervals in allowed]
     if len(wanted) > 1:
+        ends = [(min(at, each[0][0]), max(at, each[-1][1])) for at, each in zip(rows.setpoints, allowed, strict=True)]
+        rows = rows.within(np.array(ends).T)
         # Skip bands cut the allowed region into boxes. The first ones are those around the wanted point.
         ordered = [sorted(choices, key=lambda ends: gap(ends, x)) for choices, x in zip(allowed, wanted, strict=True)]
         boxes = itertools.islice(itertools.product(*ordered), MAX_BOXES)
         solved = [point for box in boxes if (point := _solve(rows, wanted, np.array(box), spans)) is not None]
         if solved:
-            start = min(solved, key=lambda point: float(np.linalg.norm((point - wanted) / spans)))
+            start = min(solved, key=lambda point: math.hypot(*((point - wanted) / spans).tolist()))
         else:
             start, sweeps = rows.setpoints, SWEEPS_WITHOUT_A_SOLUTION
     values = start.copy()
@@ -106,20 +120,26 @@ def _merged(intervals: Sequence[Interval]) -> list[Interval]:
 def _search(rows: Rows, values: Array, output: int, wanted: float, allowed: Sequence[Interval], snap: Snap) -> float:
     excess = rows.along(values, output)
 
-    def best(candidates: Array) -> float:
-        broken = np.square(np.maximum(excess(candidates), 0)).sum(axis=1)
-        return float(candidates[np.lexsort((np.abs(candidates - wanted), broken))[0]])
+    def best(candidates: Array) -> tuple[float, bool]:
+        """And whether every row holds there."""
+        beyond = np.maximum(excess(candidates), 0)
+        broken = np.einsum("cr,cr->c", beyond, beyond)
+        place = np.lexsort((np.abs(candidates - wanted), broken))[0]
+        return float(candidates[place]), not broken[place]
 
-    finalists = []
+    finalists, candidates = set(), np.empty(len(GRID) + 2)
     for low, high in allowed:
         left, right = low, high
         found, exact = (min(max(float(x), low), high) for x in (values[output], wanted))
         for _ in range(ZOOMS):
-            found = best(np.append(left + (right - left) * GRID, (found, exact)))
-            step = (right - left) * GRID[1]
+            candidates[:-2], candidates[-2:] = left + (right - left) * GRID, (found, exact)
+            found, holds = best(candidates)
+            if holds and found == exact:
+                break
+            step = (right - left) * float(GRID[1])
             left, right = max(found - step, low), min(found + step, high)
-        finalists += [min(max(held, low), high) for held in snap(found)]
-    return best(np.array(finalists))
+        finalists |= {min(max(held, low), high) for held in snap(found)}
+    return best(np.array(sorted(finalists)))[0] if len(finalists) > 1 else finalists.pop()
 
 
 def load_solver() -> None:
@@ -130,15 +150,15 @@ def load_solver() -> None:
 def _solve(rows: Rows, wanted: Array, box: Array, spans: Array) -> Array | None:
     """The nearest point in the box, with each curve replaced by a chord. None if it finds none."""
     low, high = (box.T - rows.setpoints) / spans
-    values, solution = np.clip(wanted, *box.T), None
+    values, solution = wanted.clip(*box.T), None
     for _ in range(1 if rows.dynamics.degree == 1 else LINEARISATIONS):
         tried = values
         moves = _nearest_moves(rows, rows.slopes(values) * spans, (wanted - rows.setpoints) / spans, low, high)
         if moves is None:
             # A curve's chord to a far point can be too steep, where the chord to a near one is not.
-            values = np.clip(rows.setpoints, *box.T)
+            values = rows.setpoints.clip(*box.T)
         else:
-            values = solution = np.clip(rows.setpoints + moves * spans, *box.T)
+            values = solution = (rows.setpoints + moves * spans).clip(*box.T)
         if (np.abs(values - tried) <= SAME_CHORD * spans).all():
             break
     return solution
@@ -148,7 +168,7 @@ def _nearest_moves(rows: Rows, slopes: Array, wanted: Array, low: Array, high: A
     """A row holds |move|, so it is one straight limit for each pattern of signs. Add patterns as answers show them."""
     doubt, one = rows.gain_error[:, None] * np.abs(slopes), np.eye(len(wanted))
     reachable = (np.abs(slopes) + doubt) @ np.maximum(np.abs(low), np.abs(high)) > rows.room
-    scale = np.maximum(np.linalg.norm(slopes[reachable], axis=1), 1e-9)[:, None]
+    scale = np.maximum(np.sqrt(np.square(slopes[reachable]).sum(axis=1)), 1e-9)[:, None]
     slopes, doubt = slopes[reachable] / scale, doubt[reachable] / scale
     room = rows.room[reachable] / scale[:, 0] - CLEARANCE
     sides, ends = [one, -one], [high, -low]
@@ -160,7 +180,7 @@ def _nearest_moves(rows: Rows, slopes: Array, wanted: Array, low: Array, high: A
         patterns.append(signs)
         sides.append(slopes + doubt * signs)
         ends.append(room)
-        moves = _project(wanted, np.vstack(sides), np.concatenate(ends))
+        moves = _project(wanted, np.concatenate(sides), np.concatenate(ends))
     return moves
 
 
@@ -168,8 +188,9 @@ def _project(point: Array, sides: Array, ends: Array) -> Array | None:
     """The nearest x with sides @ x ≤ ends, by Lawson and Hanson's least distance programming."""
     from scipy.optimize import nnls
 
-    columns = np.vstack([-sides.T, sides @ point - ends])
-    goal = np.eye(len(columns))[-1]
+    columns = np.concatenate([-sides.T, (sides @ point - ends)[None]])
+    goal = np.zeros(len(columns))
+    goal[-1] = 1
     missed = 0 * goal
     with contextlib.suppress(RuntimeError):  # it ran out of iterations
         missed = columns @ nnls(columns, goal)[0] - goal

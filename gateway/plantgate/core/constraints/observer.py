@@ -104,7 +104,7 @@ class Observer:
         errors = measured - dynamics.readout @ parts
         moves = driven - tracking.driven + self._kept * (tracking.behind or 0.0)
 
-        usual = np.clip(errors, -NOISE_ENDS_AT_SIGMAS * noise, NOISE_ENDS_AT_SIGMAS * noise)
+        usual = errors.clip(-NOISE_ENDS_AT_SIGMAS * noise, NOISE_ENDS_AT_SIGMAS * noise)
         upset = 1 - np.divide(usual, errors, out=np.ones(width), where=errors != 0)
         trust = self.trust + upset * (1 - self.trust)
         # One such error may be a spike. A second on the same side shows that the upset is still arriving.
@@ -140,7 +140,7 @@ class Observer:
     def _next(self, history: RecentPeriods, sources: Array, bias: Sequence[float]) -> tuple[Array, Array]:
         """The parts one period on, and the setpoints' share of each output's equation."""
         dynamics, width = self._dynamics, self._dynamics.width
-        powers = dynamics.powers(np.vstack([sources, history.sources])[: dynamics.drive.shape[1]])
+        powers = dynamics.powers(np.concatenate([sources[None], history.sources])[: dynamics.drive.shape[1]])
         parts = dynamics.constant + self._past @ history.parts.ravel() + self._drive @ powers.ravel()
         parts[:width] += bias
         powers[:, len(dynamics.inputs) :] = 0
@@ -174,11 +174,15 @@ class Observer:
 
 
 def _shifted(history: RecentPeriods, parts: Array, sources: Array) -> RecentPeriods:
-    return RecentPeriods(np.vstack([parts, history.parts[:-1]]), np.vstack([sources, history.sources[:-1]]))
+    return RecentPeriods(
+        np.concatenate([parts[None], history.parts[:-1]]), np.concatenate([sources[None], history.sources[:-1]])
+    )
 
 
 def _rows(history: RecentPeriods) -> tuple[tuple[float, ...], ...]:
     order = len(history.parts)
-    changing = np.flatnonzero((history.sources != history.sources[-1]).any(axis=1))
-    older = history.sources[order : changing.max(initial=-1) + 2]
-    return tuple(map(tuple, np.hstack([history.parts, history.sources[:order]]).tolist() + older.tolist()))
+    sources = history.sources.tolist()
+    while len(sources) > order and sources[-1] == sources[-2]:
+        sources.pop()
+    newest = [(*parts, *stood) for parts, stood in zip(history.parts.tolist(), sources, strict=False)]
+    return (*newest, *map(tuple, sources[order:]))
