@@ -3,6 +3,7 @@
     python benchmarks/bench.py                 beside a hand-written script and the floor, at 1 to 1,000 loops
     python benchmarks/bench.py one 2000 1       one such comparison: loops, rounds, and `encrypted` or `onnx`
     python benchmarks/bench.py hold 1000 30    this many loops for this many minutes: missed scans and memory
+    python benchmarks/bench.py pressing 1000 5  the same, for loops of two outputs that press on their constraints
     python benchmarks/bench.py fast            one loop at 20 decisions a second
     python benchmarks/bench.py crowd           100 loops under consoles, a long trend query and a login flood
 
@@ -19,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from fleet.bench_site import fleet
 from fleet.compare import compare
 from fleet.crowd import crowd
+from fleet.pressing import pressing
 
 RUNS = [
     (1, 3, {}),
@@ -76,7 +78,7 @@ def one(folder, loops, rounds="1", *options):
 
 if __name__ == "__main__":
     name, *arguments = sys.argv[1:] or ["everything"]
-    scenarios = {scenario.__name__: scenario for scenario in (everything, hold, fast, crowd, one)}
+    scenarios = {scenario.__name__: scenario for scenario in (everything, hold, pressing, fast, crowd, one)}
     if name not in scenarios:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

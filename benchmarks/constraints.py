@@ -1,6 +1,7 @@
 """The figures in docs/constraints.md: hostile and healthy policies on the simulated plants, through `decide`.
 
     python benchmarks/constraints.py
+    python benchmarks/constraints.py cost      only the CPU time of a decision that presses on its limits
 
 Every trial is seeded. The tests run the same trials at a smaller size.
 """
@@ -8,6 +9,7 @@ Every trial is seeded. The tests run the same trials at a smaller size.
 import itertools
 import random
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ import numpy as np
 
 from plantgate.config.site import Bounds, ConstraintsSpec, LoopSpec
 from plantgate.core.constraints.model import Model
+from plantgate.core.decide import decide
+from plantgate.core.limits.moves import is_pressed
 from plantgate.core.records import Verdict
 from plantgate.demo.starter import EXAMPLES
 from plantgate.design.closed_loop import ClosedLoop
@@ -155,6 +159,17 @@ def show(label: str, result: Trial) -> None:
     )
 
 
+def cost() -> None:
+    """Of `decide` alone, on the tanks. The least of five rounds, since other work only ever adds to it."""
+    loop = closed_loop(rig := tanks(), hostile(rig)["always up"], 1, 0)
+    records, rounds_s = [beat.record for beat in itertools.islice(loop, 200, 700)], []
+    for _ in range(5):
+        began = time.process_time()
+        pressed = sum(is_pressed(loop.setup, decide(loop.setup, each.state, each.scan).decision) for each in records)
+        rounds_s.append(time.process_time() - began)
+    print(f"tanks: {1000 * min(rounds_s) / len(records):.2f} ms a decision, {pressed} of {len(records)} on a limit")
+
+
 def main() -> None:
     for rig in (pump(), tanks()):
         for name, policy in hostile(rig).items():
@@ -175,4 +190,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    cost() if sys.argv[1:] == ["cost"] else main()

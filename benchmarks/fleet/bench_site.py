@@ -78,6 +78,8 @@ def on_client_core():
 
 
 class Fleet:
+    pumps_each = 1
+
     def __init__(self, folder, peer, loops, *, encrypted=False, onnx=False, period_s=1):
         self.peer, self.loops, self.state_dir = peer, loops, folder / "state"
         copy_policy(folder / "policies/pump", SAMPLES / "ppo" if onnx else PUMP, interval_s=period_s)
@@ -128,7 +130,9 @@ class Running:
 
         with ThreadPoolExecutor(250) as pool:
             list(pool.map(to_auto, range(101, 101 + self.fleet.loops)))
-        wait_until(lambda: self.fleet.peer.ask()["pumpsInControl"] == self.fleet.loops, "every grant")
+        wait_until(
+            lambda: self.fleet.peer.ask()["pumpsInControl"] == self.fleet.loops * self.fleet.pumps_each, "every grant"
+        )
         scans = self.scrape()["scans"]
         wait_until(lambda: time.sleep(0.5) or self.scrape()["scans"] > scans + 1, "the first moves")
 

@@ -20,8 +20,8 @@ class Pump {
   #beatAt = -Infinity;
   #quietSince = 0;
 
-  constructor(number, { watchdogS, timeScale, vary }) {
-    Object.assign(this, { number, watchdogS, timeScale, vary });
+  constructor(number, { watchdogS, timeScale, vary, jitter }) {
+    Object.assign(this, { number, watchdogS, timeScale, vary, jitter });
   }
 
   scan(nowS, dtS) {
@@ -39,8 +39,10 @@ class Pump {
       if (this.inControl) this.sheds++;
       this.request = this.inControl = false;
     }
+    if (this.leader) this.inControl = this.leader.inControl;
     if (this.inControl && Number.isFinite(this.remote)) this.working = Math.min(60, Math.max(0, this.remote));
     this.pressure += (steadyPressure(this.working) - this.pressure) * (1 - Math.exp((-dtS * this.timeScale) / LAG_S));
+    if (this.jitter) this.pressure += this.jitter * (Math.random() - 0.5) * Math.sqrt(dtS);
     if (this.vary) this.target = 20 + 10 * Math.sin((2 * Math.PI * nowS) / SWING_PERIOD_S + this.number);
   }
 }

@@ -34,6 +34,8 @@ const { values: options } = parseArgs({
     "max-sessions": text("100"),
     "channel-lifetime-s": text("3600"),
     "shift-namespace": flag, // the tags move from index 2 to 3, and a working copy sits at 2
+    pairs: flag, // each pump of the second half goes by the handshake of its partner in the first
+    jitter: text("0"), // how much the pressures wander, in kPa
     "raw-counts": flag, // the first pump has Int16 setpoints too, and each write to one is listed
     "share-plant": { type: "string" }, // a port, at which another of these servers can get at this one's plant
     "borrow-plant": { type: "string" }, // that port: serve the other's plant, as the second half of a pair
@@ -45,7 +47,9 @@ const answer = (value) => process.stdout.write(`${JSON.stringify(value)}\n`);
 
 function makePlant() {
   const settings = { watchdogS: +options["watchdog-s"], timeScale: +options["time-scale"], vary: options.vary };
+  settings.jitter = +options.jitter;
   const pumps = Array.from({ length: +options.pumps }, (_, at) => new Pump(101 + at, settings));
+  if (options.pairs) pumps.forEach((pump, at) => (pump.leader = pumps[at - pumps.length / 2]));
   const dcs = { heartbeat: 0 };
   let lastS = performance.now() / 1000;
   setInterval(() => {

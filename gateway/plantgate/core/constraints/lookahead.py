@@ -125,8 +125,8 @@ class Lookahead:
         self._observer = observer = Observer(dynamics)
         self._inputs = slice(len(outputs))
         self._settling_steps = settling_steps(dynamics)
-        usual = self._settling_steps + min(max((reach.retreat for reach in reaches), default=0), _LONGEST_RETREAT)
-        self.horizon = max(horizon or usual, dynamics.drive.shape[1])
+        retreat = min(max((reach.retreat for reach in reaches), default=0), _LONGEST_RETREAT)
+        self.horizon = max(horizon or self._settling_steps, dynamics.drive.shape[1]) + retreat
         ahead = responses(dynamics, self.horizon)
         self._weights, self._to_bias = ahead.to_held[:, :, self._inputs], ahead.to_constant[..., : dynamics.width]
         causes = ahead.to_parts, ahead.to_constant, self._to_bias, ahead.to_held, ahead.to_past
@@ -300,9 +300,8 @@ class Lookahead:
         added, away = np.zeros(self.horizon), self._away(limit, values)
         for i, retreat in retreats.items():
             stage = float(values[i])
-            for after, then in retreat(stage, int(away[i])) if away[i] else ():
-                if after >= self.horizon:
-                    break
+            changes = retreat(stage, int(away[i])) if away[i] else ()
+            for after, then in itertools.takewhile(lambda change: change[0] < self.horizon, changes):
                 before, powers = self._dynamics.powers(np.array([stage, then]), i)
                 added[after:] += self._weights[: self.horizon - after, limit.column, i] @ (powers - before)
                 stage = then
