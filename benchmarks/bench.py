@@ -6,6 +6,7 @@
     python benchmarks/bench.py pressing 1000 5  the same, for loops of two outputs that press on their constraints
     python benchmarks/bench.py fast            one loop at 20 decisions a second
     python benchmarks/bench.py crowd           100 loops under consoles, a long trend query and a login flood
+    python benchmarks/bench.py console 1000    an operator in Chromium, who pages through and commands every loop
 
 The last line of each is JSON.
 """
@@ -19,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from fleet.bench_site import fleet
 from fleet.compare import compare
+from fleet.console import console
 from fleet.crowd import crowd
 from fleet.pressing import pressing
 
@@ -78,7 +80,7 @@ def one(folder, loops, rounds="1", *options):
 
 if __name__ == "__main__":
     name, *arguments = sys.argv[1:] or ["everything"]
-    scenarios = {scenario.__name__: scenario for scenario in (everything, hold, pressing, fast, crowd, one)}
+    scenarios = {scenario.__name__: scenario for scenario in (everything, hold, pressing, fast, crowd, console, one)}
     if name not in scenarios:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

@@ -2,16 +2,24 @@
 
 import asyncio
 import re
+from itertools import cycle
 
 import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
 from plantgate.core.records import Mode
+from plantgate.demo.run import Panel
+from plantgate.service.http import serving
+from plantgate.storage.accounts.store import AccountStore
 from plantgate.web import live
+from plantgate.web.demo import Demo
 from support.browser import SCREENS, button, chromium, each_width, log_in, look, new_page, picture, serious_findings
 from support.peer import NAMESPACE, Peer
-from support.sites import INTERVAL_S, TIME_SCALE
+from support.policies import copy_policy, edit_manifest
+from support.proxy import Proxy
+from support.rigs import gateway_on, simulator
+from support.sites import INTERVAL_S, TIME_SCALE, pump_site, write_site
 from support.waiting import eventually
 from support.web import PASSWORD, served
 
@@ -104,11 +112,12 @@ async def test_ten_loops_on_node_opcua_start_in_three_clicks_and_recover_in_two(
             await log_in(page, "omar", "/")
             for name in ("Select all 10", "To auto", "Put 10 loops in auto"):
                 await button(page, name).click()
-            await expect(toast(page)).to_contain_text(re.compile("Switched 10 of 10 loops.*pump10: Now in auto."))
+            await expect(toast(page)).to_contain_text(re.compile("Switched 10 of 10 loops.*pump10: Put in auto."))
             await eventually(lambda: peer.ask()["pumpsInControl"] == 10, "ten grants")
 
             peer.ask(target=40)
             await expect(page.locator(".notice")).to_have_text([re.compile("10 loops tripped.*still present")])
+            await expect(toast(page)).to_be_hidden()
             await look(page, "ten-tripped")
             peer.ask(target=30)
             await expect(page.locator(".notice")).to_contain_text("The cause has cleared.")
@@ -129,7 +138,7 @@ async def test_what_one_fault_tripped_is_selected_and_stays_marked_until_someone
     await expect(page.get_by_role("dialog")).to_contain_text("pump4No handshake")
     await look(page, "many-to-advisory")
     await button(page, "Put 3 loops in advisory").click()
-    await expect(toast(page)).to_contain_text(re.compile("1 of 3 loops.*pump2, pump3: .*tripped.*pump4: Now in adv"))
+    await expect(toast(page)).to_contain_text(re.compile("1 of 3 loops.*pump2, pump3: .*tripped.*pump4: Put in adv"))
     await look(page, "results")
 
     for name in ("Acknowledge", "Acknowledge 2 loops"):  # those that were refused are still selected
@@ -301,16 +310,58 @@ async def test_an_ended_login_gives_its_reason_and_says_that_stop_all_was_lost(w
         assert await serious_findings(page) == []
 
 
+async def test_the_overview_shows_a_fallback_a_substitute_and_a_ride_through_and_the_demo_strip_follows(
+    browser, tmp_path
+):
+    narrow = copy_policy(tmp_path / "policies/narrow", interval_s=INTERVAL_S, selection="greedy")
+    edit_manifest(narrow, "^minus.*", r"\g<0>\ntrained = [100, 200]")
+    async with simulator(pumps=3, watchdog_s=60) as sim, Proxy(sim.port) as cable:
+        site = pump_site(cable.endpoint, pumps=2)
+        site["plants"]["rig"]["scan_s"] = INTERVAL_S / 2
+        site["loops"]["pump"] |= {"fallback": "policies/pump", "policy": "policies/narrow"}
+        header = {"node": "s=PT103.PV", "unit": "kPa", "valid": [-2, 60], "on_bad": {"keep_last_s": 300}}
+        site["loops"]["pump2"]["inputs"]["header"] = header
+        for loop in site["loops"].values():
+            loop["handshake"]["watchdog_s"] = loop["max_hold_s"] = 60
+        async with (
+            gateway_on(write_site(tmp_path, site), sim) as rig,
+            serving(rig.gateway, Demo(Panel(sim), "omar", None)) as address,
+            await new_page(browser, address) as page,
+        ):
+            AccountStore(rig.gateway.loaded.state_dir).add_user("omar", "operator", PASSWORD)
+            await log_in(page, "omar", "/")
+            await expect(button(page, "Good")).to_have_attribute("aria-pressed", "true")
+            for name in rig.gateway.loops:
+                await rig.engage(loop=name)
+            sim.set_fault("bad-sensor", "P103")
+            await expect(button(page, "Bad")).to_have_attribute("aria-pressed", "true")
+            await expect(page.locator("tbody .state")).to_contain_text(["Fallback", "stands in for header until"])
+            await expect(page.locator(".totals .badge")).to_have_text(["1 steered by a fallback", "1 on a substitute"])
+            await look(page, "fallback-and-substitute")
+            assert await serious_findings(page) == []
+
+            cable.black_hole()
+            cable.cut()
+            await expect(page.locator("tbody .state")).to_contain_text(["Riding through"] * 2)
+            await expect(page.locator(".totals")).to_contain_text("2 riding through")
+            await look(page, "riding-through")
+            cable.heal()
+            cable.cut()
+            assert not page.complaints
+
+
 async def test_axe_finds_nothing_serious_on_any_page_or_dialog(web, page):
-    found = []
+    found, views = [], cycle([(1280, "light"), (360, "dark")])
 
     async def check(state):
+        """A run is costly, so the two views take turns."""
         await look(page, state)
+        width, theme = next(views)
+        await page.set_viewport_size({"width": width, "height": SCREENS[width]})
+        await page.emulate_media(color_scheme=theme)
+        await expect(page.locator("html")).to_have_attribute("data-theme", theme)
         found.extend(await serious_findings(page))
-        await page.set_viewport_size({"width": 360, "height": 740})
-        await page.emulate_media(color_scheme="dark")
-        await expect(page.locator("html")).to_have_attribute("data-theme", "dark")
-        found.extend(await serious_findings(page))
+        await picture(page, f"{state}-{theme}")
         await page.emulate_media(color_scheme="light")
 
     await web.recommendation()

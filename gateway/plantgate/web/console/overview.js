@@ -32,7 +32,7 @@ let [order, page] = [[], 0];
 export function overviewPage(shell) {
   const search = h("input.search", {
     type: "search",
-    placeholder: "Search loops and plants   /",
+    placeholder: "Loop or plant   /",
     "aria-label": "Search",
     maxlength: 100,
     oninput: () => ask({ search: search.value }),

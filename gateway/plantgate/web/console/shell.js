@@ -108,6 +108,7 @@ export function makeShell() {
     const isNew = (kind) => summary[kind] > announced[kind] || summary.newest[kind] > announced.newest[kind];
     const tune = announced && ["trips", "recommendations"].find(isNew);
     if (tune) chime(tune);
+    if (tune === "trips" && !notice.matches(".refused")) notice.hidden = true; // its good news may no longer be true
     announced = summary;
   }
 

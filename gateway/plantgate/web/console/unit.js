@@ -5,7 +5,7 @@ import { confirm } from "./confirm.js";
 import { h } from "./dom.js";
 import { loopAddress } from "./row.js";
 import { unguarded } from "./standing.js";
-import { MODE_MEANINGS, count } from "./words.js";
+import { MODE_MEANINGS, clock, count } from "./words.js";
 
 const NAMED = 10;
 const writes = (mode) => mode === "advisory" || mode === "auto";
@@ -37,6 +37,7 @@ export function acknowledge(loops, shell) {
     foresee: tripOf,
     askReason: false,
     done: "Acknowledged",
+    answered: "Left in",
   });
 }
 
@@ -54,7 +55,7 @@ export function changeMode(loops, mode, shell) {
 }
 
 /** The revisions go with the request, so that a trip or a stop which the operator has not seen always wins. */
-async function together(loops, shell, { path, body, action, text, foresee, raises, done, askReason = true }) {
+async function together(loops, shell, { path, body, action, text, foresee, raises, done, answered = "Put in", askReason = true }) {
   const [only] = loops.length === 1 ? loops : [];
   const what = only?.name ?? count(loops.length, "loop");
   const risk = (loop) => raises && unguarded(loop) && `${unguarded(loop)}: nothing takes it back if the gateway dies.`;
@@ -83,11 +84,12 @@ async function together(loops, shell, { path, body, action, text, foresee, raise
   const refused = results.filter((result) => result.detail);
   const lines = [
     ...grouped(refused, "loop", (result) => result.detail),
-    ...grouped(results, "loop", (result) => !result.detail && `Now in ${result.mode}.`),
+    ...grouped(results, "loop", (result) => !result.detail && `${answered} ${result.mode}.`),
   ];
   shell.say(
     [
       h("b", `${done} ${(results.length - refused.length).toLocaleString("en")} of ${count(results.length, "loop")}. `),
+      `At ${clock(Date.now())}. `,
       lines.map(([told, names]) => h("p", loopLinks(names), `: ${told} `)),
     ],
     { refused: refused.length > 0, stays: !only },
