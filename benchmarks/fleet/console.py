@@ -21,9 +21,14 @@ async def timed(action, then):
     return round(time.monotonic() - began, 2)
 
 
-async def operate(address, loops):
+async def operate(gateway, loops):
+    missed, counted = {}, gateway.scrape()["missed"]
+
+    def count_missed(phase):
+        missed[phase] = int(gateway.scrape()["missed"] - counted) - sum(missed.values())
+
     async with chromium() as browser:
-        page = await new_page(browser, address)
+        page = await new_page(browser, str(gateway.api.base_url).rstrip("/"))
         await log_in(page, "omar", "/")
         names, many = page.locator("tbody .name a"), f"{loops:,}"
         filled = page.locator("tbody tr").nth(PAGE - 1).get_by_text("kPa").first
@@ -39,6 +44,7 @@ async def operate(address, loops):
         search = page.get_by_label("Search")
         seconds["search"] = await timed(search.fill(f"pump{100 + loops}"), page.get_by_text("1\N{EN DASH}1 of 1"))
         await search.clear()
+        count_missed("overview")
 
         for mode in ("advisory", "shadow"):
             await page.goto("/#/")
@@ -50,15 +56,13 @@ async def operate(address, loops):
                 seconds["queue"] = await timed(page.goto("/#/queue"), button(page, "Approve").nth(PAGE - 1))
                 await picture(page, "thousand-queue")
                 await asyncio.sleep(10)  # to see what an open queue costs the scans
+            count_missed(f"all to {mode}")
         assert not page.complaints, page.complaints
-    return {"seconds": seconds, "loops_seen_by_paging": len(seen)}
+    return {"seconds": seconds, "loops_seen_by_paging": len(seen), "missed_scans": missed}
 
 
 def console(folder, loops="1000"):
     with fleet(folder, int(loops)) as site:
         AccountStore(site.state_dir).add_user("omar", "operator", PASSWORD)
         with site.in_auto() as gateway:
-            before = gateway.scrape()
-            result = asyncio.run(operate(str(gateway.api.base_url).rstrip("/"), site.loops))
-            during = {key: int(count - before[key]) for key, count in gateway.scrape().items()}
-    return {"loops": site.loops, **result, "scans": during["scans"], "missed_scans": during["missed"]}
+            return {"loops": site.loops} | asyncio.run(operate(gateway, site.loops))

@@ -134,6 +134,10 @@ async def test_what_one_fault_tripped_is_selected_and_stays_marked_until_someone
     await expect(page.locator(".notice")).to_have_text([re.compile(r"2 loops tripped.*not Good.*pump2, pump3")])
     await button(page, "Select").click()
     await page.get_by_label("Select pump4").check()
+    async for width in each_width(page):
+        await rows(page).last.scroll_into_view_if_needed()
+        await expect(button(page, "To advisory")).to_be_in_viewport(ratio=1)
+        await picture(page, f"selected-{width}")
     await button(page, "To advisory").click()
     await expect(page.get_by_role("dialog")).to_contain_text("pump4No handshake")
     await look(page, "many-to-advisory")

@@ -51,7 +51,7 @@ export function siteNotices(shell, selection) {
     draw(node, [causes, acknowledged, unready], () => [
       causes.map((cause) => tripped(cause, label(cause.loops))),
       acknowledged.length > 0 && interrupted(acknowledged, label(acknowledged)),
-      lost.length > 0 && notice("warning", `${count(lost.length, "plant")} not ready`, plants(unready)),
+      lost.length > 0 && notice("warning", `${count(lost.length, "plant")} ${lost.length > 1 ? "are" : "is"} not ready`, plants(unready)),
       several && h("div.buttons", buttons(groups.flat(), "Resume all", resume)[1]),
     ]);
   }
@@ -65,7 +65,7 @@ function notice(kind, title, content, buttons) {
 
 /** Why each is not ready, unless that has been `said`. */
 function plants(unready, said) {
-  const lines = Object.entries(unready).map(([plant, why]) => `Plant ${plant} is not ready. ${why === said ? "" : why}`);
+  const lines = Object.entries(unready).map(([plant, why]) => `Plant ${plant}: ${why === said ? "not ready." : why}`);
   const more = lines.length > PLANTS_TOLD && `And ${lines.length - PLANTS_TOLD} more.`;
   return [...lines.slice(0, PLANTS_TOLD), more].map((line) => line && h("p", line));
 }

@@ -42,7 +42,8 @@ export function makeShell() {
     stop,
   );
   const top = h("header.top", bar, rehearsal, staleBanner);
-  new ResizeObserver(() => document.documentElement.style.setProperty("--top", `${top.offsetHeight}px`)).observe(top);
+  publishHeight(top, "--top");
+  publishHeight(notice, "--toast");
   // The key only takes the focus there, so that one slip of a finger does not stop the site.
   addEventListener("keydown", (event) => event.key === STOP_KEY && stop.focus(), true);
   sound.addEventListener("click", showSound);
@@ -138,4 +139,9 @@ export function makeShell() {
   }
 
   return { top, toast: notice, say, command, follow };
+}
+
+/** For the style sheets, which keep other things clear of it. */
+function publishHeight(node, variable) {
+  new ResizeObserver(() => document.documentElement.style.setProperty(variable, `${node.offsetHeight}px`)).observe(node);
 }
