@@ -38,8 +38,12 @@ export function arrange(node, children) {
   if (node.contains(focused)) focused.focus({ preventScroll: true });
 }
 
-/** A touch screen leaves `:hover` on whatever was touched last. */
-export const pointedAt = (node) => matchMedia("(hover: hover)").matches && node.matches(":hover");
+let pointedPath = [];
+addEventListener("pointermove", (event) => (pointedPath = event.pointerType === "touch" ? [] : event.composedPath()));
+document.documentElement.addEventListener("pointerleave", () => (pointedPath = []));
+
+/** Where the pointer was last moved to. Unlike `:hover`, it still holds when a new notice has pushed `node` away. */
+export const pointedAt = (node) => pointedPath.includes(node);
 
 export function table(headings, rows) {
   const heading = (text) => h(text.startsWith("#") ? "th.number" : "th", { scope: "col" }, text.replace(/^#/, ""));

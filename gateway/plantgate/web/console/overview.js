@@ -120,7 +120,8 @@ export function overviewPage(shell) {
   }
 
   function showTotals({ summary, reload }) {
-    const told = `${count(summary.loops, "loop")} · ${summary.engaged} in advisory or auto · ${summary.attention} needing attention`;
+    const [engaged, attention] = [summary.engaged, summary.attention].map((number) => number.toLocaleString("en"));
+    const told = `${count(summary.loops, "loop")} · ${engaged} in advisory or auto · ${attention} needing attention`;
     const counted = Object.keys(COUNTED).flatMap((key) => (summary[key] ? `${summary[key]} ${COUNTED[key]}` : []));
     draw(totals, [told, counted, reload], () => [
       h("span.quiet", told),

@@ -45,5 +45,5 @@ export const COUNTED = {
 /** What is missing, if nothing would take the loop back from a gateway that has died. */
 export function unguarded(loop) {
   if (loop.handshake === "none") return "No handshake";
-  return loop.watchdog === null ? "No watchdog" : "";
+  return loop.handshake === "no_watchdog" ? "No watchdog" : "";
 }
