@@ -7,7 +7,7 @@ function whyAsked({ status, message }) {
   sessionStorage.removeItem("ended");
   if (location.hash === "#link-used") return "That link has been used. The demo printed a password below it.";
   if (status !== 401) return message;
-  const elsewhere = ended !== null && "Your login has ended. Someone logged out in another tab of this browser.";
+  const elsewhere = ended !== null && "Your login has ended. This browser was logged out.";
   const lost = ended === "command" && "Your last command was not carried out.";
   return [message.startsWith("Your login") ? message : elsewhere, lost].filter(Boolean).join(" ");
 }

@@ -138,6 +138,9 @@ export function makeShell() {
     });
   }
 
+  if (soundIsOn() && navigator.userActivation?.hasBeenActive === false) {
+    say("Sound is on, but the browser may keep it silent until you click in this page.", { stays: true });
+  }
   return { top, toast: notice, say, command, follow };
 }
 
