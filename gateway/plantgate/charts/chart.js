@@ -1,6 +1,7 @@
 // Every chart of the console and of the reports, drawn by uPlot. A report holds this file, so it imports nothing.
 // figure.py describes a chart's values. The console also gives `gutter`, the room for the levels' labels, `bare` for no
-// axes, `y.least`, and a curve's `dash` and `unit`. Colours are the page's CSS variables.
+// axes, `y.least`, a curve's `dash`, `width` and `unit`, and a mark's `chosen`. With `readout(x, perPx)` it words the
+// tooltip itself, and with `select(from, to)` it does its own zooming. Colours are the page's CSS variables.
 
 const PENS = 7;
 const NEAR_PX = 20; // how far from the cursor a point or a mark is still told
@@ -13,6 +14,7 @@ const STYLES = {
   held: { paths: stepped({ align: 1 }) },
   step: { paths: stepped({ align: -1 }) },
   band: { paths: linear(), alpha: 0.25, width: 0, filled: true },
+  boxes: { paths: boxes, alpha: 0.3, width: 0, filled: true },
   marked: { paths: linear(), size: 6 },
   dots: { paths: () => null, size: 3 },
   rings: { paths: () => null, size: 6, hollow: true },
@@ -45,8 +47,11 @@ function render(node) {
   const view = shown.get(node);
   const { title, curves, levels, height = node.clientHeight } = view.chart;
   const size = { width: node.clientWidth, height };
-  const data = [null, ...(curves.length ? curves.map(({ x, y }) => [x, y]) : [[[], []]])];
-  const names = curves.map(({ name }) => name).join();
+  const data = [
+    null,
+    ...(curves.length ? curves.map(({ x, y, low, across }) => (low ? [x, y, low, across] : [x, y])) : [[[], []]]),
+  ];
+  const names = curves.map(({ name, style }) => name + style).join();
   if (view.names !== names) {
     view.plot?.destroy();
     Object.assign(view, { names, plot: new uPlot({ ...size, ...options(view) }, data, node) });
@@ -81,25 +86,47 @@ function options(view) {
       y: false,
       points: { show: false },
       dataIdx: () => null,
-      drag: { x: !still, y: !still, uni: 20, dist: 4 },
+      drag: chart.select ? { x: true, y: false, dist: 8, setScale: false } : { x: !still, y: !still, uni: 20, dist: 4 },
       sync: { key: group },
     },
     hooks: {
       ready: [(plot) => plot.over.append(tip)],
       drawAxes: [(plot) => annotate(plot, view)],
       setCursor: [(plot) => tell(plot, view.chart, tip)],
+      setSelect: [(plot) => selected(plot, view.chart)],
     },
   };
 }
 
-function series({ name, style, colour: own, dash }, place, colour) {
-  const { paths, alpha = 1, width = 1.5, size, filled, hollow } = STYLES[style];
+function selected(plot, { select }) {
+  const { left, width } = plot.select;
+  if (!select || !width) return;
+  plot.setSelect({ width: 0, height: 0 }, false);
+  select(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
+}
+
+/** From each `low` up to its `y`, and as far `across` from its `x`: the values lay somewhere in there. */
+function boxes(plot, index) {
+  const [[x, high, low, across], fill] = [plot.data[index], new Path2D()];
+  const [px, py] = [(at) => Math.round(plot.valToPos(at, "x", true)), (at) => plot.valToPos(at, "y", true)];
+  x.forEach((at, i) => {
+    if (known(high[i])) fill.rect(px(at), py(high[i]) - 1, px(at + across[i]) - px(at), py(low[i]) - py(high[i]) + 2);
+  });
+  const clip = new Path2D();
+  clip.rect(plot.bbox.left, plot.bbox.top, plot.bbox.width, plot.bbox.height);
+  return { fill, clip };
+}
+
+function series({ name, style, colour: own, ...look }, place, colour) {
+  const { paths, alpha = 1, width = 1.5, dash, size, filled, hollow } = { ...STYLES[style], ...look };
   const stroke = () => colour(own ?? `pen${place % PENS}`);
-  const filter = (plot, index) => (size ? [...plot.data[index][0].keys()] : null);
+  // No line can show a value that has a gap on both sides, so that gets a dot.
+  const dotted = (y, i) => size || (!filled && known(y[i]) && !known(y[i - 1]) && !known(y[i + 1]));
+  const filter = (plot, index) => [...plot.data[index][1].keys()].filter((i) => dotted(plot.data[index][1], i));
   const points = {
     show: false,
     filter,
-    size,
+    size: size ?? 3,
     width: hollow ? 1.2 : 0,
     stroke,
     fill: hollow ? () => colour("panel") : stroke,
@@ -153,7 +180,10 @@ const xRange = ({ x, curves }) => fixedRange(x) ?? around(ends(curves.flatMap((c
 
 /** At least `y.least` wide, so that noise does not look like trouble. */
 function yRange({ y, curves, levels }) {
-  const values = [...curves.flatMap((curve) => curve.y), ...levels.map(([, level]) => level)];
+  const values = [
+    ...curves.flatMap((curve) => [...curve.y, ...(curve.low ?? [])]),
+    ...levels.map(([, level]) => level),
+  ];
   return fixedRange(y) ?? around(ends(values), 0.6, y.least);
 }
 
@@ -178,19 +208,22 @@ function annotate(plot, { chart, colour }) {
     const y = plot.valToPos(level, "y");
     if (y < 0 || y > height) continue;
     rule("quiet", 0, y, width, 0, solid ? [] : [3, 3]);
-    taken = Math.max(taken + 12, chart.gutter ? y : y - 7);
+    taken = Math.max(taken + 12, chart.gutter ? y : y < 7 ? y + 7 : y - 7);
     write("quiet", text, width + (chart.gutter ? 4 : -4), taken, chart.gutter ? "left" : "right");
   }
 
   // Every mark has a line. Labels go first to trips and then to the earlier marks in the list, as far as there is room.
   const marks = chart.marks.map((mark) => ({ ...mark, px: plot.valToPos(mark.x, "x") }));
   const inView = marks.filter(({ px }) => px >= 0 && px <= width).sort((a, b) => b.trip - a.trip);
-  for (const { px, trip } of [...inView].reverse()) rule(trip ? "trip" : "line", px, 0, 0, height);
+  for (const { px, trip, chosen } of [...inView].reverse()) {
+    rule(trip ? "trip" : chosen ? "ink" : "line", px, 0, 0, height, chosen ? [5, 3] : []);
+  }
   const named = [];
   for (const { px, trip, label } of inView) {
     if (!label || named.some((other) => Math.abs(other - px) < 52)) continue;
     named.push(px);
-    write(trip ? "trip" : "quiet", label, px - 3, height - 8, "right");
+    const fits = px > ctx.measureText(label).width + 3;
+    write(trip ? "trip" : "quiet", label, px + (fits ? -3 : 3), height - 8, fits ? "right" : "left");
   }
   ctx.restore();
 }
@@ -225,7 +258,7 @@ function heatMap(plot, { cells, diverging }, width, height, write) {
 function tell(plot, chart, tip) {
   const { left, top } = plot.cursor;
   const [x, y] = [plot.posToVal(left, "x"), plot.posToVal(top, "y")];
-  const told = left < 0 ? [] : chart.cells ? cellAt(chart, Math.round(x), Math.round(y)) : pointsAt(plot, chart, x, y);
+  const told = left < 0 ? [] : chart.cells ? cellAt(chart, Math.round(x), Math.round(y)) : linesAt(plot, chart, x, y);
   const onLeft = left > plot.over.clientWidth / 2;
   Object.assign(tip, { textContent: told.join("\n"), hidden: told.length < 2 });
   Object.assign(tip.style, { left: onLeft ? "4px" : "", right: onLeft ? "" : "4px" });
@@ -236,21 +269,25 @@ function cellAt({ x, y, cells }, column, row) {
   return known(value) ? [`${x.label}: ${x.names[column]}`, `${y.label}: ${y.names[row]}`, number(value)] : [];
 }
 
-/** The nearest point of each curve, unless that is a gap. Of those in one pixel, it is the one nearest the cursor. */
-function pointsAt(plot, chart, x, y) {
+function linesAt(plot, chart, x, y) {
   const perPx = (plot.scales.x.max - plot.scales.x.min) / plot.over.clientWidth;
   const away = (at) => Math.round(Math.abs(at - x) / perPx);
+  const marks = chart.marks.filter((mark) => mark.text && away(mark.x) <= NEAR_PX / 3).slice(0, 3);
+  const values = chart.readout?.(x, perPx) ?? pointsAt(plot, chart, away, marks[0]?.x ?? x, y);
+  return [...values, ...marks.map(({ text }) => text)];
+}
+
+/** The nearest point of each curve, unless that is a gap. Of those in one pixel, it is the one nearest the cursor. */
+function pointsAt(plot, chart, away, x, y) {
   const points = chart.curves.flatMap((curve, place) => {
     const nearer = (a, b) => away(curve.x[b]) - away(curve.x[a]) || Math.abs(curve.y[b] - y) - Math.abs(curve.y[a] - y);
     const best = curve.x.reduce((best, _, index) => (nearer(best, index) < 0 ? index : best), 0);
     const near = plot.series[place + 1].show && known(curve.y[best]) && away(curve.x[best]) <= NEAR_PX;
     return near ? [{ ...curve, at: curve.x[best], value: curve.y[best] }] : [];
   });
-  const marks = chart.marks.filter((mark) => away(mark.x) <= NEAR_PX / 3).slice(0, 3);
-  const at = [...points].sort((a, b) => away(a.at) - away(b.at))[0]?.at ?? marks[0]?.x ?? x;
+  const at = [...points].sort((a, b) => away(a.at) - away(b.at))[0]?.at ?? x;
   return [
     isTime(chart.x) ? uPlot.fmtDate("{WWW} {D} {MMM} {HH}:{mm}:{ss}")(dateOf(at, chart.x)) : number(at),
     ...points.map(({ name, value, unit = "" }) => `${name} ${chart.y.names?.[value] ?? number(value)} ${unit}`),
-    ...marks.map(({ text }) => text),
   ];
 }

@@ -15,13 +15,15 @@ from plantgate.runtime.journal_reading import StoredEvent
 from plantgate.web import present
 from plantgate.web.auth import Viewer
 from plantgate.web.context import Here
+from plantgate.web.recorded import recorded
 from plantgate.web.schemas import Decision, Event, Json, PolicyRecord, Series, Trend
 
 router = APIRouter(tags=["history"])
 
 MAX_PAGE = 1000
 MAX_MARKS = 200
-_MARKED = (EventKind.START, EventKind.MODE, EventKind.TRIP, EventKind.POLICY, EventKind.RELOAD)
+FEWEST_BUCKETS = 90  # that still make a line
+_MARKED = (EventKind.START, EventKind.MODE, EventKind.POLICY, EventKind.RELOAD, EventKind.FALLBACK, EventKind.PERIOD)
 
 
 def _with_plus(text: str) -> str:
@@ -105,23 +107,32 @@ async def get_trend(
     here: Here,
     _: Viewer,
     loop: str,
-    span_s: Annotated[int, Query(ge=60, le=7 * 86400, description="How far back from now.")] = 300,
+    span_s: Annotated[int, Query(ge=60, le=7 * 86400, description="How far back it reaches.")] = 300,
     points: Annotated[int, Query(ge=10, le=1500, description="The most buckets to give.")] = 1100,
+    until: Annotated[When | None, Query(description="Where it ends. By default, now.")] = None,
 ) -> Response:
     """The lowest and highest value of each series in each bucket of time, so that a spike of one scan survives."""
     here.gateway.loop(loop)
     now = time.time()
+    end = span_of(None, until)[1] if until else now
+    start = end - span_s
 
     def read() -> Response:
-        ((step_s, times, lines),) = here.trends.read([loop], now, span_s, points)
+        ((step_s, times, lines),) = here.trends.read([loop], end, span_s, points, max(0, now - end))
         series = [
             Series(kind=kind, name=name, unit=unit, low=low, high=high)
             for (kind, name, unit), (low, high) in lines.items()
         ]
         with here.past() as past:
-            found = past.events(loop, now - span_s, kinds=_MARKED, newest_first=True, page=MAX_MARKS)
-            marks = [present.event(stored) for stored in islice(found, MAX_MARKS)]
-        return Json(Trend(step_s=step_s, times=times, series=series, marks=marks))
+            marks = [
+                stored
+                for kinds in ([EventKind.TRIP], _MARKED)  # apart, so that nothing crowds a trip out
+                for stored in islice(past.events(loop, start, end, kinds=kinds, newest_first=True), MAX_MARKS)
+            ]
+            too_wide = step_s > 1 and step_s * FEWEST_BUCKETS > span_s and points >= 2 * FEWEST_BUCKETS
+            exact = recorded(past, loop, start, end) if too_wide else None
+        newest_first = [present.event(stored) for stored in sorted(marks, key=lambda mark: -mark.id)]
+        return Json(Trend(step_s=step_s, times=times, series=series, recorded=exact, marks=newest_first))
 
     return await here.reader.run(read)
 
@@ -131,13 +142,18 @@ async def get_scorecard(
     here: Here,
     _: Viewer,
     loop: str,
-    of: Literal["policy", "challenger"] = "policy",
+    of: Literal["policy", "challenger", "previous"] = "policy",
     days: Annotated[float | None, Query(gt=0, le=3660, description="By default the site's window, or 30.")] = None,
 ) -> Response:
     """What the journal shows of a policy on this loop: time in each mode, tracking, limits, approvals and trips."""
-    latest, challenger = (view := here.gateway.loop(loop).view).latest, view.challenger
-    if not (policy := latest.policy if of == "policy" else challenger):
-        raise HTTPException(409, "This loop has no challenger.")
-    required = latest.setup.spec.require_for_auto
+    view = here.gateway.loop(loop).view
+    digests = {
+        "policy": view.latest.policy.digest,
+        "challenger": view.challenger.digest if view.challenger else None,
+        "previous": view.kept.previous_digest if view.kept.previous_policy else None,
+    }
+    if not (digest := digests[of]):
+        raise HTTPException(409, f"This loop has no {'previous policy' if of == 'previous' else of}.")
+    required = view.latest.setup.spec.require_for_auto
     window_days = days or (required.window_days if required else 30)
-    return Json(await here.scorer.run(lambda: here.scorecard(loop, policy.digest, window_days)))
+    return Json(await here.scorer.run(lambda: here.scorecard(loop, digest, window_days)))

@@ -52,5 +52,5 @@ class SessionsPort(Protocol):
 
 
 class TrendsPort(Protocol):
-    def read(self, loops: Sequence[str], until: float, span_s: float, points: int) -> list[Trend]:
+    def read(self, loops: Sequence[str], until: float, span_s: float, points: int, age_s: float = 0) -> list[Trend]:
         """Slow: call it from a thread."""

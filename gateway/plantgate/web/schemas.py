@@ -245,10 +245,21 @@ class Series(TypedDict):
     high: list[float | None]
 
 
+class RecordedSeries(TypedDict):
+    kind: str
+    name: str
+    unit: str
+    times: list[float]
+    values: Annotated[list[float | None], Field(description="Null where there was no Good value, or no record.")]
+
+
 class Trend(TypedDict):
     step_s: int
     times: Annotated[list[int], Field(description="Each bucket's start, in Unix seconds.")]
     series: list[Series]
+    recorded: Annotated[
+        list[RecordedSeries] | None, Field(description="From the journal, if the buckets are too wide to make a line.")
+    ]
     marks: Annotated[list[Event], Field(description="The newest starts, trips and changes of mode or policy.")]
 
 

@@ -112,9 +112,10 @@ class Trends:
             for sheet in plant.filling.values():
                 self._save_later(plant, sheet)
 
-    def read(self, loops: Sequence[str], until: float, span_s: float, points: int) -> list[Trend]:
-        """At most `points` buckets of each loop. It blocks: call it from a thread."""
-        step_s = next(step for step, longest_s in SPAN_S_BY_STEP_S.items() if span_s <= longest_s)
+    def read(self, loops: Sequence[str], until: float, span_s: float, points: int, age_s: float = 0) -> list[Trend]:
+        """At most `points` buckets of each loop, up to a time that is `age_s` ago. It blocks: call it from a thread."""
+        reaching = (step for step, longest_s in SPAN_S_BY_STEP_S.items() if age_s + span_s <= longest_s)
+        step_s = next(reaching, max(SPAN_S_BY_STEP_S))
         per_point = math.ceil((span_s / step_s + 1) / (points - 1))
         wide_s = step_s * per_point
         first, end = int((until - span_s) // wide_s) * wide_s, int(until // wide_s + 1) * wide_s

@@ -3,14 +3,15 @@
 // - The outcome is the gateway's, so all who look read the same one, whoever answered and from wherever.
 
 import { call, may } from "./api.js";
+import { WAKE_MS } from "./clicks.js";
 import { draw, h } from "./dom.js";
 import { clock, setpoints } from "./words.js";
 
-const WAKE_MS = 700;
 const UNKNOWN_END = "It is no longer open. The log says how it ended, and whether anything was written.";
 
 /** By loop: a reason that was typed and not sent, which its next recommendation takes over. */
 const drafts = new Map();
+export const draftFor = (loop) => drafts.get(loop.name);
 
 /**
  * For the recommendation that is open in `loop`. Put `buttons` and `outcome` on the page, and call `update` with each
@@ -24,7 +25,7 @@ export function answering(loop) {
     placeholder: "Reason for rejecting",
     "aria-label": "Reason for rejecting",
     maxlength: 500,
-    value: drafts.get(loop.name),
+    value: draftFor(loop),
     disabled: !may("operator"),
     oninput: () => drafts.set(loop.name, reason.value),
   });
@@ -42,7 +43,7 @@ export function answering(loop) {
     const reply = await call("POST", `/recommendations/${encodeURIComponent(id)}/${verb}`, body).catch((error) => {
       refusal = error;
     });
-    if (reply && verb === "reject") drafts.delete(loop.name);
+    if (reply) drafts.delete(loop.name);
     asking = false;
     update(reply ?? latest);
     if (closedAt) closedAt = Date.now(); // a slow reply leaves as long to read it as a quick one

@@ -3,8 +3,8 @@
 import { call, loopPath } from "./api.js";
 import { WAKE_MS } from "./clicks.js";
 import { facts, fill, h } from "./dom.js";
+import { scores } from "./scorecard.js";
 import { unguarded } from "./standing.js";
-import { capital, count, duration, percent, short } from "./words.js";
 
 export function closeDialogs() {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
@@ -64,36 +64,5 @@ export function confirm({ title, text, details, action, loop, scorecardOf, askRe
 }
 
 function showScorecard(card) {
-  const listed = (pairs, say) => pairs.map(say).join(", ") || "None";
-  const modes = Object.entries(card.seconds_in_mode).filter(([, seconds]) => seconds > 0);
-  const answered = card.approved + card.rejected + card.expired;
-  return [
-    h("h3", "This policy’s record on this loop"),
-    facts([
-      ["Time in each mode", listed(modes, ([mode, seconds]) => `${capital(mode)} ${duration(seconds)}`)],
-      ["Decisions", card.decisions.toLocaleString("en")],
-      ["Changed by a limit", percent(card.limited_share)],
-      ["Outside its training", percent(card.outside_trained_share)],
-      ...card.tracking.map((row) => [
-        `${capital(row.input)} error in ${row.mode}`,
-        `${short(row.rms_error)} ${row.unit} rms`,
-      ]),
-      [
-        "Recommendations",
-        answered
-          ? `${card.approved} approved, ${card.rejected} rejected, ${card.expired} expired`
-          : "None answered yet",
-      ],
-      card.rejection_reasons.length > 0 && [
-        "Rejected because",
-        listed(card.rejection_reasons.slice(0, 3), (row) => `“${row.reason}” (${row.count})`),
-      ],
-      [
-        "Trips",
-        listed(Object.entries(card.trips), ([condition, times]) => `${condition.replaceAll("_", " ")} (${times})`),
-      ],
-      card.policy_failures > 0 && ["Policy failed", count(card.policy_failures, "time")],
-    ]),
-    h("p.quiet.small", card.basis),
-  ];
+  return [h("h3", "This policy’s record on this loop"), facts(scores(card)), h("p.quiet.small", card.basis)];
 }

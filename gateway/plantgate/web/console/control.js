@@ -3,7 +3,7 @@
 import { may, session } from "./api.js";
 import { confirm } from "./confirm.js";
 import { draw, h, segments } from "./dom.js";
-import { MODES, MODE_MEANINGS, amount, label, short } from "./words.js";
+import { MODES, MODE_MEANINGS, amount, label, short, writes } from "./words.js";
 
 const rank = (mode) => [...MODES.keys()].indexOf(mode);
 
@@ -15,27 +15,27 @@ export function controlPanel(first, command) {
     .filter((name) => first.inputs[name].settable)
     .map(makeEntry);
   const readOnly = !may("operator") && h("span.quiet.small", `Read only: you are a ${session.role}`);
-  const node = h(
+  const controls = h(
     "fieldset.panel.control",
     { disabled: !may("operator") },
-    h("header", h("h2", "Mode"), readOnly),
-    modes.node,
-    meaning,
-    entries.map((entry) => entry.node),
+    h("div.modes", modes.node, meaning, readOnly),
+    h(
+      "div.targets",
+      entries.map((entry) => entry.node),
+    ),
   );
 
   /** The revision goes with every change: what looked like a lowering must not raise a loop that has just tripped. */
   async function setMode(mode) {
     const change = { mode, expected_revision: loop.revision };
     if (rank(mode) > rank(loop.mode)) {
-      const writes = rank(mode) > rank("shadow");
-      const asks = writes && !loop.in_control && loop.handshake !== "none";
+      const asks = writes(mode) && !loop.in_control && loop.handshake !== "none";
       const answer = await confirm({
         title: `Put ${loop.name} in ${mode}?`,
         text: `${MODE_MEANINGS[mode]}${asks ? " The gateway will ask the DCS for the loop." : ""}`,
         action: `Switch to ${mode}`,
         loop,
-        scorecardOf: writes && "policy",
+        scorecardOf: writes(mode) && "policy",
         askReason: true,
       });
       if (!answer) return;
@@ -81,11 +81,15 @@ export function controlPanel(first, command) {
   function update(latest) {
     loop = latest;
     modes.press(loop.mode);
-    draw(meaning, loop.mode, () => MODE_MEANINGS[loop.mode]);
+    const obstacle = loop.trip ? "acknowledge the trip" : loop.conditions.length > 0 && "clear the fault";
+    const barred = [...MODES.keys()].filter((mode) => obstacle && writes(mode) && rank(mode) > rank(loop.mode));
+    modes.buttons.forEach((button, mode) => (button.disabled = barred.includes(mode)));
+    const text = barred.length ? `For ${barred.join(" or ")}, ${obstacle} first.` : MODE_MEANINGS[loop.mode];
+    draw(meaning, text, () => text);
     for (const entry of entries) entry.update();
   }
 
-  return { node, update };
+  return { node: h("fieldset.commands", controls), update };
 }
 
 /** A decimal comma is welcome, but "1,500" could be either of two numbers, and is neither. */

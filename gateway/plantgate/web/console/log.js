@@ -1,129 +1,123 @@
-// The loop's log, from the journal: who did what, and every decision.
+// The loop's log, from the journal: who did what, and every decision, back from the end of the time on show.
 
-import { loopPath, read } from "./api.js";
-import { badge, draw, h, segments, table } from "./dom.js";
-import { amount, capital, clock, label, measurements, setpoints } from "./words.js";
+import { call, loopPath } from "./api.js";
+import { draw, fill, h, segments, table } from "./dom.js";
+import { decisionRows, eventRows } from "./logrows.js";
+import { clock } from "./words.js";
 
-const ROWS = 15;
-const MAX_ROWS = 960;
+const PAGE = 40;
+const PAGE_TO_A_MOMENT = 500;
 const EVERY_MS = 3000;
+const KINDS = new Map([
+  ["events", "Who did what"],
+  ["decisions", "Decisions"],
+]);
 
-const EVENTS = {
-  mode: (event) => `Mode to ${event.subject}`,
-  trip: () => badge("trip", "Trip"),
-  acknowledge: () => "Trip acknowledged",
-  hold: () => "Hold",
-  resume: () => "Hold ended",
-  engage: () => "DCS granted control",
-  hand_back: () => "Handed back",
-  recommend: () => "Recommended",
-  approve: () => "Approved",
-  reject: () => "Rejected",
-  expire: () => "Expired",
-  withdraw: () => "Withdrawn",
-  refuse: (event) => `Refused: ${event.subject}`,
-  input: (event) => `Set ${event.subject}`,
-  substitute: (event) => `Substitute for ${event.subject}`,
-  substitute_end: (event) => `Substitute for ${event.subject} ended`,
-  policy: () => "Policy activated",
-  challenger: (event) => (event.subject ? "Challenger set" : "Challenger removed"),
-  fallback: (event) => (event.subject ? "Fallback took over" : "Policy steers again"),
-  warning: (event) => `Warning ${event.subject}`,
-  reload: (event) => `Site file reloaded: loop ${event.subject}`,
-  start: (event) => (event.who ? "Loop started" : "Gateway started"),
-  stop: (event) => (event.who ? "Stop all" : "Stopped by the gateway"),
-};
-const VERDICTS = {
-  hold: "Held",
-  shadow: "Shown only",
-  stay: "No move needed",
-  recommend: "Recommended",
-  wait: "Awaiting an answer",
-  move: "Moved",
-  approved: "Moved, as approved",
-  track: "Tracked the DCS",
-};
-const STEERED = { fallback: "By the fallback", filter: "By the constraints alone" };
-const WRITES = {
-  refused: "write refused",
-  unknown: "result unknown",
-  withheld: "not written",
-  uncommitted: "sent, but not committed",
-  late: "not written: too late",
-};
+const seconds = (entry) => Date.parse(entry.at) / 1000;
 
-export function logPanel(first) {
-  let [loop, kind, limit, readAt, seen] = [first, "events", ROWS, 0, ""];
-  const tabs = segments(
-    "Log",
-    new Map([
-      ["events", "Who did what"],
-      ["decisions", "Decisions"],
-    ]),
-    (chosen) => load(chosen, ROWS),
+export function logPanel(first, timeline) {
+  let [loop, kind, entries, more] = [first, "events", [], false];
+  let [shownFor, seen, readAt, reading, failure, paged] = ["", "", 0, false, "", false];
+  const tabs = segments("Log", KINDS, (chosen) => {
+    kind = chosen;
+    update(loop);
+  });
+  const [rows, ending, state] = [h("div"), h("span.quiet"), h("span.quiet.small")];
+  const older = h("button", { hidden: true, onclick: () => load(entries) }, "Show older");
+  const latest = h("button.link", { hidden: true, onclick: showLatest }, "Show the latest");
+  const list = h(
+    "div.entries",
+    { tabindex: 0, role: "group", "aria-label": "Log entries" },
+    rows,
+    h("footer.pager", ending, older),
   );
-  const list = h("div.scroll", { tabindex: 0 });
-  const more = h("button", { hidden: true, onclick: () => load(kind, limit * 4) }, "Show more");
   const node = h(
     "section.panel.log.live",
     { "aria-label": "Log" },
-    h("header", h("h2", "Log"), tabs.node),
+    h("header", h("h2", "Log"), state, latest, tabs.node),
     list,
-    h("footer.pager", more),
   );
 
-  async function load(wanted, rows) {
-    [kind, limit, readAt] = [wanted, rows, Date.now()];
-    tabs.press(kind);
-    const entries = await read(`${loopPath(loop.name)}/${wanted}?limit=${rows}`);
-    if (!entries || wanted !== kind || rows !== limit) return;
-    more.hidden = entries.length < limit || limit >= MAX_ROWS;
-    draw(list, entries, () => (kind === "events" ? events(entries) : decisions(entries, loop)));
+  const wanted = () => JSON.stringify([kind, timeline.view.until, timeline.view.at]);
+  /** New rows would push away the one that is being read. */
+  const inUse = () => paged || list.scrollTop > 0 || rows.contains(document.activeElement);
+
+  function showLatest() {
+    shownFor = "";
+    if (timeline.view.until) timeline.leapTo(null);
+    else update(loop);
   }
 
-  function update(latest) {
-    loop = latest;
+  /** Add a page to `kept`. A first page goes on as far back as the chosen moment. */
+  async function load(kept = []) {
+    if (reading) return;
+    const [asked, { until, at }] = [wanted(), timeline.view];
+    [reading, readAt] = [true, Date.now()];
+    try {
+      let page = await readPage(kept, until, PAGE);
+      if (!kept.length && at && page.more && seconds(page.entries.at(-1)) >= at) {
+        page = await readPage(page.entries, until, PAGE_TO_A_MOMENT);
+      }
+      if (asked === wanted()) {
+        [entries, more, failure, paged] = [page.entries, page.more, "", kept.length > 0];
+        showRows(asked);
+      }
+    } catch (error) {
+      [failure, seen] = [`The log could not be read. ${error.message}`, ""];
+      if (asked !== shownFor) draw(rows, null, () => null);
+    }
+    reading = false;
+    if (asked !== wanted()) load();
+    showState();
+  }
+
+  async function readPage(kept, until, size) {
+    const query = new URLSearchParams({ limit: size + 1 });
+    const last = kept.at(-1);
+    if (last) query.set("before", last.id);
+    const end = last && kind === "events" ? seconds(last) + 0.002 : until; // events are found by their time
+    if (end) query.set("until", end.toFixed(3));
+    const found = await call("GET", `${loopPath(loop.name)}/${kind}?${query}`);
+    return { entries: [...kept, ...found.slice(0, size)], more: found.length > size };
+  }
+
+  function showRows(asked) {
+    const { at } = timeline.view;
+    const chosen = at && entries.find((entry) => seconds(entry) <= at)?.at;
+    draw(rows, [asked, entries], () => {
+      const [headings, lines] = (kind === "events" ? eventRows : decisionRows)(entries, loop);
+      const row = ([entry, cells]) =>
+        h("tr", { "aria-current": entry.at === chosen && "time" }, h("td.time", timeline.link(entry.at)), cells);
+      return lines.length > 0 && table(["Time", ...headings], lines.map(row));
+    });
+    if (asked !== shownFor)
+      list.scrollTop = (rows.querySelector("[aria-current]")?.offsetTop ?? 0) - list.clientHeight / 3;
+    shownFor = asked;
+  }
+
+  function showState() {
+    const { until } = timeline.view;
+    older.hidden = !more;
+    latest.hidden = !until && !inUse();
+    fill(ending, failure || (!more && shownFor && "The journal has nothing older."));
+    fill(
+      state,
+      failure ? "Not up to date." : until ? `Up to ${clock(until * 1000)}.` : inUse() && "Paused while you read.",
+    );
+  }
+
+  function update(current) {
+    loop = current;
+    tabs.press(kind);
     const news = JSON.stringify([loop.revision, loop.phase, loop.recommendation?.id]);
-    // A long list costs more to read, and is being studied rather than watched.
-    if (news !== seen || Date.now() - readAt > (EVERY_MS * limit) / ROWS) load(kind, limit);
-    seen = news;
+    const due = (news !== seen && !failure) || Date.now() - readAt > EVERY_MS;
+    const moved = wanted() !== shownFor && (due || !failure);
+    if (!reading && (moved || (due && !inUse() && !timeline.isPast()))) {
+      seen = news;
+      load();
+    }
+    showState();
   }
 
   return { node, update };
-}
-
-function events(entries) {
-  const row = (event) =>
-    h(
-      "tr",
-      h("td.time", clock(event.at)),
-      h("td.what", EVENTS[event.kind]?.(event) ?? capital(event.kind)),
-      h("td.what", event.who ? h("b", event.who) : h("span.quiet", "gateway")),
-      h("td.text", event.kind === "start" ? event.text.replace(/([0-9a-f]{8})[0-9a-f]{56}/, "$1") : event.text),
-    );
-  return table(["Time", "What", "Who", "Details"], entries.map(row));
-}
-
-function decisions(entries, loop) {
-  const [lead] = measurements(loop);
-  const row = (made) =>
-    h(
-      "tr",
-      h("td.time", clock(made.at)),
-      h("td.what", VERDICTS[made.verdict], made.written in WRITES && h("small.bad", WRITES[made.written])),
-      h("td.number", amount(made.inputs[lead.name], lead)),
-      h("td.number", setpoints(made.proposed, loop)),
-      h("td.number", setpoints(made.values, loop)),
-      h(
-        "td.text",
-        [STEERED[made.steering], made.hold?.message, made.limits.join(", "), made.events.find((event) => event.who)?.who]
-          .filter(Boolean)
-          .join(" · "),
-      ),
-    );
-  const made = entries.filter((entry) => entry.verdict in VERDICTS);
-  return table(
-    ["Time", "Result", `#${label(lead.name)}`, "#Proposed", "#After limits", "Limits and notes"],
-    made.map(row),
-  );
 }

@@ -27,7 +27,7 @@ let page = null;
 
 function route() {
   page?.close();
-  const [, loop] = location.hash.match(/^#\/loops\/([^/?]+)$/) ?? [];
+  const [, loop] = location.hash.match(/^#\/loops\/([^/?]+)(\?|$)/) ?? [];
   if (loop) page = loopPage(decodeURIComponent(loop), shell);
   else page = location.hash === "#/queue" ? queuePage(shell) : overviewPage(shell);
   fill(main, page.node);

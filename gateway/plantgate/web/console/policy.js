@@ -71,7 +71,8 @@ export function policyPanel(first, command) {
         ["Name", "#Last proposal"],
         [
           row("Active", policy, proposedBy("policy")),
-          fallback && row(steering === "fallback" ? "Fallback, steering" : "Fallback", fallback, proposedBy("fallback")),
+          fallback &&
+            row(steering === "fallback" ? "Fallback, steering" : "Fallback", fallback, proposedBy("fallback")),
           challenger && row("Challenger", challenger, challenger.why_not ?? proposed(challenger.proposed)),
         ],
       ),

@@ -7,7 +7,7 @@ import { WAKE_MS } from "./clicks.js";
 import { arrange, badge, draw, fill, h, pointedAt } from "./dom.js";
 import { loopAddress } from "./row.js";
 import { standing } from "./standing.js";
-import { amount, count, duration, fixed, label, measurements } from "./words.js";
+import { amount, count, duration, fixed, label, limitName, measurements } from "./words.js";
 
 const IN_USE_FOR_MS = 5000;
 const MOST_HELD = 50;
@@ -68,7 +68,7 @@ function makeItem(first) {
   const moves = Object.entries(first.outputs).map(([name, output]) =>
     h("p", h("small", label(name)), h("span.from", fixed(readbacks[name], output)), " → ", h("b.to", amount(values[name], output))),
   );
-  const limited = limits.length > 0 && h("small", `Limited by ${limits.map(label).join(", ").replaceAll(".", " ").toLowerCase()}`);
+  const limited = limits.length > 0 && h("small", `Limited. ${limits.map(limitName).join(". ")}.`);
   const buttons = h("fieldset", { "aria-label": `Answer ${first.name}` }, answer.buttons);
   const node = h(
     "li.panel",

@@ -1,52 +1,73 @@
 // A loop's trends: a chart for each measurement, each output, and the policy's value, under their live readings.
 
 import { loopPath, read } from "./api.js";
-import { draw, h, segments } from "./dom.js";
+import { draw, fill, h } from "./dom.js";
 import { drawTrend } from "./plots.js";
-import { amount, fixed, label, measurements, short, standingDecision } from "./words.js";
+import { amount, duration, fixed, label, measurements, short, standingDecision } from "./words.js";
 
-const SPANS = new Map([
-  [300, "5 min"],
-  [900, "15 min"],
-  [3600, "1 h"],
-  [28800, "8 h"],
-  [86400, "24 h"],
-  [604800, "7 days"],
-]);
 const RELOAD_MS = 30000;
+const RETRY_MS = 3000;
 const LEGEND = { target: "Target", proposal: "Proposal", challenger: "Challenger", move: "Move" };
 
-export function trendsPanel(first) {
-  let [loop, now, spanS, trend] = [first, 0, 300, null];
-  let [loadedAt, loadedFor, drawnAt] = [0, "", 0];
-  const spans = segments("Span", SPANS, load);
+const byKey = (lines) => new Map(lines.map((line) => [`${line.kind} ${line.name}`, line]));
+
+export function trendsPanel(first, timeline) {
+  let [loop, now, trend] = [first, 0, null];
+  let [loading, loadedAt, loadedFor, drawnAt, drawnFor] = [false, 0, "", 0, null];
   const charts = describe(first).map(() => ({ head: h("div.reading"), plot: h("div.plot") }));
   const figures = charts.map(({ head, plot }) => h("figure", head, plot));
-  const grid = h(charts.length > 4 ? "div.charts.many" : "div.charts", figures);
+  const grid = h(charts.length > 4 ? "div.charts.many" : "div.charts", { onwheel }, figures);
+  const failure = h("p.refusal", { hidden: true }, "The trends could not be read. The page keeps trying.");
+  const boxes = h("p.quiet.small", { hidden: true });
+  const { controls } = timeline;
   const node = h(
     "section.panel.trends.live",
     { "aria-label": "Trends" },
-    h("header", h("h2", "Trends"), spans.node),
+    h("header", h("h2", "Trends"), controls.node),
+    controls.past,
+    failure,
     grid,
+    boxes,
   );
 
-  async function load(asked = spanS) {
-    spanS = asked;
-    spans.press(asked);
-    loadedAt = Date.now();
-    const reply = await read(`${loopPath(loop.name)}/trend?span_s=${asked}`);
-    if (!reply || asked !== spanS) return;
-    trend = {
-      ...reply,
-      spanS,
-      series: new Map(reply.series.map((series) => [`${series.kind} ${series.name}`, series])),
-    };
-    redraw();
+  /** A plain turn of the wheel is left to scroll the page. A pinch on a touchpad comes as Ctrl and the wheel. */
+  function onwheel(event) {
+    const box = event.target.closest(".u-over")?.getBoundingClientRect();
+    const sideways = event.shiftKey
+      ? event.deltaX || event.deltaY
+      : Math.abs(event.deltaX) > Math.abs(event.deltaY) && event.deltaX;
+    if (!box || !(event.ctrlKey || sideways)) return;
+    event.preventDefault();
+    const { spanS } = timeline.view;
+    const pointed = timeline.end() - (spanS * (box.right - event.clientX)) / box.width;
+    if (event.ctrlKey) timeline.zoomTo(spanS * 2 ** (event.deltaY / 200), pointed);
+    else timeline.pan(sideways / box.width);
+  }
+
+  const wanted = () => JSON.stringify([timeline.view, timeline.isPast() || [loop.revision, loop.recommendation?.id]]);
+
+  /** One request at a time, however fast the view moves. */
+  async function load() {
+    const { spanS, until } = timeline.view;
+    [loading, loadedAt, loadedFor] = [true, Date.now(), wanted()];
+    const reply = await read(
+      `${loopPath(loop.name)}/trend?span_s=${spanS}${until ? `&until=${until.toFixed(3)}` : ""}`,
+    );
+    [loading, failure.hidden] = [false, Boolean(reply)];
+    if (reply) {
+      const [series, recorded] = [byKey(reply.series), byKey(reply.recorded ?? [])];
+      trend = { ...reply, until, scanS: loop.scan_s, series, recorded, wide: Boolean(reply.recorded) };
+      boxes.hidden = !trend.wide;
+      fill(boxes, `A box holds the lowest and highest value in ${duration(trend.step_s)}. Lines are from the journal.`);
+      redraw();
+    }
+    if (loadedFor !== wanted()) load();
   }
 
   /** Between loads, each frame goes into the last bucket. */
   function extend() {
     const at = Math.floor(Date.parse(loop.at) / 1000 / trend.step_s) * trend.step_s;
+    if (at > (trend.until ?? Infinity)) return;
     const fresh = at > (trend.times.at(-1) ?? 0);
     if (fresh) trend.times.push(at);
     for (const series of trend.series.values()) {
@@ -59,8 +80,8 @@ export function trendsPanel(first) {
   }
 
   function redraw() {
-    drawnAt = Date.now();
-    describe(loop).forEach((chart, place) => drawTrend(charts[place].plot, chart, trend, now));
+    [drawnAt, drawnFor] = [Date.now(), timeline.view];
+    describe(loop).forEach((chart, place) => drawTrend(charts[place].plot, chart, trend, timeline));
   }
 
   function update(latest, time) {
@@ -71,12 +92,14 @@ export function trendsPanel(first) {
       figures[place].hidden = chart.hidden;
       draw(charts[place].head, chart, () => reading(chart));
     });
-    const news = JSON.stringify([loop.revision, loop.recommendation?.id]);
-    if (missed || news !== loadedFor || Date.now() - loadedAt > RELOAD_MS) load();
-    loadedFor = news;
-    if (!trend) return;
+    controls.update();
+    const patienceMs = !failure.hidden ? RETRY_MS : timeline.isPast() ? Infinity : RELOAD_MS;
+    if (missed) loadedFor = "";
+    if (!loading && (wanted() !== loadedFor || Date.now() - loadedAt > patienceMs)) load();
+    if (!trend || missed) return; // a line from the last value to this one would cross the gap
     extend();
-    if (!document.hidden && Date.now() - drawnAt > Math.max(900, trend.step_s * 100)) redraw();
+    const due = !timeline.isPast() && !document.hidden && Date.now() - drawnAt > Math.max(900, trend.step_s * 100);
+    if (due || drawnFor !== timeline.view) redraw();
   }
 
   return { node, update };
@@ -87,7 +110,7 @@ function liveValue(loop, { kind, name }) {
   if (kind === "readback") return loop.outputs[name]?.value;
   const decision = standingDecision(loop);
   if (!decision) return null;
-  if (kind === "move") return decision.at === loop.at && decision.verdict === "move" ? decision.values[name] : null;
+  if (kind === "move") return decision.at === loop.at && decision.written === "ok" ? decision.values[name] : null;
   return kind === "value" ? decision.value : (kind === "proposal" ? decision : loop.challenger)?.proposed?.[name];
 }
 
@@ -116,7 +139,7 @@ function describe(loop) {
       signal: output,
       lines: [
         ["measured", `readback ${name}`],
-        ...["proposal", "challenger", "move"].map((kind) => [kind, `${kind} ${name}`]),
+        ...["move", "proposal", "challenger"].map((kind) => [kind, `${kind} ${name}`]),
       ],
       legend: {
         proposal: proposal("proposal"),
@@ -147,11 +170,14 @@ function reading({ title, signal, text, legend }) {
     ? text
     : signal.value == null
       ? h("span.bad", signal.status)
-      : [fixed(signal.value, signal), h("small", signal.unit)];
+      : [fixed(signal.value, signal), h("small", signal.unit), signal.substitute && h("small.bad", "substitute")];
   return [
     h("h3", title),
     h("b.value", shown),
-    !signal && h("span.key", "How good the policy holds this state to be. Lower is worse."),
-    Object.entries(legend).map(([style, value]) => h(`span.key.${style}`, LEGEND[style], h("b.value", value))),
+    h(
+      "div.keys",
+      !signal && h("span.key", "How good the policy holds this state to be. Lower is worse."),
+      Object.entries(legend).map(([style, value]) => h(`span.key.${style}`, LEGEND[style], h("b.value", value))),
+    ),
   ];
 }

@@ -2,22 +2,37 @@
 
 import { facts, h, table } from "./dom.js";
 import { forecast } from "./plots.js";
-import { capital, percent, setpoints, short, signed } from "./words.js";
+import { capital, label, percent, setpoints, short, signed } from "./words.js";
 
 const AT_A_GLANCE = 4;
 
 const lines = (texts) => texts.map((text) => h("div", text));
 
 export function explanation({ observations, proposed, limits, actions, rows, forecasts }, loop) {
+  const limited = limits.length ? lines(limits.map((limit) => capital(limit.message))) : "None changed it.";
+  const reasons = [seen(observations), setpoints(proposed, loop), limited];
+  return arrange(loop, reasons, forecasts.map(forecast), rows.length > 0 && neighbours(observations, actions, rows));
+}
+
+/** About as large as the explanation will be. */
+export function roomForExplanation(loop) {
+  const constrained = Object.entries(loop.inputs).filter(([, { min, max }]) => min != null || max != null);
+  const frames = constrained.map(([name]) => h("figure", h("figcaption", label(name)), h("div.forecast")));
+  return arrange(loop, ["–", "–", "–"], frames, loop.policy.kind === "qtable" && h("p.quiet", "None yet."));
+}
+
+function arrange(loop, [saw, asked, limits], forecasts, rows) {
+  const reasons = facts([
+    ["The policy saw", saw],
+    ["It asked for", asked],
+    ["Limits", limits],
+  ]);
+  reasons.style.setProperty("--outputs", Object.keys(loop.outputs).length);
   return [
     h("h3", "Why"),
-    facts([
-      ["The policy saw", seen(observations)],
-      ["It asked for", setpoints(proposed, loop)],
-      ["Limits", limits.length ? lines(limits.map((limit) => capital(limit.message))) : "None changed it."],
-    ]),
-    forecasts.length > 0 && [h("h3", "If approved and then held"), forecasts.map(forecast)],
-    rows.length > 0 && [h("h3", "Q-table rows behind it"), neighbours(observations, actions, rows)],
+    reasons,
+    forecasts.length > 0 && [h("h3", "Forecast, if approved and then held"), h("div.forecasts", forecasts)],
+    rows && h("details.rows", h("summary", "Q-table rows behind it"), h("div.scroll", rows)),
   ];
 }
 
@@ -43,7 +58,7 @@ function neighbours(observations, actions, rows) {
     rows.map((row) =>
       h(
         "tr",
-        row.point.map((label) => h("td", label)),
+        row.point.map((text) => h("td", text)),
         row.actions.map(asked),
         h("td.number", percent(row.weight)),
       ),

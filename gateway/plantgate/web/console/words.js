@@ -14,6 +14,20 @@ export const MODE_MEANINGS = {
   auto: "Each move is written, within the limits.",
 };
 
+const LIMITS = {
+  low_limit: "operator’s low limit",
+  high_limit: "operator’s high limit",
+  max_move: "largest move",
+  max_travel_per_min: "travel in a minute",
+  min_dwell_s: "least time at a stage",
+  max_starts_per_hour: "starts in an hour",
+  changing: "still changing",
+  ramp_back: "returning inside its limits",
+  min: "lower constraint",
+  max: "upper constraint",
+};
+
+export const writes = (mode) => mode === "advisory" || mode === "auto";
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const label = (name) => capital(name.replaceAll("_", " "));
 export const count = (n, thing) => `${n.toLocaleString("en")} ${thing}${n === 1 ? "" : "s"}`;
@@ -22,6 +36,7 @@ export const percent = (share) => (share == null ? "–" : `${Number((100 * shar
 /** To four or five digits of the signal's range, so that a column does not jitter. */
 export function fixed(value, signal) {
   if (value == null) return "–";
+  if (signal.values?.includes(value)) return minus(String(value)); // a stage
   const [low, high] = signal.range ?? signal.valid;
   return minus(value.toFixed(Math.min(8, Math.max(0, 3 - Math.floor(Math.log10(high - low))))));
 }
@@ -37,6 +52,12 @@ export function setpoints(values, loop) {
   return (
     known.map(([name, value]) => `${named ? `${name} ` : ""}${amount(value, loop.outputs[name])}`).join(", ") || "–"
   );
+}
+
+/** From a limit that bit, such as "speed.max_move". */
+export function limitName(limit) {
+  const [, signal, kind] = limit.match(/^(.*)\.([^.]*)$/) ?? [];
+  return signal ? `${label(signal)}: ${LIMITS[kind] ?? kind.replaceAll("_", " ")}` : label(limit);
 }
 
 /** Local time, with the date unless it is today's. */

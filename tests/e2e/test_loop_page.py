@@ -1,0 +1,293 @@
+"""A loop's page on a phone, a tablet and a laptop: past moments, rival policies, and what must not mislead."""
+
+import asyncio
+import re
+import time
+import tomllib
+from datetime import datetime
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import pytest
+import pytest_asyncio
+import tomli_w
+from playwright.async_api import expect
+
+from plantgate.core.records import Event, EventKind, Mode
+from plantgate.demo.starter import write_starter
+from plantgate.runtime.ports import Entry
+from plantgate.web import history
+from plantgate_policies.saving import save_policy
+from support.browser import button, chromium, each_width, log_in, look, new_page
+from support.policies import SPEED, copy_policy, document, edit_manifest
+from support.proxy import Proxy
+from support.rigs import simulator
+from support.sites import INTERVAL_S
+from support.waiting import eventually
+from support.web import served
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+def quick_tanks(folder, endpoint):
+    """The starter's plant and loop, five times as fast."""
+    site = tomllib.loads(write_starter(folder / "tanks", "tanks").read_text(encoding="utf-8"))
+    edit_manifest(folder / "tanks/policy", r"^interval_s = .*", "interval_s = 1")
+    model = folder / "tanks/model.toml"
+    model.write_text(tomli_w.dumps(tomllib.loads(model.read_text(encoding="utf-8")) | {"period_s": 1}))
+    loop = site["loops"]["tanks"] | {"plant": "cellar", "policy": "tanks/policy", "interval_s": 1}
+    loop["constraints"]["model"] = "tanks/model.toml"
+    return site["plants"]["rig"] | {"endpoint": endpoint, "scan_s": 0.25, "policy_deadline_s": 2}, loop
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def web(tmp_path_factory):
+    """pump2 has the manual's PID, which subtracts the pressure from its target. The tanks are behind `web.proxy`."""
+    folder = tmp_path_factory.mktemp("site")
+    copy_policy(folder / "policies/greedy", interval_s=INTERVAL_S, selection="greedy")
+    error = {"name": "error", "input": "target", "minus": "pressure", "unit": "kPa"}
+    save_policy(folder / "policies/pid", document("pid", [error], [SPEED], ki=0.6, interval_s=INTERVAL_S), {})
+
+    def edit(site):
+        site["plants"]["rig"]["scan_s"] = INTERVAL_S / 2
+        site["loops"]["pump"]["outputs"]["speed"]["max_move"] = 4
+        header = {"node": "s=PT101.PV", "unit": "kPa", "valid": [-2, 60], "on_bad": {"keep_last_s": 600}}
+        site["loops"]["pump2"]["inputs"]["header"] = header
+        site["loops"]["pump2"]["policy"] = "policies/pid"
+        site["plants"]["cellar"], site["loops"]["tanks"] = quick_tanks(folder, proxy.endpoint)
+
+    async with (
+        simulator(plant="tanks", time_scale=5) as tanks,
+        Proxy(urlsplit(tanks.endpoint).port) as proxy,
+        served(folder, edit, pumps=2) as web,
+    ):
+        web.proxy = proxy
+        yield web
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def omars_page(web):
+    async with chromium() as browser:
+        page = await new_page(browser, web.address, viewport={"width": 1280, "height": 800})
+        await log_in(page, "omar", "/")
+        yield page
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(web, omars_page):
+    await web.calm()
+    await omars_page.mouse.move(0, 0)
+    await omars_page.goto("/#/loops/pump")
+    await expect(button(omars_page, "Shadow")).to_have_attribute("aria-pressed", "true")
+    yield omars_page
+    await omars_page.goto("/#/")
+    complaints, omars_page.complaints = omars_page.complaints, []
+    assert not complaints
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def shown(page):
+    """The stretch of time that the address names."""
+    asked = dict(part.split("=") for part in page.url.partition("?")[2].split("&") if part)
+    return int(asked.get("span", 300)), "until" in asked and datetime.fromisoformat(asked["until"]).timestamp()
+
+
+def local(unix_s):
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(unix_s)).removesuffix(":00")
+
+
+async def point_at(page, when):
+    """Put the pointer on a moment in the first chart, and give every chart's tooltip."""
+    (span_s, until), plot = shown(page), page.locator(".u-over").first
+    box = await plot.bounding_box()
+    await plot.hover(position={"x": box["width"] * (1 - (until - when) / span_s), "y": 30})
+    return page.locator(".u-over output")
+
+
+async def trip(web, fault):
+    await web.rig.gateway.set_input("pump", "target", 10 if web.rig.sim.true_values()["pressure"] > 22 else 35, "ada")
+    await web.rig.engage()
+    web.rig.sim.set_fault(fault, "P101")
+    await web.rig.tripped()
+    return web.rig.view().kept.tripped_at
+
+
+async def test_the_measurement_is_what_the_site_says_and_a_substitute_is_plain(web, page):
+    await page.goto("/#/loops/pump2")
+    web.rig.sim.set_fault("pump-stopped", "P102")
+    reading = page.locator(".input .reading").first
+    await expect(reading).to_have_text(re.compile(r"Pressure0\.00kPaTarget30\.00"))
+    await web.rig.gateway.set_mode("pump2", Mode.OFF, "ada")
+    web.rig.sim.set_fault("bad-sensor", "P101")
+    await expect(page.get_by_text("A substitute stands in for header")).to_be_visible()
+    await expect(page.locator(".notices").first).to_contain_text("A permissive is not met")
+    await expect(page.get_by_text("Holding")).to_have_count(0)
+    await look(page, "loop-off")
+
+
+async def test_a_cause_that_cannot_be_seen_is_never_said_to_have_cleared(web, page):
+    await page.goto("/#/loops/pump")
+    await web.rig.gateway.set_input("pump", "target", 12, "ada")
+    web.rig.sim.set_fault("write-refused", "P101")
+    await web.rig.gateway.set_mode("pump", Mode.AUTO, "ada")
+    notice, log = page.locator(".notice.trip"), region(page, "Log")
+    await expect(notice).to_contain_text("cannot see whether the cause has cleared")
+    await expect(log.get_by_role("row").nth(1)).to_contain_text("Handed back")  # and no "Hold ended" after it
+    for mode in ("Advisory", "Auto"):
+        await expect(button(page, mode)).to_be_disabled()
+    await button(page, "Decisions").click()
+    await expect(log.get_by_role("row").filter(has_text="Write refused").first).to_contain_text("BadUserAccessDenied")
+    await expect(log.get_by_role("row").filter(has_text="The DCS refused a write")).to_contain_text("Trip")
+    await look(page, "loop-tripped")
+
+
+async def test_a_trips_row_leads_to_its_moment_and_the_address_shows_the_same(web, page):
+    tripped_at = await trip(web, "bad-sensor")
+    log = region(page, "Log")
+    await expect(page.locator(".notice.trip")).to_contain_text("The cause is still present.")
+    await log.get_by_role("row").filter(has_text="TripgatewayA value is not Good").get_by_role("link").first.click()
+    assert shown(page) == (300, pytest.approx(tripped_at + 60, abs=0.01))
+    await page.reload()
+    async for _ in each_width(page):
+        await expect(log.locator("[aria-current]").filter(has_text="Trip").last).to_be_visible()
+        tips = await point_at(page, tripped_at)
+        await expect(tips.first).to_contain_text("Trip: A value is not Good")
+        await expect(tips.nth(1)).to_contain_text("Speed setpoint")  # the cursor is shared
+    await look(page, "loop-moment")
+    await eventually(lambda: time.time() > tripped_at + 3)
+    await expect((await point_at(page, tripped_at + 2)).first).to_contain_text("Pressure: no good value")
+    web.rig.sim.clear_fault("bad-sensor")
+    await expect(page.locator(".notice.trip")).to_contain_text("The cause has cleared.")
+
+
+async def test_the_trends_zoom_and_pan_and_come_back_to_now(page):
+    async for _ in each_width(page):
+        await button(page, "1 h").click()
+        await button(page, "Earlier").click()
+        span_s, until = shown(page)
+        assert (span_s, until) == (3600, pytest.approx(time.time() - 1800, abs=60))
+        await button(page, "Zoom in").click()
+        assert shown(page) == (1800, pytest.approx(until - 900, abs=0.01))
+        await button(page, "Back to now").click()
+        assert shown(page) == (1800, False)
+
+    await button(page, "Earlier").click()
+    (_, until), plot = shown(page), page.locator(".u-over").first
+    await expect((await point_at(page, until - 900)).first).to_contain_text("no good value")
+    box = await plot.bounding_box()
+    await page.mouse.down()
+    await page.mouse.move(box["x"] + 0.75 * box["width"], box["y"] + 30, steps=3)
+    await page.mouse.up()
+    assert shown(page) == (pytest.approx(450, abs=10), pytest.approx(until - 450, abs=10))
+
+
+async def test_a_bucket_is_told_as_a_range_and_an_old_moment_has_the_journals_own_readings(web, page, monkeypatch):
+    tripped_at = await trip(web, "pump-stopped")
+    await eventually(lambda: web.rig.view().latest.scan.inputs[0] < 0.001)
+    await page.goto(f"/#/loops/pump?until={local(tripped_at + 600)}&span=28800")
+    tip = (await point_at(page, tripped_at)).first
+    await expect(tip).to_contain_text(re.compile(r"^Between .* and .*Pressure \S+ to \d", re.DOTALL))
+
+    monkeypatch.setattr(history, "time", SimpleNamespace(time=lambda: time.time() + 3 * 86400))
+    await button(page, "Go to…").click()
+    await page.get_by_label("Go to a moment").fill(local(tripped_at))
+    await button(page, "Go").click()
+    await button(page, "5 min").click()
+    tip = (await point_at(page, tripped_at)).first
+    await expect(tip).to_contain_text(re.compile(r"^Recorded at .*Pressure \S+ kPa.*Between .* to \d", re.DOTALL))
+    await look(page, "loop-old-moment")
+
+
+async def test_the_log_goes_back_to_its_first_row_and_then_says_so(web, page):
+    loop, now = web.rig.gateway.loops["pump2"], time.time()
+    notes = [Event(EventKind.INPUT, "target", f"note {number}", "ada") for number in range(100)]
+    await web.rig.gateway.journal.commit([Entry(loop.setup, now, None, notes)], 30)  # a page ends amid one time
+    await page.goto("/#/loops/pump2")
+    log = region(page, "Log")
+    for rows in (40, 80):
+        await expect(log.get_by_role("row").filter(has_text=re.compile("note"))).to_have_count(rows)
+        await button(page, "Show older").click()
+    await expect(log).to_contain_text("The journal has nothing older.")
+    await expect(log.get_by_role("row").last).to_contain_text("Gateway started")
+    assert await log.get_by_role("cell", name="note").all_inner_texts() == [note.text for note in reversed(notes)]
+
+
+async def test_a_viewer_compares_policies_and_sees_the_challengers_line_and_column(web, page):
+    gateway = web.rig.gateway
+    await gateway.activate("pump", "greedy", "erin")
+    await gateway.roll_back("pump", "erin")
+    await gateway.set_challenger("pump", "pid", "erin")
+    async with await new_page(page.context.browser, web.address) as viewer:
+        await log_in(viewer, "vera")
+        await expect(region(viewer, "Log")).to_contain_text("Policy rolled back")
+        await button(viewer, "Decisions").click()
+        await expect(viewer.get_by_role("columnheader", name="Challenger")).to_be_visible()
+        purple = """canvas => {
+            const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+            return data.filter((red, i) => i % 4 == 0 && Math.min(red, data[i + 2]) > data[i + 1] + 80).length;
+        }"""
+
+        async def line_shows():
+            return await viewer.locator(".output canvas").evaluate(purple) > 20
+
+        await eventually(line_shows, "the challenger's line")
+        await viewer.get_by_text("Compare policies").click()
+        cards = viewer.get_by_role("group", name="Scorecards")
+        heads = ["Policy", "Active: pump", "Challenger: pid", "Previous: greedy"]
+        await expect(cards.get_by_role("columnheader")).to_have_text(heads)
+        await expect(cards.get_by_role("row", name="Changed by a limit")).to_contain_text(re.compile(r"\d%.*\d%"))
+        await look(viewer, "loop-compare")
+    await gateway.set_challenger("pump", None, "erin")
+
+
+async def test_an_outcome_stays_and_a_half_typed_reason_goes_on_to_the_next_card(web, page):
+    first, card = await web.recommendation(), region(page, "Recommendation")
+    await card.get_by_label("Reason for rejecting").fill("Too much at o")
+    await web.rig.gateway.approve(first["id"], "DCS rig")
+    await expect(card.get_by_role("status")).to_have_text("Approved by DCS rig. It was written.")
+    await page.keyboard.type("nce")
+    await button(page, "Show the new one").click()
+    await expect(card.get_by_label("Reason for rejecting")).to_have_value("Too much at once")
+    await look(page, "loop-next-card")
+    await button(page, "Reject").press("Enter")
+    await expect(card.get_by_role("status")).to_be_focused()
+    await expect(card.get_by_role("status")).to_contain_text("Rejected by omar: Too much at once. Nothing was written.")
+    await web.rig.gateway.stop_all("ada")
+    await page.reload()
+    await expect(card).to_contain_text(re.compile(r"The last one, closed at .* Nothing was written\."))
+
+
+async def test_the_tanks_card_opens_with_no_jump_and_shows_its_reasons_and_forecasts(web, page):
+    await page.goto("/#/loops/tanks")
+    await web.rig.engage(Mode.ADVISORY, "tanks")
+    card, trends = region(page, "Recommendation"), region(page, "Trends")
+    await expect(card).to_contain_text("None is waiting.")
+    await look(page, "loop-tanks-none")
+
+    async def places():
+        """Of the trends, from the top of the page's own content. A card gives up spare room when it is resized."""
+        place = """node => {
+            node.closest(".loop").querySelector(".card").style.minHeight = "";
+            return node.offsetTop - node.closest(".loop").offsetTop;
+        }"""
+        return [await trends.evaluate(place) async for _ in each_width(page)]
+
+    before = await places()
+    await web.rig.gateway.set_input("tanks", "level1_target", 15, "ada")
+    await expect(card.locator("canvas")).to_have_count(4)
+    assert await places() == pytest.approx(before, abs=1)
+    for part in (card.locator(".to"), card.locator(".facts"), card.locator("canvas")):
+        await expect(part.last).to_be_in_viewport(ratio=1)
+    await look(page, "loop-tanks-card")
+
+
+async def test_a_ride_through_says_how_long_it_may_last(web, page):
+    await page.goto("/#/loops/tanks")
+    await web.rig.engage(Mode.AUTO, "tanks")
+    outage = asyncio.create_task(web.proxy.stop_listening(for_s=3))
+    await expect(page.locator(".notice.hold")).to_contain_text(re.compile(r"Riding through.*link.*clears by \d\d:"))
+    await look(page, "loop-riding")
+    await outage
