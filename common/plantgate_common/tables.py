@@ -7,14 +7,17 @@ import csv
 import io
 import math
 import re
+import sys
 import unicodedata
 from array import array
 from bisect import bisect_right
+from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice, product
+from functools import partial
+from itertools import chain, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +26,7 @@ from plantgate_common.problems import Problem, ProblemError
 from plantgate_common.units import same_unit
 
 _SEPARATORS = "\t;|, "
+_BLANKS = _SEPARATORS + '"\xa0\r\n'
 _UNSPLIT = "\x1f"
 _MAX_LINE_CHARACTERS = 1_000_000
 _MAX_TITLE_LINES = 200
@@ -31,12 +35,18 @@ _WITH_UNIT = re.compile(r"(.{1,200}?)\s*[(\[]([^()\[\]]*)[)\]]")
 _NUMERIC = re.compile(r"[+-]?(?=[.,]*\d)[\d.,]+([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
 _DECIMALS_OR_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_CLEARLY_DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d+,(\d\d?|\d{4,}))([eE][+-]?\d+)?")
 _GROUPING_SPACE = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))|(?<=^[+-]) ")
 
 
 class TableRow(NamedTuple):
     line: int
     cells: list[str]
+
+
+class PlainRows(NamedTuple):
+    labels: list[list[str]]  # by column
+    values: NDArray[np.float64]
 
 
 def number(cell: str) -> float | None:
@@ -70,16 +80,26 @@ class TextTable:
     def __init__(self, path: Path, content: bytes, *, logged: bool = False) -> None:
         self.path, self._logged = path, logged
         most = 10_000_000 if logged else 1_100_000
-        try:
-            self._texts = ["", *islice(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig"), most + 1)]
-        except UnicodeDecodeError:
-            raise self.refusal(0, "is not UTF-8 text", 'Save it as UTF-8 (in Excel, "CSV UTF-8").') from None
-        if len(self._texts) > most + 1 or max(map(len, self._texts)) > _MAX_LINE_CHARACTERS:
-            cause = f"has more than {most:,} lines, or more than {_MAX_LINE_CHARACTERS:,} characters in one"
-            raise self.refusal(0, cause, "Check that this is the right file.")
+        if content.count(b"\r") != content.count(b"\r\n"):  # as an old Mac ends its lines
+            content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        file = io.BytesIO(content)
+        # Only where each line ends is kept, since a string for each would take several times the file's size.
+        self._content, self._ends = content, array("Q", [file.seek(len(BOM_UTF8) * content.startswith(BOM_UTF8))])
         # The numbers of the lines that hold anything, with and without the comments
-        self.written = array("I", (at for at, text in enumerate(self._texts) if text.strip(_SEPARATORS + '"\xa0\n')))
-        self.lines = array("I", (at for at in self.written if not _COMMENT.match(self._texts[at])))
+        self.written, self.lines = array("I"), array("I")
+        for at, raw in enumerate(iter(partial(file.readline, _MAX_LINE_CHARACTERS + 1), b""), 1):
+            if at > most or len(raw) > _MAX_LINE_CHARACTERS:
+                cause = f"has more than {most:,} lines, or more than {_MAX_LINE_CHARACTERS:,} characters in one"
+                raise self.refusal(0, cause, "Check that this is the right file.")
+            self._ends.append(file.tell())
+            try:
+                text = raw.decode()
+            except UnicodeDecodeError:
+                raise self.refusal(0, "is not UTF-8 text", 'Save it as UTF-8 (in Excel, "CSV UTF-8").') from None
+            if text.strip(_BLANKS):
+                self.written.append(at)
+                if "#" not in text or not _COMMENT.match(text):
+                    self.lines.append(at)
         # Titles and notes are far from the middle. "1,5;2,5" holds two numbers either way, so the earlier wins a tie.
         self.middle = self.lines[max(len(self.lines) // 2 - 2, 0) :][:5]
         self._separator = max(_SEPARATORS, key=self._numbers_found)
@@ -89,7 +109,7 @@ class TextTable:
 
     def split(self, line: int, separator: str = "") -> TableRow:
         """One line alone, also where numpy has made a comment of it."""
-        return next(self._split([self._texts[line].removeprefix("#")], separator or self._separator, [line]))
+        return next(self._split([self._text(line).removeprefix("#")], separator or self._separator, [line]))
 
     def find_header(self, wanted: Collection[str]) -> TableRow:
         """The line that names most wanted columns, or else has most words. It settles the separator.
@@ -121,7 +141,7 @@ class TextTable:
         width, standard = len(header.cells), "the header has" if any(header.cells) else "most rows have"
         lines = self.lines[bisect_right(self.lines, header.line) : bisect_right(self.lines, last) if last else None]
         # A quoted cell may run over several lines. One that is never closed swallows the empty line added here.
-        texts = chain(map(self._texts.__getitem__, lines), [""])
+        texts = chain(map(self._text, lines), [""])
         for line, cells in self._split(texts, self._separator, lines + array("I", [0])):
             if not line:
                 return
@@ -149,6 +169,9 @@ class TextTable:
                         raise self.refusal(line, cause, "Use one decimal mark throughout.")
                     shows_thousands = shows_thousands or not _DECIMALS_OR_THOUSANDS.fullmatch(cell)
                     doubt = doubt or self._doubt(line, cell)
+                if cell.startswith(",") and self._separator.isspace() and not self._logged:
+                    cause = f"the comma in {cell!r:.40} could be a separator or a decimal mark"
+                    raise self.refusal(line, cause, "Use one separator throughout, and put a 0 before a decimal mark.")
                 if (value := number(cell.replace(other, ""))) is None and cell and not self._logged:
                     cause = f"{cell!r:.40} in column {column + 1} is not a number"
                     raise self.refusal(line, cause, "Write a plain number, with no unit.")
@@ -156,6 +179,46 @@ class TextTable:
         if doubt and not shows_thousands:
             raise doubt
         return np.frombuffer(values).reshape(-1, len(columns))
+
+    def plain_numbers(self, lines: Sequence[int], width: int, labels: int) -> PlainRows | None:
+        """What `rows` and `numbers` would give, but faster, where each line is `labels` cells and then plain numbers.
+
+        None if it is not so simple, which leaves it to them to read the table or to say what is wrong.
+        """
+        first = self._text(lines[0]).rstrip(" \n")
+        ends_in_one = not self._separator.isspace() and first.endswith(self._separator)
+        found = self._parse(lines, width, labels, ends_in_one, {})
+        if not found and self._separator != ",":
+            sample = map(self.split, lines[:_MAX_TITLE_LINES])
+            cells = (cell for row in sample for cell in row.cells[labels:])
+            if any(_CLEARLY_DECIMAL_COMMA.fullmatch(cell) or self._separator == ";" for cell in cells):
+                return self._parse(lines, width, labels, ends_in_one, str.maketrans(",.", ".,"))
+        return found
+
+    def _parse(
+        self, lines: Sequence[int], width: int, labels: int, ends_in_one: bool, swap: dict[int, int]
+    ) -> PlainRows | None:
+        def text(line: int) -> str:
+            whole = self._text(line).rstrip(" \n")
+            if swap:  # a leading comma is spoilt, to leave it to `numbers`
+                whole = whole.replace(" ,", " ?").replace("\t,", "\t?").translate(swap) if whole[0] != "," else "?"
+            return whole.removesuffix(self._separator) if ends_in_one else whole
+
+        def keep(cells: list[str], cell: str) -> float:
+            cells.append(sys.intern(cell.translate(swap).strip()))
+            return 0 if cells[-1] and '"' not in cell else float("")
+
+        kept: list[list[str]] = [[] for _ in range(labels)]
+        readers: dict[int | str, Any] = {place: partial(keep, cells) for place, cells in enumerate(kept)}
+        how: dict[str, Any] = {"delimiter": self._separator.strip(" ") or None, "comments": None, "quotechar": '"'}
+        try:
+            values = np.loadtxt(map(text, lines), converters=readers or None, ndmin=2, max_rows=len(lines), **how)
+        except ValueError:
+            return None
+        return PlainRows(kept, values[:, labels:]) if values.shape == (len(lines), width) else None
+
+    def _text(self, line: int) -> str:
+        return self._content[self._ends[line - 1] : self._ends[line]].decode().replace("\r\n", "\n")
 
     def _decimal_mark(self, rows: Iterable[TableRow], columns: Sequence[int]) -> str:
         """The first cell that can be read only one way settles it."""
@@ -194,8 +257,9 @@ class TextTable:
             raise self.refusal(lines[taken], f"is not valid CSV ({error})", "Look for an unclosed quote.") from None
 
     def _numbers_found(self, separator: str) -> int:
-        cells = (cell for line in self.middle for cell in self._texts[line][:10_000].split(separator))
-        return sum(number(cell.strip(' "\n')) is not None for cell in cells)
+        """In `1 ,2` the comma separates. Were it a decimal mark, the 2 would become 0.2."""
+        cells = (cell for line in self.middle for cell in self._text(line)[:10_000].split(separator))
+        return sum(number(cell) is not None and not cell.startswith(",") for cell in (c.strip(' "\n') for c in cells))
 
 
 def _outline(row: TableRow) -> list[bool | None]:

@@ -6,7 +6,7 @@ import re
 import sys
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -97,23 +97,57 @@ def _from_text(table: TextTable, manifest: Manifest) -> Floats:
         index_names = len(lines) > 2 and all(number(cell) is None for cell in sample[1].cells)  # as pandas writes
         lines = lines[1 + index_names :]
 
-    spare = len(filled) - columns
+    spare, whole = len(filled) - columns, len(lines) == height
     leading: dict[int, list[str]] = {place: [] for place in filled[:-1][: len(manifest.observations) + 1]}
-    for row in rows(lines if len(lines) == height and 0 < spare <= len(leading) else lines[: len(sample)]):
+    fits = whole and 0 <= spare <= len(leading)
+    plain = table.plain_numbers(lines, width, spare) if fits and len(filled) == width else None
+    for row in rows(lines if fits and spare and not plain else lines[: len(sample)]):
         for place, cells in leading.items():
             cells.append(sys.intern(row.cells[place]))
+    if plain and spare and len(lines) > len(sample):
+        leading = dict(enumerate([*plain.labels, list(map(str, plain.values[:, 0].tolist()))]))
     headed = _check_header(table, lines[0], len(filled), columns, manifest)
-    count, labels_beside = _state_columns(table, list(leading.values()), spare, manifest)
+    count, labels_beside = _state_columns(table, list(leading.values())[: len(filled) - 1], spare, manifest)
     _check_shape(table.path, (len(lines), len(filled) - count), manifest)
-    q = table.numbers(lambda: rows(lines), filled[count:])
-    # Among single digits, as in a table written by hand, a run such as 0 1 2 is nothing out of the way.
-    if (labels_on_top or labels_beside) and not headed and not np.isin(q, range(-9, 10)).all():
+    q = np.ascontiguousarray(plain.values) if plain else table.numbers(lambda: rows(lines), filled[count:])
+    if (labels_on_top or labels_beside) and not headed:
+        # Among single digits, as in a table written by hand, a run such as 0 1 2 is nothing out of the way.
+        spelt = [[row.cells[place] for place in filled[count:]] for row in rows(lines[: len(sample)])]
+        stands_out = (labels_on_top and _spelt_apart(spelt)) or (
+            labels_beside and _spelt_apart(zip(*spelt, strict=True))
+        )
+        headed_as_states = labels_beside and _heads_a_state_column(table, lines[0], len(filled), count, manifest)
+        if np.isin(q, range(-9, 10)).all() and not stands_out and not headed_as_states:
+            return q
         part, run = ("row", q[0]) if labels_on_top else ("column", q[:, 0])
         listed = ", ".join(f"{value:g}" for value in run)
         cause = f"the first {part} of values, {listed}, looks like labels, so one {part} may be missing"
         remedy = f"Add the missing {part}. If these are Q-values, put a header row with the actions' values above them."
         raise table.refusal(lines[0] if labels_on_top else 0, cause, remedy)
     return q
+
+
+def _spelt_apart(runs: Iterable[Sequence[str]]) -> bool:
+    """Whether the first run is of whole numbers, and all the others are written with a decimal mark."""
+    first, *others = ([cell.lstrip("+-").isdecimal() for cell in run] for run in runs)
+    return all(first) and bool(others) and not any(map(any, others))
+
+
+def _heads_a_state_column(table: TextTable, first_line: int, width: int, column: int, manifest: Manifest) -> bool:
+    """Whether a header, however it is separated, says that this column holds states and not an action's values."""
+    names = ["state", "index", *(observation.name for observation in manifest.observations)]
+    for line, separator in product(_lines_above(table, first_line), ",;|\t "):
+        cells = [cell for cell in table.split(line, separator).cells if cell]
+        if len(cells) == width and any(places([cells[column]], name) for name in names):
+            return True
+        if len(cells) == width - 1 and all(map(_NUMBER.search, cells[column:])):  # its corner is empty
+            return True
+    return False
+
+
+def _lines_above(table: TextTable, first_line: int) -> Sequence[int]:
+    """Where a header may be. numpy's is a comment."""
+    return table.written[: bisect_left(table.written, first_line)][-_HEADER_LINES:]
 
 
 def _width(row: TableRow) -> int:
@@ -153,13 +187,16 @@ def _is_header(
     """Whether the first row that holds numbers labels the columns. `spare` says that there is one row too many."""
     corner = len(first) < len(below) or not first[0] or (number(first[0]) is None and number(below[0]) is not None)
     corner = corner or bool(places(first[:1], manifest.observations[0].name))
-    return (labelled and (corner or spare or columns >= _UNMISTAKABLE_RUN)) or (corner and len(below) > columns)
+    unlike = not _NUMBER.search(first[0]) and bool(_NUMBER.search(below[0]))  # as `state` is above `s7`
+    return (labelled and (corner or unlike or spare or columns >= _UNMISTAKABLE_RUN)) or (
+        corner and len(below) > columns
+    )
 
 
 def _check_header(table: TextTable, first_line: int, width: int, columns: int, manifest: Manifest) -> bool:
     """Whether a header numbers every action. In another order than the manifest's, a table would run and be wrong."""
     headed = False
-    for line in table.written[: bisect_left(table.written, first_line)][-_HEADER_LINES:]:  # numpy's is a comment
+    for line in _lines_above(table, first_line):
         cells = [cell for cell in table.split(line).cells if cell]
         states = cells[: max(width - columns, 0)]
         listed = [place for observation in manifest.observations for place in places(states, observation.name)]

@@ -1,4 +1,5 @@
 import io
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -6,11 +7,13 @@ import pandas as pd
 import pytest
 
 from plantgate_common.problems import ProblemError
+from plantgate_common.tables import TextTable
 from plantgate_policies.bundled import PUMP
 from plantgate_policies.loading import load_policy
 from plantgate_policies.manifest import parse_manifest
 from plantgate_policies.table_file import read_table
 from support.policies import ERROR, SPEED, document
+from support.tables import outcome
 
 BUNDLED = load_policy(PUMP)
 Q = BUNDLED.rule.q
@@ -73,7 +76,9 @@ AS_SAVED = {
 
 
 @pytest.mark.parametrize("form", AS_SAVED)
-def test_a_table_reads_the_same_however_it_was_saved(form):
+@pytest.mark.parametrize("sample", [50_000, 100], ids=["small", "larger than its sample"])
+def test_a_table_reads_the_same_however_it_was_saved(form, sample, monkeypatch):
+    monkeypatch.setattr("plantgate_policies.table_file._CELLS_IN_SAMPLE", sample)
     np.testing.assert_allclose(read(AS_SAVED[form]), Q, atol=1e-7)
 
 
@@ -134,6 +139,8 @@ def test_a_table_that_disagrees_with_its_manifest_is_refused(fault):
     "text",
     [
         "0,1,2\n1,0,0\n2,5,0\n",
+        "run 1 2 3\n0 ,1 ,2\n1 ,0 ,0\n2 ,5 ,0\n",
+        "0,1,2\r1,0,0\r2,5,0",
         "0;1;2\n1;0;0,0\n2;5;0\n",
         ",-1,0,1\n-2,0,1,2\n0,1,0,0\n2,2,5,0\n",
         "error,down,stay,up\n-2,0,1,2\n0,1,0,0\n2,2,5,0\n",
@@ -153,6 +160,11 @@ def test_a_tiny_table_whose_values_look_like_labels(text):
         ("0,4.5,3\n1,7,8\n2,5,6\n", "the first column of values, 0, 1, 2, looks like labels"),
         ("-2,4.5,3\n0,7,8\n2,5,6\n", "one column may be missing"),
         (",down,up\n0,4.5,3\n1,7,8\n2,5,6\n", "one column may be missing"),
+        ("state,a1,a2\n0,6,1\n1,9,7\n2,5,6\n", "one column may be missing"),
+        (",1,2\n0;6;1\n1;9;7\n2;5;6\n", "one column may be missing"),
+        ("0 1 2\n4.0 2.0 3.0\n7.0 8.0 9.0\n", "one row may be missing"),
+        ("state 0 1 2\ns0 4 2 3\ns1 7 8 9\n", "has shape 2 x 3"),
+        ("1\t,2\t3\n4\t5\t6\n7\t8\t9\n", "could be a separator or a decimal mark"),
         ("1,0,-1\n4.5,2,3\n7,8,9\n5,3,1\n", "the header lists the actions 1, 0, -1"),
     ],
 )
@@ -164,3 +176,11 @@ def test_labels_do_not_pass_for_the_values_that_a_tiny_table_lacks(text, message
 @pytest.mark.parametrize("text", ["-1,0,1\n4.5,2,3\n7,8,9\n", "0,4.5,3\n1,7,8\n2,5,6\n"])
 def test_a_header_settles_that_they_are_values(text):
     np.testing.assert_array_equal(read("-1,0,1\n" + text, TINY), np.loadtxt(io.StringIO(text), delimiter=","))
+
+
+def test_a_table_of_single_digits_is_read_right_or_refused_by_the_fast_and_the_careful_reader_alike(monkeypatch):
+    outcomes = list(map(outcome, range(1300)))
+    counts = Counter(how for _, how in outcomes)
+    assert (counts["wrong"], counts["right"] > 700) == (0, True)
+    monkeypatch.setattr(TextTable, "plain_numbers", lambda *_: None)
+    assert list(map(outcome, range(400))) == outcomes[:400]
