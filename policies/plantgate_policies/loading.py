@@ -1,5 +1,6 @@
 """From a policy folder to a policy that has given its known answers."""
 
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,14 +12,23 @@ from plantgate_policies.known_answers import MAX_KNOWN_ANSWERS_BYTES, check_know
 from plantgate_policies.manifest import MANIFEST_NAME, Manifest, parse_manifest
 from plantgate_policies.policy import Policy, Rule
 
+MAKE_IT_SMALLER = "Check that these are the right files, or make the policy smaller."
+
 
 def load_policy(folder: Path) -> Policy:
+    with suppress(MemoryError):
+        return load_from(PolicyFiles(policy_folder(folder)))
+    raise ProblemError(Problem(str(folder), "", "needs more memory than it can be given", MAKE_IT_SMALLER))
+
+
+def policy_folder(folder: Path) -> Path:
+    """Its manifest may be named in its place."""
     if folder.name == MANIFEST_NAME and folder.is_file():
         folder = folder.parent
     if not folder.is_dir():
         remedy = f"Give the folder that holds {MANIFEST_NAME}; `plantgate policy import` makes one."
         raise ProblemError(Problem(str(folder), "", "is not a policy folder", remedy))
-    return load_from(PolicyFiles(folder))
+    return folder
 
 
 def load_from(files: PolicyFiles) -> Policy:

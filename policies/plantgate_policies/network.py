@@ -14,7 +14,6 @@ from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.files import PolicyFiles
 from plantgate_policies.manifest import ActionSpec, Manifest
 from plantgate_policies.observations import Floats
-from plantgate_policies.onnx_file import random_operator, read_model
 from plantgate_policies.policy import Batch, Proposals, Rule
 
 MAX_MEMORY_VALUES = 1_000_000
@@ -43,6 +42,8 @@ def _next_names(state: str) -> set[str]:
 
 def spare_outputs(manifest: Manifest, files: PolicyFiles) -> list[str]:
     """The outputs that could hold the actions: all but the value and the recurrent state."""
+    from plantgate_policies.onnx_file import read_model
+
     graph = read_model(manifest.file, files).graph
     taken = {name for item in graph.input[1:] for name in _next_names(item.name)}
     if manifest.memory is not None:
@@ -52,10 +53,14 @@ def spare_outputs(manifest: Manifest, files: PolicyFiles) -> list[str]:
 
 class Network(Rule):
     def __init__(self, manifest: Manifest, files: PolicyFiles) -> None:
+        # Importing onnx holds up every thread for half a second. A gateway that takes a network over can do without.
+        from plantgate_policies.onnx_file import random_operator, read_model
+
         self._manifest = manifest
         self._manifest_path = files.manifest_path
         model = read_model(manifest.file, files)
-        self._session = self._start(model.SerializeToString())
+        self._model = model.SerializeToString()
+        self._session = self._start(self._model)
         self._input, self._memory_inputs = self._find_inputs()
         self.recurrent = bool(self._memory_inputs)
         self._outputs = self._find_outputs()
@@ -66,6 +71,13 @@ class Network(Rule):
         self._std = np.array([item.std for item in manifest.observations])
         self._clip = np.array([item.clip or np.inf for item in manifest.observations])
         self._try_out()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_session": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._session = self._start(self._model)
 
     def propose(self, batch: Batch) -> Proposals:
         inputs = ((batch.observations - self._mean) / self._std).clip(-self._clip, self._clip).astype(self._input.dtype)
@@ -146,6 +158,7 @@ class Network(Rule):
         try:
             return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no narrower base
+            _raise_if_out_of_memory(error)
             cause = f"onnxruntime cannot load {self._manifest.file}: {error!s:.300}"
             raise self._refusal("file", cause, "Export it again, with standard operators only.") from None
 
@@ -203,6 +216,7 @@ class Network(Rule):
             self._run_one(probe[0], tuple(runs[0][len(runs[0]) - len(self._memory_inputs) :]))
             again = [self._run_one(probe[0], None)[0] for _ in range(_REPEATS)]
         except Exception as error:
+            _raise_if_out_of_memory(error)
             raise self._refusal("file", f"the model does not run: {error!s:.300}", "Export it again.") from None
         if not all(np.allclose(result, runs[0][0], equal_nan=True) for result in again):
             raise self._random("the model answers the same observations differently, so it rests on random numbers")
@@ -231,6 +245,11 @@ class Network(Rule):
                 remedy = f"If it holds means and then their spreads, write action_columns = {list(range(scores))}."
                 raise self._refusal("action_columns", cause, f"{remedy} Otherwise list each of the model's actions.")
             raise self._refusal("actions", cause, "List the model's actions in order, or set action_output.")
+
+
+def _raise_if_out_of_memory(error: Exception) -> None:
+    if isinstance(error, MemoryError) or re.search("bad_alloc|Failed to allocate", str(error)):
+        raise MemoryError from None
 
 
 def _in_plant_units(action: ActionSpec, raw: Floats) -> Floats:

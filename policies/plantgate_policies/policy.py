@@ -95,6 +95,12 @@ class Policy:
         self._finite = np.array([(-largest, largest)] * len(manifest.observations)).T
         self._trained = np.array([item.trained or (-largest, largest) for item in manifest.observations]).T
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_reward": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _reward=reward_function(state["manifest"]))
+
     def ask(self, questions: Sequence[Question]) -> list[Answer]:
         ready = [question for question in questions if len(question.samples) >= self.history]
         observations, setpoints = self.observe(ready), None

@@ -6,8 +6,9 @@ from pathlib import Path
 from plantgate.config.site import LoopSpec
 from plantgate.runtime.policy_runner import misfits
 from plantgate_common.problems import Problem, ProblemError
-from plantgate_policies.loading import load_policy
+from plantgate_policies.apart import load_apart
 from plantgate_policies.policy import Policy
+from plantgate_policies.sharing import load_shared
 
 
 class PolicyFolders:
@@ -15,7 +16,6 @@ class PolicyFolders:
 
     def __init__(self, site_file: Path) -> None:
         self._site_file = site_file
-        self._loaded: dict[tuple[Path, str], Policy] = {}
 
     def names(self, loop: LoopSpec) -> list[str]:
         return sorted(manifest.parent.name for manifest in self._folder(loop).parent.glob("*/policy.toml"))
@@ -28,10 +28,10 @@ class PolicyFolders:
         if name not in (names := self.names(loop)):
             cause = f"there is no policy folder {name!r:.80} beside {loop.policy}"
             raise ProblemError(Problem("", "", cause, f"Choose one of {', '.join(names)}."))
-        policy = load_policy(self._folder(loop).parent / name)
+        policy = load_shared(self._folder(loop).parent / name, load_apart)
         if breaches := list(misfits(loop_name, loop, policy)):
             raise ProblemError(*(Problem(self._site_file.name, *breach) for breach in breaches))
-        return self._loaded.setdefault((policy.folder, policy.digest), policy)
+        return policy
 
     def _folder(self, loop: LoopSpec) -> Path:
         return Path(os.path.abspath(self._site_file.parent / loop.policy))  # noqa: PTH100 (a link keeps its name)

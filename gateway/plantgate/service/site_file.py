@@ -21,8 +21,10 @@ from plantgate.runtime.gateway import LoadedSite
 from plantgate.service.cut_files import has_lost_its_end, read_finished
 from plantgate_common.files import MAX_TOML_BYTES, parse_toml, read_file, read_toml
 from plantgate_common.problems import BadValueError, Problem, ProblemError, check_format, validation_problems
+from plantgate_policies.apart import load_apart
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Policy
+from plantgate_policies.sharing import load_shared
 
 Spec = TypeVar("Spec", bound=BaseModel)
 Loaded = TypeVar("Loaded")
@@ -51,7 +53,7 @@ def state_dir_of(path: Path) -> Path:
 
 def load_site(path: Path, running: bytes | None = None) -> LoadedSite:
     """`running` is the file as a gateway runs it, for a reload."""
-    return _load(path, _Reader(path), running)
+    return _load(path, _Reader(path, beside_scans=running is not None), running)
 
 
 def with_one_loop(loaded: LoadedSite, name: str | None) -> LoadedSite:
@@ -131,8 +133,9 @@ def _tables(document: dict[str, Any], key: str) -> dict[str, Any]:
 class _Reader:
     """Takes each table by itself, so that a fault in one does not hide those in the others."""
 
-    def __init__(self, path: Path, *, draft: bool = False) -> None:
+    def __init__(self, path: Path, *, draft: bool = False, beside_scans: bool = False) -> None:
         self.path, self._draft = path, draft
+        self._load_policy = partial(load_shared, load=load_apart if beside_scans else load_policy)
         self.problems: list[Problem] = []
         self._files: dict[tuple[object, Path], Any] = {}
 
@@ -190,7 +193,7 @@ class _Reader:
 
     def policy(self, name: str, table: Any, key: str, loops: dict[str, LoopSpec]) -> Policy | None:
         folder = table.get(key) if isinstance(table, dict) else None
-        policy = self._once(load_policy, folder) if isinstance(folder, str) else None
+        policy = self._once(self._load_policy, folder) if isinstance(folder, str) else None
         if policy and name in loops:
             self.breaches(policy_runner.misfits(name, loops[name], policy))
         return policy
@@ -208,7 +211,7 @@ class _Reader:
     def _once(self, load: Callable[[Path], Loaded], relative: str) -> Loaded | None:
         """Loops that name the same files share one copy."""
         path = self.path.parent / relative
-        if self._draft and (load is load_policy or not path.exists()):
+        if self._draft and (load is self._load_policy or not path.exists()):
             return None
         if (load, path) not in self._files:
             try:
