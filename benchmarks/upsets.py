@@ -41,6 +41,7 @@ class Upset(NamedTuple):
     at: int = 20  # decisions after the start
     push: float = 0.0  # the move that the policy asks for at every decision
     again: bool = False  # the load goes back and then steps a second time, and only that time counts
+    stated: float = 0.0  # the `step` that an engineer has given the load in the model
 
 
 class Peak(NamedTuple):
@@ -93,6 +94,9 @@ def highest(upset: Upset, seed: int = 0) -> Peak:
         "actions": [{"output": output.name, "unit": output.unit, "type": "delta", "u0": upset.push}],
     }
     model = identified(upset.plant, upset.limited, upset.measured, seed)
+    if upset.stated:
+        loads = {name: each.model_copy(update={"step": upset.stated}) for name, each in model.loads.items()}
+        model = model.model_copy(update={"loads": loads})
     loop, values = ClosedLoop(LoopSpec.model_validate(spec), build_policy(stay), twin, {}, model), []
     steps = {upset.at: upset.load}
     if upset.again:
@@ -133,6 +137,7 @@ def main(seeds: int = 4) -> None:
             *itertools.product(*level, [72], [10, 1], [True, False]),
             *itertools.product(*reactor, [351, 358], [2], [True, False], [20], [1]),
             ("reactor", "temperature", 329, 358, 2, True, 20, 1, True),
+            ("reactor", "temperature", 329, 358, 2, True, 20, 1, False, 9),
         ],
     ):
         peaks = [highest(upset, seed) for seed in range(seeds)]

@@ -85,7 +85,8 @@ def test_a_load_that_nobody_measures_is_noticed_in_time_for_small_moves():
     assert (highest < 78, trip) == (True, "")
 
 
-def test_a_policy_that_presses_on_a_limit_is_kept_clear_of_an_upset_that_the_loop_has_met_before():
+def test_a_policy_that_presses_on_a_limit_is_kept_clear_of_an_upset_that_was_stated_or_has_come_before():
     pressing = upsets.Upset("reactor", "temperature", 329, 358, 2, measured=True, push=1)
     assert upsets.highest(pressing).highest > 332
-    assert upsets.highest(pressing._replace(again=True))[:2] == (pytest.approx(328, abs=1), "")
+    for known in (pressing._replace(again=True), pressing._replace(stated=9)):
+        assert upsets.highest(known)[:2] == (pytest.approx(328, abs=1), "")

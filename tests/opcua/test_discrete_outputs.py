@@ -1,10 +1,8 @@
 """Discrete outputs over real sockets: a staged heater on a twin, and a switch on a Boolean node and on a bit."""
 
-import socket
 import tomllib
 from itertools import pairwise
 
-import pytest
 import tomli_w
 from asyncua import Server, ua
 
@@ -15,6 +13,7 @@ from plantgate.runtime.recording import repeat
 from plantgate.service.site_file import load_draft
 from plantgate_sim.options import Options
 from support.heated_tank import MODEL, PI, SITE, write_site
+from support.machine import free_port
 from support.rigs import gateway_on
 from support.waiting import eventually
 
@@ -56,22 +55,20 @@ async def test_a_staged_heater_keeps_its_dwell_and_its_starts_across_a_restart(t
     assert all(repeat(each) == each.facts for each in records)
 
 
-@pytest.mark.parametrize(
-    ("node", "off", "on"),
-    [("s=V", ua.Variant(False), True), ({"id": "s=V", "bit": 1}, ua.Variant(0b101, ua.VariantType.UInt16), 0b111)],
-)
-async def test_a_switch_is_written_to_a_boolean_node_or_to_a_bit(tmp_path, node, off, on):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        endpoint = f"opc.tcp://127.0.0.1:{spare.getsockname()[1]}"
-    server = Server()
+async def test_a_switch_is_written_to_a_boolean_node_or_to_a_bit(tmp_path):
+    endpoint, server = f"opc.tcp://127.0.0.1:{free_port()}", Server()
     await server.init()
     server.set_endpoint(endpoint)
-    space = await server.register_namespace("urn:works")
-    for name, value in {"T": 20.0, "W": 60.0, "F": 10.0, "V": off}.items():
-        switch = await server.nodes.objects.add_variable(ua.NodeId(name, space), name, value)
-    await switch.set_writable()
-    site = heater_site(tmp_path, endpoint, {"node": node, "readback": node, "values": [False, True]})
-    async with server, gateway_on(site, None) as rig:
-        await rig.engage(loop="heater")
-        await eventually(lambda: rig.view("heater").latest.scan.outputs[0].readback == 1, "the switch to go on")
-        assert (await switch.read_value(), rig.state("heater").trip) == (on, None)
+    space, tags = await server.register_namespace("urn:works"), {}
+    word = ua.Variant(0b101, ua.VariantType.UInt16)
+    for name, value in {"T": 20.0, "W": 60.0, "F": 10.0, "On": False, "Word": word}.items():
+        tags[name] = await server.nodes.objects.add_variable(ua.NodeId(name, space), name, value)
+        await tags[name].set_writable()
+    async with server:
+        for node in ("s=On", {"id": "s=Word", "bit": 1}):
+            site = heater_site(tmp_path, endpoint, {"node": node, "readback": node, "values": [False, True]})
+            async with gateway_on(site, None) as rig:
+                await rig.engage(loop="heater")
+                await eventually(lambda: rig.view("heater").latest.scan.outputs[0].readback == 1, "it to go on")
+                assert rig.state("heater").trip is None
+        assert (await tags["On"].read_value(), await tags["Word"].read_value()) == (True, 0b111)

@@ -123,6 +123,15 @@ def test_room_is_left_for_the_step_that_the_model_states_and_then_for_a_larger_o
     assert (gap(loop) > 0, max(loop.true) < 80) == (True, True)
 
 
+@pytest.mark.parametrize(("step", "gap"), [(10, 1.2 * 5), (12, 1.2 * 12), (50, 25)])
+def test_a_step_ends_inside_the_tested_range_unless_it_is_wider_and_the_room_for_it_is_capped(step, gap):
+    fitted = of_paths({"u": {"gain": 1}, "d": {"gain": 1}}, loads=["d"])
+    load = fitted.loads["d"].model_copy(update={"range": (45, 55), "step": step})
+    loop = Loop(fitted.model_copy(update={"loads": {"d": load}}), 80, max_move=100)
+    assert not loop.trips([10] * 12)
+    assert 80 - loop.true[-1] == pytest.approx(gap + 0.6, abs=0.05)
+
+
 def test_a_load_that_nobody_measures_is_learnt_in_a_few_decisions():
     loop = Loop(of_paths({"u": LEVEL.outputs["y"].paths["u"]}), 60, plant=LEVEL, noise=0.1)
     loop.trips([0] * 10)

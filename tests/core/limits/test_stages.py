@@ -7,7 +7,8 @@ from plantgate.config.site import OutputSpec
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.limits import stages
 from plantgate.core.limits.outputs import Position, choices, retreat
-from plantgate.core.records import Approve, Mode, Proposal, SetMode, Stop, Written
+from plantgate.core.records import Approve, Feedback, Mode, Proposal, SetMode, Stop, Written
+from plantgate.core.sensing.watch import Watch
 from support.desk import Desk, pump_setup
 from support.watched_loops import Sensor, WatchedLoop
 
@@ -192,3 +193,29 @@ def test_the_watch_takes_the_cycling_of_an_on_off_loop_for_no_fault(sensor):
         changes += loop.valve != before
     assert (loop.state.trip, loop.warned, loop.holds) == (None, False, 0)
     assert changes > 12
+
+
+def watched(scans, values=(0, 1, 2, 3)):
+    """What the watch makes of these pressures and stages, in auto, with a target of 30."""
+    desk = staged(values)
+    watch, found = Watch(desk.setup), set()
+    for now, (pressure, stage) in enumerate(scans):
+        watch.see(desk.state, (pressure, 30.0), (Feedback(stage),), now)
+        found |= {finding.condition for finding in watch.findings} | ({"cycling"} if watch.cycling else set())
+    return found
+
+
+@pytest.mark.parametrize(("stages_taken", "found"), [((1, 2), set()), ((0, 1, 2, 3, 2, 1), {"cycling"})])
+def test_only_swings_over_several_stages_are_cycling(stages_taken, found):
+    assert watched([(25.0 + 4 * stage, stage) for stage in stages_taken for _ in range(5)] * 20) == found
+
+
+@pytest.mark.parametrize(("stage", "found"), [(0, set()), (1, {"frozen"})])
+def test_a_reading_may_fall_to_zero_at_once_if_the_output_has_switched(stage, found):
+    assert watched([(30.0, 1)] * 20 + [(0.0, stage)] * 5, (0, 1)) == found
+
+
+@pytest.mark.parametrize(("stage", "found"), [(0, set()), (2, {"unresponsive"})])
+def test_a_tank_that_heats_at_once_is_given_time_to_cool(stage, found):
+    at_rest = [(30 + min(scan, 28) / 1000, int(scan > 28)) for scan in range(30)]
+    assert watched(at_rest + [(40.0, 1)] * 30 + [(40.0, stage)] * 60) == found

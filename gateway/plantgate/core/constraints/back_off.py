@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plantgate.core.constraints.dynamics import Array, Dynamics
+from plantgate.core.constraints.model import Input
 
 HALF_LIFE_S = 86_400  # of what the loop has seen for itself
 
@@ -23,12 +24,19 @@ class Shown(NamedTuple):
     step: float  # the largest in one interval
 
 
+def _stated(load: Input) -> Shown:
+    """A step wider than the range did not come from the data. It is an engineer's, and is taken whole from rest."""
+    if load.step > load.range[1] - load.range[0]:
+        return Shown(load.at_rest - load.step, load.at_rest + load.step, load.step)
+    return Shown(*load.range, load.step)
+
+
 class BackOff:
     def __init__(self, dynamics: Dynamics, to_held: Array, rates: Sequence[float]) -> None:
         """`to_held` has the step responses, and `rates` how far each setpoint may go in a decision."""
         count, self._dynamics = len(dynamics.inputs), dynamics
         self._inputs, self._loads = slice(count), slice(count, None)
-        self._modelled = tuple(Shown(*load.range, load.step) for load in dynamics.model.loads.values())
+        self._modelled = tuple(map(_stated, dynamics.model.loads.values()))
         self._slopes_at_rest = dynamics.slopes(dynamics.sources_at_rest)[count:]
         doubt = np.array([output.gain_error for output in dynamics.model.outputs.values()])[:, None, None]
         self._to_loads = to_held[:, :, count:] * (1 + doubt)

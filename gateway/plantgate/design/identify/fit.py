@@ -69,7 +69,9 @@ def identify(recording: Recording, period_s: float | None = None, degree: int | 
             raise recording.refusal("has no visible effect", MORE_STEPS, name)
     for name, column in zip(recording.loads, recording.measured.T[len(recording.predicted) :], strict=True):
         if name in sources:
-            sources[name]["step"] = _largest_step(recording.times_s, column, period_s or samples.period_s)
+            low, high = sources[name]["range"]
+            step = _largest_step(recording.times_s, column, period_s or samples.period_s)
+            sources[name]["step"] = min(step, high - low)
     longest_s = max(path["dead_time_s"] for output in outputs.values() for path in output["paths"].values())
     model = {
         "format": FORMAT,
