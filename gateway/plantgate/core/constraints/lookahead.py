@@ -12,7 +12,7 @@ stage is safe if stepping back from it, as soon and as fast as its limits allow,
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -23,6 +23,7 @@ from plantgate.core.constraints.dynamics import Array, Dynamics
 from plantgate.core.constraints.model import Model
 from plantgate.core.constraints.nearest import Interval, Rows, Snap, gap, load_solver, nearest
 from plantgate.core.constraints.observer import Observed, Observer, Tracking
+from plantgate.core.constraints.options import Options, covered, replaced
 from plantgate.core.constraints.responses import responses, settling_steps
 
 __all__ = ["Forecast", "Lookahead", "Reach", "Restrained", "Retreat", "Tracking"]
@@ -32,12 +33,10 @@ NOISE_SIGMAS = 6.0
 RECHECK_SIGMAS = 3.0
 ROUNDING = 1e-9
 _LEAST_HELP = 1e-6  # of the limited variable's range
-_MOST_BACK_OFF = (
-    0.25  # of that range, or of the room between two limits: an upset that may never come must leave a plant to run
-)
-_NEAREST_STAGES, _MOST_COMBINATIONS, _LONGEST_RETREAT = 5, 32, 5000
+# Of that range, or of the room between two limits. An upset that may never come must leave a plant to run.
+_MOST_BACK_OFF = 0.25
+_LONGEST_RETREAT = 5000  # decisions
 
-_Item = TypeVar("_Item")
 Retreat = Callable[[float, int], Iterable[tuple[int, float]]]
 """From a stage that is taken now, down (-1) or up (+1): each further stage, and in how many decisions it can follow."""
 
@@ -214,17 +213,18 @@ class Lookahead:
 
         bit, tested, start = [], [], []
         for i, (name, intervals) in enumerate(zip(self._outputs, choices, strict=True)):
-            covered = self._confined[i] and _covered(intervals, self._model.inputs[name].range, setpoints[i], snap[i])
-            tested.append(covered or list(intervals))
+            known = self._confined[i] and covered(intervals, self._model.inputs[name].range, setpoints[i], snap[i])
+            tested.append(known or list(intervals))
             low, high = min(tested[i], key=lambda interval: gap(interval, wanted[i]))
             start.append(min(max(wanted[i], low), high))
-            if covered and start[i] != wanted[i]:
+            if known and start[i] != wanted[i]:
                 bit.append(f"{name}.model_range")
 
+        options = Options(wanted, choices, tested, start, snap)
         if retreats:
-            found = self._search_stages(outlook, start, wanted, tested, choices, snap, retreats)
+            found = self._search_stages(outlook, options, retreats)
         else:
-            found = self._search(self._rows(outlook, {}, outlook.setpoints), start, wanted, tested, choices, snap)
+            found = self._search(self._rows(outlook, {}, outlook.setpoints), options)
         for limit in found.left:
             if why_not := self._beyond_saving(limit, outlook, found):
                 return Restrained(None, (limit.label,), why_not)
@@ -249,16 +249,9 @@ class Lookahead:
             forecasts.append(Forecast(name, low, high, self._dynamics.period_s, *lines))
         return tuple(forecasts)
 
-    def _search(
-        self,
-        rows: Rows,
-        start: Sequence[float],
-        wanted: Sequence[float],
-        tested: Sequence[Sequence[Interval]],
-        choices: Sequence[Sequence[Interval]],
-        snap: Sequence[Snap],
-    ) -> _Found:
-        """Among the `tested` choices, and among all of them if that is not enough."""
+    def _search(self, rows: Rows, options: Options) -> _Found:
+        """Among the tested choices, and among all of them if that is not enough."""
+        wanted, choices, tested, start, snap = options
         values, spans = np.array(start, float), self._dynamics.spans[self._inputs]
         broken, shortfall = left, _ = self._broken(rows, values)
         if broken and any(each != [(value, value)] for each, value in zip(choices, start, strict=True)):
@@ -269,28 +262,15 @@ class Lookahead:
                 left, shortfall = self._broken(rows, values)
         return _Found(values, broken, left, shortfall)
 
-    def _search_stages(
-        self,
-        outlook: _Outlook,
-        start: Sequence[float],
-        wanted: Sequence[float],
-        tested: Sequence[Sequence[Interval]],
-        choices: Sequence[Sequence[Interval]],
-        snap: Sequence[Snap],
-        retreats: Mapping[int, Retreat],
-    ) -> _Found:
+    def _search_stages(self, outlook: _Outlook, options: Options, retreats: Mapping[int, Retreat]) -> _Found:
         """Try the stages, nearest first, each with a search of its own over the other outputs."""
         tried: list[_Found] = []
-        for stages in _combinations({i: choices[i] for i in retreats}, tested, start, self._dynamics.spans):
-            standing = np.array(_with(outlook.setpoints, stages))
+        for stages in options.stages(retreats, self._dynamics.spans):
+            standing = np.array(replaced(outlook.setpoints, stages))
             later = {limit: self._retreat(limit, standing, retreats) for limit in self._limits}
             now = self._effects(outlook, standing).sum(axis=2)
             rows = self._rows(outlook, {limit: now[:, limit.column] + later[limit] for limit in later}, standing)
-            fixed = {i: [(stage, stage)] for i, stage in stages.items()}
-            among = _with(tested, fixed), _with(choices, fixed)
-            tried.append(
-                self._search(rows, _with(start, stages), _with(wanted, stages), *among, snap)._replace(retreats=later)
-            )
+            tried.append(self._search(rows, options.with_stages(stages))._replace(retreats=later))
             if not tried[-1].left:
                 break
         return min(tried, key=lambda found: found.shortfall)._replace(broken=tried[0].broken)
@@ -429,33 +409,3 @@ class Lookahead:
         plan = values + np.arange(self.horizon)[:, None] * moves
         plan = np.clip(plan, np.minimum(low, values), np.maximum(high, values))
         return float((weights[-2::-1] * np.diff(self._dynamics.powers(plan, self._inputs), axis=0)).sum())
-
-
-def _combinations(
-    choices: Mapping[int, Sequence[Interval]],
-    tested: Sequence[Sequence[Interval]],
-    start: Sequence[float],
-    spans: Array,
-) -> list[dict[int, float]]:
-    """Stages for the discrete outputs, nearest to `start` first. Of very many, the nearest and the outermost."""
-    ordered = {i: sorted((stage for stage, _ in each), key=lambda x: abs(x - start[i])) for i, each in choices.items()}
-    some = [dict.fromkeys([*each[:_NEAREST_STAGES], min(each), max(each)]) for each in ordered.values()]
-    outermost = [tuple(map(end, ordered.values())) for end in (min, max)]
-    combinations = dict.fromkeys([*itertools.islice(itertools.product(*some), _MOST_COMBINATIONS), *outermost])
-
-    def distance(stages: Mapping[int, float]) -> tuple[bool, float]:
-        untested = any((stage, stage) not in tested[i] for i, stage in stages.items())
-        return untested, sum(((stage - start[i]) / spans[i]) ** 2 for i, stage in stages.items())
-
-    return sorted((dict(zip(ordered, stages, strict=True)) for stages in combinations), key=distance)
-
-
-def _with(items: Iterable[_Item], changes: Mapping[int, _Item]) -> list[_Item]:
-    return [changes.get(place, item) for place, item in enumerate(items)]
-
-
-def _covered(choices: Sequence[Interval], known: Interval, setpoint: float, snap: Snap) -> list[Interval]:
-    """The choices inside the model's range. A setpoint that is already outside it may stay, or come nearer."""
-    low = snap(setpoint)[0] if setpoint < known[0] else snap(known[0])[1]
-    high = snap(setpoint)[1] if setpoint > known[1] else snap(known[1])[0]
-    return [(max(a, low), min(b, high)) for a, b in choices if max(a, low) <= min(b, high)]
