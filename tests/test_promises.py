@@ -214,7 +214,7 @@ def test_the_promises_hold_for_any_run(seed):
 
 def test_runs_with_discrete_outputs_reach_each_of_their_limits():
     seen = Counter()
-    for seed in range(60):
+    for seed in (*range(40), 1208, 1596):  # in the last two, a policy is silent while an output is outside its limits
         run(random.Random(seed), 150, seen, discrete=True)
     limits = "min_dwell_s max_starts_per_hour max_move range high_limit windup ramp_back max_travel_per_min"
     assert {"approved", "pressure.max", *(f"speed.{name}" for name in limits.split())} <= seen.keys()

@@ -38,7 +38,7 @@ def steer(
         # The filter sees an output that is outside its limits as already on its way back, so that move must be made.
         pressed = moves.is_pressed(setup, decision) or (moves.is_returning(decision) and not ramping)
         crossing = guarded and (pressed or moves.must_move(setup, tracking, survey))
-        if not (_is_grave(decision) or (crossing and decision.values not in (None, coming))):
+        if not (_is_stuck(decision) or (crossing and decision.values not in (None, coming))):
             if ramping:  # the last move is still being made, so this is no hold
                 carried_on = motion.but(decided_at=scan.now, steered_at=scan.now, tracking=tracking)
                 return carried_on, Decision(Verdict.WAIT, steering=motion.steering)
@@ -51,7 +51,7 @@ def steer(
             motion = motion.but(aims=stages.aims(setup, wanted)) if setup.discrete else motion
         elif guarded:
             staying = moves.limited(setup, tracking, survey, survey.setpoints, Steering.FILTER)
-            decision = replace(staying, proposed=None, hold=staying.hold if _is_grave(staying) else wanted)
+            decision = replace(staying, proposed=None, hold=staying.hold if _is_stuck(staying) else wanted)
         else:
             decision = Decision(Verdict.HOLD, hold=wanted)
 
@@ -67,8 +67,10 @@ def steer(
     ), decision
 
 
-def _is_grave(decision: Decision) -> bool:
-    return decision.hold is not None and decision.hold.is_grave
+def _is_stuck(decision: Decision) -> bool:
+    """Whether no move is allowed, or none is safe. A policy's silence must not hide that."""
+    hold = decision.hold
+    return hold is not None and (hold.is_grave or hold.condition is Condition.NO_ALLOWED_VALUE)
 
 
 def _with_verdict(setup: Setup, mode: Mode, survey: Survey, decision: Decision) -> Decision:
