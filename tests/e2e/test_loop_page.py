@@ -18,7 +18,7 @@ from plantgate.demo.starter import write_starter
 from plantgate.runtime.ports import Entry
 from plantgate.web import history
 from plantgate_policies.saving import save_policy
-from support.browser import button, chromium, each_width, log_in, look, new_page
+from support.browser import button, chromium, each_width, log_in, look, new_page, serious_findings
 from support.policies import SPEED, copy_policy, document, edit_manifest
 from support.proxy import Proxy
 from support.rigs import simulator
@@ -148,6 +148,7 @@ async def test_a_trips_row_leads_to_its_moment_and_the_address_shows_the_same(we
     tripped_at = await trip(web, "bad-sensor")
     log = region(page, "Log")
     await expect(page.locator(".notice.trip")).to_contain_text("The cause is still present.")
+    await expect(button(page, "Resume")).to_be_disabled()
     await log.get_by_role("row").filter(has_text="TripgatewayA value is not Good").get_by_role("link").first.click()
     assert shown(page) == (300, pytest.approx(tripped_at + 60, abs=0.01))
     await page.reload()
@@ -182,6 +183,10 @@ async def test_the_trends_zoom_and_pan_and_come_back_to_now(page):
     await page.mouse.move(box["x"] + 0.75 * box["width"], box["y"] + 30, steps=3)
     await page.mouse.up()
     assert shown(page) == (pytest.approx(450, abs=10), pytest.approx(until - 450, abs=10))
+    await page.keyboard.down("Control")
+    await page.mouse.wheel(0, -100)
+    await page.keyboard.up("Control")
+    await eventually(lambda: shown(page)[0] < 350, "the wheel to zoom in")
 
 
 async def test_a_bucket_is_told_as_a_range_and_an_old_moment_has_the_journals_own_readings(web, page, monkeypatch):
@@ -240,6 +245,7 @@ async def test_a_viewer_compares_policies_and_sees_the_challengers_line_and_colu
         await expect(cards.get_by_role("columnheader")).to_have_text(heads)
         await expect(cards.get_by_role("row", name="Changed by a limit")).to_contain_text(re.compile(r"\d%.*\d%"))
         await look(viewer, "loop-compare")
+        assert await serious_findings(viewer) == []
     await gateway.set_challenger("pump", None, "erin")
 
 

@@ -1,11 +1,14 @@
 import asyncio
 import sqlite3
+import time
 from contextlib import closing
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
 from plantgate.core.records import EventKind, Mode
+from plantgate.web import history
 from plantgate.web.middleware import MAX_BODY_BYTES
 from support.waiting import eventually
 from support.web import PUMP
@@ -253,6 +256,23 @@ async def test_the_trend_has_the_moves_and_marks_the_mode(web):
     lows, highs = ([value for value in moves[end] if value] for end in ("low", "high"))
     assert min(lows) - 1e-4 <= recommendation["values"]["speed"] <= max(highs) + 1e-4
     assert (trend["marks"][0]["kind"], trend["marks"][0]["subject"]) == ("mode", "advisory")
+
+
+async def test_an_old_trend_has_the_journals_readings_at_their_own_times_and_a_gap_as_a_gap(web, monkeypatch):
+    await web.rig.gateway.set_mode("pump", Mode.OFF, "test")  # in which nothing is recorded
+    await web.rig.scans(20)
+    await web.rig.gateway.set_mode("pump", Mode.SHADOW, "test")
+    path = f"{PUMP}/trend?span_s=60&until={time.time() + 0.01}"
+    assert (await web.viewer.get(path)).json()["recorded"] is None
+
+    monkeypatch.setattr(history, "time", SimpleNamespace(time=lambda: time.time() + 3 * 3600))
+    trend = (await web.viewer.get(path)).json()
+    (pressure,) = (line for line in trend["recorded"] if line["name"] == "pressure")
+    points = list(zip(pressure["times"], pressure["values"], strict=True))
+    journal = {(stored.at, stored.facts.inputs[0]) for stored in web.rig.decisions("pump")}
+    assert trend["step_s"] == 60
+    assert {point for point in points if point[1] is not None} <= journal
+    assert (None in pressure["values"][-4:], pressure["values"][-1] is None) == (True, False)
 
 
 async def test_an_engineer_tries_activates_and_rolls_back_a_policy(web):

@@ -130,7 +130,7 @@ async def get_trend(
                 for stored in islice(past.events(loop, start, end, kinds=kinds, newest_first=True), MAX_MARKS)
             ]
             too_wide = step_s > 1 and step_s * FEWEST_BUCKETS > span_s and points >= 2 * FEWEST_BUCKETS
-            exact = recorded(past, loop, start, end) if too_wide else None
+            exact = recorded(past, loop, start, end, lines) if too_wide else None
         newest_first = [present.event(stored) for stored in sorted(marks, key=lambda mark: -mark.id)]
         return Json(Trend(step_s=step_s, times=times, series=series, recorded=exact, marks=newest_first))
 

@@ -1,7 +1,7 @@
 """The journal's own readings, each at its true time, for a stretch whose trends are kept only in wide buckets."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 from plantgate.core.conditions import Condition
@@ -13,12 +13,14 @@ from plantgate.web.schemas import Numbers, RecordedSeries
 MAX_RECORDS = 2000
 _GAP_INTERVALS = 2.5
 
+Key = tuple[str, str, str]  # kind, name, unit
 
-def recorded(past: Past, loop: str, since: float, until: float) -> list[RecordedSeries]:
-    """Nothing if there are too many records to read while a user waits."""
+
+def recorded(past: Past, loop: str, since: float, until: float, keys: Container[Key]) -> list[RecordedSeries]:
+    """Of `keys` only, since a unit may have changed. Nothing if there are too many records to wait for."""
     if past.count(loop, since, until) > MAX_RECORDS:
         return []
-    lines: dict[tuple[str, str, str], list[tuple[float, float | None]]] = defaultdict(list)
+    lines: dict[Key, list[tuple[float, float | None]]] = defaultdict(list)
     with suppress(DamagedRecordError):  # the buckets still show what follows it
         for stored in past.decisions(loop, since, until):
             interval_s = stored.setup.interval_s
@@ -31,6 +33,7 @@ def recorded(past: Past, loop: str, since: float, until: float) -> list[Recorded
     return [
         RecordedSeries(kind=kind, name=name, unit=unit, times=[at for at, _ in line], values=[y for _, y in line])
         for (kind, name, unit), line in lines.items()
+        if (kind, name, unit) in keys
     ]
 
 

@@ -41,7 +41,8 @@ export function recommendationCard() {
     card?.update(loop, now);
     node.classList.toggle("open", Boolean(card && !card.closedAt()));
     const seen = card?.closedAt() && !pointed && !card.inUse() && Date.now() - card.closedAt() > LINGER_MS;
-    if (!card || seen) showLatest();
+    // A gateway that has restarted knows of no outcome, and what this card says of it is then all that there is.
+    if (!card || (seen && loop.last_recommendation)) showLatest();
   }
 
   return { node, update };

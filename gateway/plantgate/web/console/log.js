@@ -7,6 +7,7 @@ import { clock } from "./words.js";
 
 const PAGE = 40;
 const PAGE_TO_A_MOMENT = 500;
+const AFTER_S = 60; // how far past a chosen moment it starts
 const EVERY_MS = 3000;
 const KINDS = new Map([
   ["events", "Who did what"],
@@ -17,13 +18,13 @@ const seconds = (entry) => Date.parse(entry.at) / 1000;
 
 export function logPanel(first, timeline) {
   let [loop, kind, entries, more] = [first, "events", [], false];
-  let [shownFor, seen, readAt, reading, failure, paged] = ["", "", 0, false, "", false];
+  let [shownFor, seen, readAt, reading, failure, paged] = ["", "", 0, null, "", false];
   const tabs = segments("Log", KINDS, (chosen) => {
     kind = chosen;
     update(loop);
   });
   const [rows, ending, state] = [h("div"), h("span.quiet"), h("span.quiet.small")];
-  const older = h("button", { hidden: true, onclick: () => load(entries) }, "Show older");
+  const older = h("button", { hidden: true, onclick: () => shownFor === wanted() && load(entries) }, "Show older");
   const latest = h("button.link", { hidden: true, onclick: showLatest }, "Show the latest");
   const list = h(
     "div.entries",
@@ -38,7 +39,8 @@ export function logPanel(first, timeline) {
     list,
   );
 
-  const wanted = () => JSON.stringify([kind, timeline.view.until, timeline.view.at]);
+  const end = () => timeline.view.until && Math.min(timeline.view.until, (timeline.view.at ?? Infinity) + AFTER_S);
+  const wanted = () => JSON.stringify([kind, end(), timeline.view.at]);
   /** New rows would push away the one that is being read. */
   const inUse = () => paged || list.scrollTop > 0 || rows.contains(document.activeElement);
 
@@ -48,35 +50,35 @@ export function logPanel(first, timeline) {
     else update(loop);
   }
 
-  /** Add a page to `kept`. A first page goes on as far back as the chosen moment. */
+  /** Add a page to `kept`. A first page goes on as far back as the chosen moment. The last to be asked for counts. */
   async function load(kept = []) {
-    if (reading) return;
-    const [asked, { until, at }] = [wanted(), timeline.view];
-    [reading, readAt] = [true, Date.now()];
+    const [asked, until, { at }] = [wanted(), end(), timeline.view];
+    const mine = (reading = Symbol());
+    readAt = Date.now();
     try {
       let page = await readPage(kept, until, PAGE);
       if (!kept.length && at && page.more && seconds(page.entries.at(-1)) >= at) {
         page = await readPage(page.entries, until, PAGE_TO_A_MOMENT);
       }
-      if (asked === wanted()) {
+      if (reading === mine && asked === wanted()) {
         [entries, more, failure, paged] = [page.entries, page.more, "", kept.length > 0];
         showRows(asked);
       }
     } catch (error) {
-      [failure, seen] = [`The log could not be read. ${error.message}`, ""];
-      if (asked !== shownFor) draw(rows, null, () => null);
+      failure = `The log could not be read. ${error.message}`;
+      if (asked !== shownFor) [more, shownFor] = [false, ""];
+      if (!shownFor) draw(rows, null, () => null);
     }
-    reading = false;
-    if (asked !== wanted()) load();
-    showState();
+    if (reading === mine) reading = null;
+    update(loop);
   }
 
   async function readPage(kept, until, size) {
     const query = new URLSearchParams({ limit: size + 1 });
     const last = kept.at(-1);
     if (last) query.set("before", last.id);
-    const end = last && kind === "events" ? seconds(last) + 0.002 : until; // events are found by their time
-    if (end) query.set("until", end.toFixed(3));
+    const before = last && kind === "events" ? seconds(last) + 0.002 : until; // events are found by their time
+    if (before) query.set("until", before.toFixed(3));
     const found = await call("GET", `${loopPath(loop.name)}/${kind}?${query}`);
     return { entries: [...kept, ...found.slice(0, size)], more: found.length > size };
   }
@@ -96,7 +98,7 @@ export function logPanel(first, timeline) {
   }
 
   function showState() {
-    const { until } = timeline.view;
+    const until = end();
     older.hidden = !more;
     latest.hidden = !until && !inUse();
     fill(ending, failure || (!more && shownFor && "The journal has nothing older."));

@@ -7,12 +7,13 @@ import { amount, duration, fixed, label, measurements, short, standingDecision }
 
 const RELOAD_MS = 30000;
 const RETRY_MS = 3000;
+const WHEEL_STEP_MS = 120; // browsers refuse an address that changes much more often
 const LEGEND = { target: "Target", proposal: "Proposal", challenger: "Challenger", move: "Move" };
 
 const byKey = (lines) => new Map(lines.map((line) => [`${line.kind} ${line.name}`, line]));
 
 export function trendsPanel(first, timeline) {
-  let [loop, now, trend] = [first, 0, null];
+  let [loop, now, trend, turnedAt] = [first, 0, null, 0];
   let [loading, loadedAt, loadedFor, drawnAt, drawnFor] = [false, 0, "", 0, null];
   const charts = describe(first).map(() => ({ head: h("div.reading"), plot: h("div.plot") }));
   const figures = charts.map(({ head, plot }) => h("figure", head, plot));
@@ -38,10 +39,12 @@ export function trendsPanel(first, timeline) {
       : Math.abs(event.deltaX) > Math.abs(event.deltaY) && event.deltaX;
     if (!box || !(event.ctrlKey || sideways)) return;
     event.preventDefault();
+    if (event.timeStamp - turnedAt < WHEEL_STEP_MS) return;
+    turnedAt = event.timeStamp;
     const { spanS } = timeline.view;
     const pointed = timeline.end() - (spanS * (box.right - event.clientX)) / box.width;
-    if (event.ctrlKey) timeline.zoomTo(spanS * 2 ** (event.deltaY / 200), pointed);
-    else timeline.pan(sideways / box.width);
+    if (event.ctrlKey) timeline.zoomTo(spanS * 1.4 ** Math.sign(event.deltaY), pointed);
+    else timeline.pan(Math.sign(sideways) / 10);
   }
 
   const wanted = () => JSON.stringify([timeline.view, timeline.isPast() || [loop.revision, loop.recommendation?.id]]);
@@ -58,7 +61,8 @@ export function trendsPanel(first, timeline) {
       const [series, recorded] = [byKey(reply.series), byKey(reply.recorded ?? [])];
       trend = { ...reply, until, scanS: loop.scan_s, series, recorded, wide: Boolean(reply.recorded) };
       boxes.hidden = !trend.wide;
-      fill(boxes, `A box holds the lowest and highest value in ${duration(trend.step_s)}. Lines are from the journal.`);
+      const lines = recorded.size > 0 && " The lines are from the journal.";
+      fill(boxes, `Each box holds the lowest and the highest value in ${duration(trend.step_s)}.`, lines);
       redraw();
     }
     if (loadedFor !== wanted()) load();

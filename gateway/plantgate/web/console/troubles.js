@@ -37,7 +37,11 @@ export function troublesPanel({ command, timeline, shell }) {
   function update(loop, now) {
     draw(trip, [loop.trip?.at, loop.trip?.message], () => loop.trip && tripNotice(loop.trip));
     draw(cause, loop.trip?.cause ?? null, () => CAUSES[loop.trip?.cause]);
-    draw(interrupted, [loop.resume_mode, loop.revision], () => loop.resume_mode && interruptedNotice(loop, shell));
+    draw(
+      interrupted,
+      [loop.resume_mode, loop.revision, loop.conditions.length > 0],
+      () => loop.resume_mode && interruptedNotice(loop, shell),
+    );
     const lines = troubles(loop, now);
     draw(others, lines, () =>
       lines.map(([kind, title, text]) => h(`div.notice.${kind}`, icon(kind), h("div", h("b", title), h("p", text)))),
@@ -48,15 +52,20 @@ export function troublesPanel({ command, timeline, shell }) {
 }
 
 function interruptedNotice(loop, shell) {
+  const faulty = loop.conditions.length > 0;
   return h(
     "div.notice.warning",
     icon("warning"),
     h(
       "div",
       h("b", `This loop was in ${loop.resume_mode}.`),
-      h("p", "Resume it, or choose a mode. To leave it with the DCS, press Shadow."),
+      h(
+        "p",
+        faulty ? "It can be resumed once the fault has cleared." : "Resume it, or choose a mode.",
+        " To leave it with the DCS, press Shadow.",
+      ),
     ),
-    h("button.primary", { onclick: () => resume([loop], shell), disabled: !may("operator") }, "Resume"),
+    h("button.primary", { onclick: () => resume([loop], shell), disabled: !may("operator") || faulty }, "Resume"),
   );
 }
 
