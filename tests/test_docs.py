@@ -25,7 +25,10 @@ def page(name):
 
 
 def test_the_conditions_page_is_the_table_in_the_code():
-    rows = [f"| `{name}` | {row.message} | {row.consequence} | {row.remedy} |" for name, row in MEANINGS.items()]
+    rows = [
+        f"| `{name}` | {name.number} | {row.message} | {row.consequence} | {row.remedy} |"
+        for name, row in MEANINGS.items()
+    ]
     assert [line for line in page("conditions.md").splitlines() if line.startswith("| `")] == rows
 
 

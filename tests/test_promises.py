@@ -46,12 +46,12 @@ def check_authority(before, scan, after, decision, may_hand_back):
     if before.trip and not after.trip:
         assert any(isinstance(command, Acknowledge) for command in scan.commands)
     if after.mode in (Mode.OFF, Mode.SHADOW):
-        assert not decision.writes or (may_hand_back and decision.writes == Writes(request=False))
+        assert not decision.writes or (may_hand_back and decision.writes == Writes(request=False, steps=(1,)))
     else:
         assert not after.trip
     if scan.commands and isinstance(scan.commands[-1], Stop):
         assert after.mode in (Mode.OFF, Mode.SHADOW)
-    if scan.request == 2:
+    if scan.modes == (2,):
         assert not decision.writes
 
 
@@ -76,7 +76,7 @@ class TrialWitness:
                 self.barred = False
             assert event.kind != "engage" or not (self.barred or self.arm == "dcs")
         if self.barred or self.arm == "dcs":
-            assert decision.writes in (None, Writes(request=False))
+            assert decision.writes in (None, Writes(request=False, steps=(1,)))
         if self.barred:
             assert after.mode in (Mode.OFF, Mode.SHADOW)
         assert bool(self.arm) == bool(after.experiment)
@@ -91,7 +91,7 @@ def check_write(setup, before, scan, after, decision):
     assert -2 <= scan.inputs[0] <= 44
     if decision.verdict == "track":
         return
-    assert scan.in_control == 1 or not setup.spec.handshake
+    assert scan.in_control == (1,) or not setup.spec.handshake
     if decision.verdict == "approved":
         assert decision.writes.setpoints == before.recommendation.values
     else:
@@ -157,7 +157,7 @@ def must_act(setup, before, scan, after):
     if after.authority.arm == "dcs":
         return False
     feedback = [reading for output in scan.outputs for reading in msgspec.structs.astuple(output)]
-    readings = [*scan.inputs, *scan.permissives, scan.in_control, scan.heartbeat, *feedback]
+    readings = [*scan.inputs, *scan.permissives, *scan.in_control, scan.heartbeat, *feedback]
     good = not scan.faults and scan.written not in FAILED and all(usable(r) for r in readings if r is not None)
     due = before.motion.decided_at is None or scan.now - before.motion.decided_at >= setup.spec.interval_s
     on_its_way = before.handshake.sent and before.handshake.sent.setpoints

@@ -6,8 +6,8 @@ import pytest
 
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.guard import veto
-from plantgate.core.records import Approve, Feedback, Mode, Phase, Recommendation, Reject, Scan, Written
-from plantgate.core.state import Authority, Handshake, Heartbeat, Interruption, Motion, State, Switching
+from plantgate.core.records import Approve, Feedback, Heartbeat, Mode, Phase, Recommendation, Reject, Scan, Written
+from plantgate.core.state import Authority, Handshake, Interruption, Motion, State, Switching
 from support.desk import pump_setup
 
 BAND = {"skip_bands": [[44, 46]]}
@@ -23,9 +23,9 @@ def ask(value, working=40.0, *, speed=None, data_type="Double", state=None, scan
         part(**{key: state[key] for key in part.__struct_fields__ if key in state})
         for part in (Authority, Handshake, Motion)
     )
-    given = {"inputs": (20.0, 30.0), "outputs": (Feedback(working, **feedback),), "in_control": 1.0} | (scan or {})
+    given = {"inputs": (20.0, 30.0), "outputs": (Feedback(working, **feedback),), "in_control": (1.0,)} | (scan or {})
     setup = pump_setup(speed=speed, data_type=data_type, pressure={"trip_below": -1}, permissives=[RUNNING])
-    scan = Scan(100, 0, **{"permissives": (1.0,)} | given)
+    scan = Scan(100, 0, **{"permissives": (1.0,), "modes": ("BadNotReadable",)} | given)
     return veto(setup, State(authority, handshake, motion), authority, handshake, scan, (value,))
 
 
@@ -62,7 +62,7 @@ def down(value):
         (40, down, {"windup_low": 1.0}, "windup"),
         (42, lambda x: x + 1e-6, {"speed": TRAVEL, "state": {"travel": ((0, 40.5, 10), (1, 99, 5))}}, "travels"),
         (38, lambda x: x - 1e-6, {"speed": TRAVEL, "state": {"travel": ((0, 40, 9), (0, 99, 10))}}, "travels"),
-        (40, up, {"state": {"phase": Phase.ENGAGING}, "scan": {"in_control": 0.0}}, "bump"),
+        (40, up, {"state": {"phase": Phase.ENGAGING}, "scan": {"in_control": (0.0,)}}, "bump"),
         (41, lambda x: x + 0.5, {"data_type": "Int16"}, "type"),
     ],
 )
@@ -79,8 +79,8 @@ def test_the_guard_passes_the_boundary_and_stops_one_step_beyond(last_allowed, b
         ({"state": {"phase": Phase.IDLE}}, "authority"),
         ({"state": {"phase": Phase.RELEASING}}, "authority"),
         ({"state": {"trip": Finding(Condition.FROZEN)}}, "authority"),
-        ({"scan": {"in_control": 0.0}}, "not following"),
-        ({"scan": {"in_control": "BadNoData"}}, "handshake"),
+        ({"scan": {"in_control": (0.0,)}}, "not following"),
+        ({"scan": {"in_control": ("BadNoData",)}}, "handshake"),
         ({"scan": {"faults": (Finding(Condition.PLANT_STALE),)}}, "not fresh"),
         ({"scan": {"inputs": ("UncertainLastUsableValue", 30.0)}}, "pressure"),
         ({"scan": {"inputs": (math.nan, 30.0)}}, "pressure"),
@@ -95,7 +95,7 @@ def test_the_guard_passes_the_boundary_and_stops_one_step_beyond(last_allowed, b
         ({"scan": {"heartbeat": "BadNoData"}}, "handshake"),
         ({"state": {"heartbeat": Heartbeat(landed_at=95)}}, "may have let go"),
         ({"state": {"interruption": Interruption(Finding(Condition.LINK_DOWN), 98)}}, "may have let go"),
-        ({"scan": {"request": 2.0}}, "handshake"),
+        ({"scan": {"modes": (2.0,)}}, "handshake"),
         ({"state": {"moved_at": 95.11}}, "less than an interval"),
         ({"state": {"mode": Mode.ADVISORY}, "scan": APPROVED}, "approved"),
         ({"state": ADVISORY}, "approved"),
@@ -130,7 +130,7 @@ def test_a_scan_that_lacks_a_reading_is_an_error_and_never_a_pass(missing):
 
 @pytest.mark.parametrize("request_tag", [0.0, 1.0])
 def test_an_integer_request_tag_may_hold_either_value_of_a_flag(request_tag):
-    assert ask(41, scan={"request": request_tag}) == ""
+    assert ask(41, scan={"modes": (request_tag,)}) == ""
 
 
 def test_the_ends_of_a_valid_range_are_valid():

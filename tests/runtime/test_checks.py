@@ -47,7 +47,7 @@ def problems(name, speed=None, **facts):
         ("P101.WorkingSP", {"data_type": "Int16", "speed": {"values": [20, 22.5]}}, "cannot hold the value 22.5"),
         ("P101.Request", {"data_type": "Float"}, "Use a Boolean node, or an integer one that holds only 0 and 1"),
         ("P101.InControl", {"data_type": "Double"}, "cannot serve as in_control"),
-        ("P101.Heartbeat", {"data_type": "Byte"}, "0 to 32767"),
+        ("P101.Heartbeat", {"data_type": "String"}, "a heartbeat"),
         ("P101.RemoteSP", {"data_type": "Int16", "speed": {"max_move": 0.5}}, "more than max_move"),
         ("P101.RemoteSP", {"data_type": "Byte", "speed": {"scale": COUNTS}}, "cannot hold all of the range"),
         ("P101.WorkingSP", {"unit": "MHz", "speed": {"unit": "mHz"}}, "is in MHz"),
@@ -78,7 +78,8 @@ def test_raw_counts_are_scaled_on_the_way_in_and_out(keys, readback):
     (feedback,) = pump.sense([13824.0] * len(wiring.nodes), {"target": 30}).outputs
     assert feedback == Feedback(readback, readback, readback, 13824, 13824)
     setup = Setup("pump", loop, 1, "pump", "", (True,), (("Int16", "Int16"),))
-    written = [(wiring.nodes[at].name, raw) for at, raw in pump.raw_writes(setup, Writes(7, (45,), True))]
+    writes = [*pump.raw_writes(setup, Writes(7, (45,))), pump.raw_step(0)]
+    written = [(wiring.nodes[at].name, raw) for at, raw in writes]
     assert written == [("P101.RemoteSP", 20736), ("P101.Heartbeat", 7), ("P101.Request", 1)]
 
 

@@ -17,7 +17,7 @@ async def test_readings_are_recorded_at_the_interval_while_a_condition_lasts_but
         await bench.ask(bench.gateway.set_mode("pump", Mode.OFF, "ada"))
         off_at = world.wall()
         await bench.run(30)
-    stored, trend = records(bench.state_dir), LoopTrend(Span(1.8e9, off_at))
+    stored, trend = records(bench.state_dir), LoopTrend(Span(1.8e9, off_at), lambda at: None)
     readings = [each for each in stored if each.facts.readings_only]
     assert (max(b.at - a.at for a, b in pairwise(stored)), stored[-1].at) == (5, off_at)
     assert {each.facts.hold.condition for each in readings} == {"trip_limit"}

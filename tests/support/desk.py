@@ -48,11 +48,12 @@ class Desk:
     def scan(self, *commands, move=None, fallback=None, rival=None, faults=(), after_s=1.0):
         self.now += after_s
         proposal, spare = (m if m is None or isinstance(m, Proposal) else Proposal((), (m,)) for m in (move, fallback))
-        handshake = (self.in_control, self.heartbeat) if self.setup.spec.handshake else (None, None)
+        request = "BadNotReadable" if self.integer_request is None else self.integer_request
+        handshake = ((self.in_control,), self.heartbeat, (request,)) if self.setup.spec.handshake else ((), None, ())
         outputs = (
             Feedback(self.shown(self.working) if isinstance(self.working, float) else self.working, **self.feedback),
         )
-        readings = ((self.pressure, self.target), outputs, self.permissives, *handshake, self.integer_request)
+        readings = ((self.pressure, self.target), outputs, self.permissives, *handshake, None)
         rest = (proposal, self._written, "why", faults, commands, spare, self.cycling)
         scan = Scan(self.now, 1000 + int(self.now), *readings, *rest)
         self.last_scan = scan = scan if rival is None else replace(scan, rival=Proposal((), (rival,)))

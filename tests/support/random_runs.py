@@ -102,8 +102,8 @@ class RandomRun:
         inputs = (dice.choice([*UNUSABLE, 50.0, -10.0]) if rarely(0.04) else self.pressure, 20.0)
         handshake = {}
         if self.setup.spec.handshake:
-            handshake = {"in_control": self.in_control, "heartbeat": self.heartbeat}
-            handshake["request"] = 2.0 if rarely(0.005) else None
+            handshake = {"in_control": (self.in_control,), "heartbeat": self.heartbeat}
+            handshake["modes"] = (2.0 if rarely(0.005) else "BadNotReadable",)
         return Scan(
             self.now,
             dice.getrandbits(48),

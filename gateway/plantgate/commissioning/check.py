@@ -52,6 +52,7 @@ async def live_problems(loaded: LoadedSite, note: Callable[[str], None] = lambda
     for plant, visits in zip(names, rounds, strict=True):
         for server, breaches, facts, readings in visits:
             for name, own in wirings[plant].loops.items() if readings else ():
+                own.learn(facts)
                 breaches.extend(checks.node_breaches(name, loaded.site.loops[name], plants[plant], own, facts))
                 breaches.extend(_value_breaches(loaded, name, own, readings, bulletins))
             where = f"on {server.endpoint}, " if plants[plant].standby_endpoints else ""

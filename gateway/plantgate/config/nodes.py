@@ -5,6 +5,7 @@ A part is spelt in front, as in "bit 2 of element 3 of s=Words", since a server'
 
 import re
 from base64 import b64decode
+from functools import lru_cache
 from typing import NamedTuple
 from uuid import UUID
 
@@ -53,6 +54,7 @@ def named(node_id: str) -> str:
     return node_id if node_id.startswith(("bit ", "element ")) else f"node {node_id}"
 
 
+@lru_cache(maxsize=1024)  # a loop names most of its nodes several times over
 def parse_node(text: str, namespace: str | None = None) -> Node:
     """One spelling for each node, so that equal nodes compare equal. `namespace` serves ids that name none."""
     bit, element, whole = _PART.fullmatch(text.strip()).groups()  # type: ignore[union-attr]  # any text matches

@@ -10,9 +10,25 @@ from typing import NamedTuple
 from plantgate.config.derived import formulas_of, sources_of
 from plantgate.config.formulas import parse_formula
 from plantgate.config.nodes import Node, parse_node
-from plantgate.config.site import InputSpec, LoopSpec, OnBad, OutputSpec, PlantSpec, Scale, ServiceSpec, Site, Span
+from plantgate.config.site import (
+    FaceplateSpec,
+    HandshakeSpec,
+    InputSpec,
+    LoopSpec,
+    OnBad,
+    OutputSpec,
+    PlantSpec,
+    Scale,
+    ServiceSpec,
+    Site,
+    Span,
+    Watchdog,
+    Word,
+)
 from plantgate_common.problems import BadValueError
 from plantgate_common.units import same_unit
+
+_WORD_OF_THE_DCS = ("handshake.in_control", "handshake.permit", "handshake.heartbeat.source")
 
 
 class Breach(NamedTuple):
@@ -27,15 +43,21 @@ class Use(Enum):
     READ_MEASUREMENT = "a measurement"
     READ_NUMBER = "a number"
     READ_FLAG = "a flag"
+    READ_STATE = "a state"
     READ_GRANT = "in_control"
+    READ_ANSWER = "an operator's answer"
     WRITE_NUMBER = "a setpoint"
     WRITE_FLAG = "the request"
+    WRITE_STATE = "a mode or a command"
+    WRITE_BEAT = "a heartbeat"
     WRITE_COUNTER = "a counter"
     WRITE_STAGE = "a discrete setpoint"
+    WRITE_CODE = "a code on a screen"
+    WRITE_SHOWN = "a value on a screen"
 
     @property
     def writes(self) -> bool:
-        return self in (Use.WRITE_NUMBER, Use.WRITE_STAGE, Use.WRITE_FLAG, Use.WRITE_COUNTER)
+        return self.name.startswith("WRITE")
 
 
 class Tag(NamedTuple):
@@ -43,6 +65,8 @@ class Tag(NamedTuple):
     node: str
     use: Use
     unit: str | None = None  # what the server should give, if it gives one
+    words: tuple[Word, ...] = ()  # that it is given, or compared with
+    read_back: bool = False  # it is written, and read on every scan too
 
 
 class _Claim(NamedTuple):
@@ -101,13 +125,50 @@ def tags(loop: LoopSpec) -> Iterator[Tag]:
             if node:
                 yield Tag(f"{key}.{suffix}", node, use, expected)
     for place, permissive in enumerate(loop.permissives):
-        yield Tag(f"permissives.{place}", permissive.node, Use.READ_FLAG)
-    if handshake := loop.handshake:
-        yield Tag("handshake.request", handshake.request, Use.WRITE_FLAG)
-        yield Tag("handshake.heartbeat", handshake.heartbeat, Use.WRITE_COUNTER)
-        yield Tag("handshake.in_control", handshake.in_control, Use.READ_GRANT)
-        if handshake.commit:
-            yield Tag("handshake.commit", handshake.commit, Use.WRITE_COUNTER)
+        yield Tag(f"permissives.{place}", permissive.node, Use.READ_STATE, words=permissive.accepted)
+    if loop.handshake:
+        yield from _handshake_tags(loop.handshake)
+    if loop.faceplate:
+        yield from _faceplate_tags(loop.faceplate)
+
+
+def _handshake_tags(handshake: HandshakeSpec) -> Iterator[Tag]:
+    """A node that both lists write is one tag."""
+    commands: dict[Node, Tag] = {}
+    modes = {parse_node(tag.node) for tag in handshake.mode_tags}
+    for name, writes in (("engage", handshake.engage), ("release", handshake.release)):
+        for place, write in enumerate(writes):
+            key = "handshake.request" if handshake.request else f"handshake.{name}.{place}"
+            node = parse_node(write.node)
+            tag = commands.get(node) or Tag(key, write.node, Use.WRITE_FLAG, read_back=node in modes)
+            use = tag.use if isinstance(write.value, bool) else Use.WRITE_STATE
+            commands[node] = tag._replace(use=use, words=(*tag.words, write.value))
+    yield from commands.values()
+    if (heartbeat := handshake.heartbeat) and heartbeat.node and heartbeat.kind is not Watchdog.REFRESH:
+        read_back = heartbeat.kind in (Watchdog.COUNTER, Watchdog.TOGGLE)
+        yield Tag("handshake.heartbeat", heartbeat.node, Use.WRITE_BEAT, read_back=read_back)
+        if heartbeat.source:
+            yield Tag("handshake.heartbeat.source", heartbeat.source, Use.READ_FLAG)
+    for place, test in enumerate(handshake.in_control):
+        key = "handshake.in_control" if len(handshake.in_control) == 1 else f"handshake.in_control.{place}"
+        yield Tag(key, test.node, Use.READ_GRANT if test.is_flag else Use.READ_STATE, words=test.accepted)
+    if handshake.permit:
+        yield Tag("handshake.permit", handshake.permit.node, Use.READ_STATE, words=handshake.permit.accepted)
+    if handshake.commit:
+        yield Tag("handshake.commit", handshake.commit, Use.WRITE_COUNTER)
+
+
+def _faceplate_tags(faceplate: FaceplateSpec) -> Iterator[Tag]:
+    for key, node, use in (
+        ("mode", faceplate.mode, Use.WRITE_CODE),
+        ("condition", faceplate.condition, Use.WRITE_CODE),
+        ("recommendation", faceplate.recommendation, Use.WRITE_COUNTER),
+        *((f"recommended.{name}", node, Use.WRITE_SHOWN) for name, node in faceplate.recommended.items()),
+        ("approve", faceplate.approve, Use.READ_ANSWER),
+        ("reject", faceplate.reject, Use.READ_ANSWER),
+    ):
+        if node:
+            yield Tag(f"faceplate.{key}", node, use, read_back=use is not Use.WRITE_SHOWN)
 
 
 def service_breaches(service: ServiceSpec) -> Iterator[Breach]:
@@ -154,6 +215,10 @@ def loop_breaches(name: str, loop: LoopSpec, plant: PlantSpec | None) -> Iterato
         if loop.handshake and parse_node(output.node).overlaps(parse_node(output.readback)):
             remedy = "Name the DCS's working setpoint, which shows what it really follows."
             yield Breach(f"{key}.outputs.{output_name}.readback", "is the node that the gateway writes", remedy)
+    if loop.handshake:
+        yield from _handshake_breaches(f"{key}.handshake", loop, loop.handshake, plant)
+    if loop.faceplate:
+        yield from _faceplate_breaches(f"{key}.faceplate", loop, loop.faceplate)
     if loop.objective:
         names = [*loop.inputs, *loop.outputs]
         yield from _formula_breaches(f"{key}.objective.cost_per_hour", loop.objective.cost_per_hour, names)
@@ -195,14 +260,23 @@ def shared_writes(loops: Mapping[str, LoopSpec], plants: Mapping[str, PlantSpec]
         joined = {system.get(address, address) for address in addresses}
         system |= dict.fromkeys([*addresses, *(at for at in system if system[at] in joined)], min(joined))
     witnesses = [(plant, f"plants.{name}.heartbeat", plant.heartbeat) for name, plant in plants.items()]
+    watchdogs: dict[tuple[str, Node], str] = {}
     for name, loop in loops.items():
         if not (plant := plants.get(loop.plant)):
             continue
-        if loop.handshake:
-            witnesses.append((plant, f"loops.{name}.handshake.in_control", loop.handshake.in_control))
+        own_modes = {write.node for write in loop.handshake.writes} if loop.handshake else set()
         for tag in tags(loop):
-            if tag.use.writes or tag.key.endswith((".readback", "handshake.in_control")):
-                key, server = f"loops.{name}.{tag.key}", system[plant.endpoint.rstrip("/")]
+            key, server = f"loops.{name}.{tag.key}", system[plant.endpoint.rstrip("/")]
+            # Some blocks have one tag for their mode, which the gateway and the DCS both write.
+            two_way = tag.node in own_modes and loop.handshake and not loop.handshake.request
+            if tag.use is Use.READ_ANSWER or (tag.key.startswith(_WORD_OF_THE_DCS) and not two_way):
+                witnesses.append((plant, key, tag.node))
+            if tag.use is Use.WRITE_BEAT:
+                sharer = watchdogs.setdefault((loop.plant, parse_node(tag.node, plant.namespace)), name)
+                if sharer != name:
+                    yield from _sharing_breaches(name, loop, sharer, loops[sharer])
+                    continue
+            if tag.use.writes or tag.use is Use.READ_ANSWER or tag.key.endswith((".readback", "handshake.in_control")):
                 claim = _Claim(key, parse_node(tag.node, plant.namespace), loop.plant)
                 verb, users = ("writes", writers) if tag.use.writes else ("relies on", confirmers)
                 if first := users.overlapping(server, claim.node):
@@ -224,6 +298,8 @@ def notes(site: Site) -> Iterator[str]:
     for name, loop in site.loops.items():
         if not loop.handshake:
             yield f"loop {name} has no handshake, so nothing takes it back if the gateway dies"
+        elif not loop.has_watchdog:
+            yield f"loop {name} has no watchdog, so nothing takes it back if the gateway dies"
         scan_s = site.plants[loop.plant].scan_s
         if not math.isclose(every_s := math.ceil(round(loop.interval_s / scan_s, 9)) * scan_s, loop.interval_s):
             yield f"loop {name} decides every {every_s:g} s, as its interval_s is not a whole number of scans"
@@ -393,6 +469,61 @@ def _continuous_breaches(key: str, spec: OutputSpec) -> Iterator[Breach]:
         below = max(below, high)
 
 
+def _handshake_breaches(key: str, loop: LoopSpec, spec: HandshakeSpec, plant: PlantSpec | None) -> Iterator[Breach]:
+    if spec.model_fields_set & {"request", "engage", "release"} not in ({"request"}, {"engage", "release"}):
+        remedy = "Give request alone, or engage and release. An empty engage means that the operator switches the mode."
+        yield Breach(key, "needs either request, or both engage and release", remedy)
+    elif spec.engage and not (spec.release or spec.heartbeat):
+        yield Breach(f"{key}.release", "is empty, and there is no watchdog", "Say how the DCS gets the loop back.")
+    for name, writes in (("engage", spec.engage), ("release", spec.release)):
+        for place, write in enumerate(writes):
+            if write.pulse and not write.value:
+                yield Breach(
+                    f"{key}.{name}.{place}", "is a pulse to its resting value", "Give true, or leave out pulse."
+                )
+    for tag in spec.mode_tags:
+        if tag.engaged == tag.released:
+            yield Breach(
+                f"{key}.release.{tag.release_at}", "writes what engage does", "Leave it out, or give its value."
+            )
+    if not (heartbeat := spec.heartbeat):
+        return
+    key, kind = f"{key}.heartbeat", heartbeat.kind
+    for name, owner in (("wrap", Watchdog.COUNTER), ("source", Watchdog.ECHO), ("value", Watchdog.RELOAD)):
+        if getattr(heartbeat, name) is not None and kind is not owner:
+            yield Breach(f"{key}.{name}", f"has no meaning for a {kind}", f'Remove it, or set kind = "{owner}".')
+    if kind is Watchdog.REFRESH:
+        if heartbeat.node and parse_node(heartbeat.node) not in [parse_node(o.node) for o in loop.outputs.values()]:
+            yield Breach(f"{key}.node", "is no setpoint, and a refresh writes only those", "Remove it.")
+    elif not heartbeat.node:
+        yield Breach(f"{key}.node", "is missing", f"Name the node that the {kind} is written to.")
+    elif kind is Watchdog.ECHO and not heartbeat.source and plant and not plant.heartbeat:
+        yield Breach(f"{key}.source", "is missing", "Name the number that the DCS counts.")
+
+
+def _sharing_breaches(name: str, loop: LoopSpec, other_name: str, other: LoopSpec) -> Iterator[Breach]:
+    one, two = loop.handshake, other.handshake
+    if not (one and two and one.heartbeat and two.heartbeat):
+        return
+    key, cause = f"loops.{name}.handshake.heartbeat", f"shares its watchdog with loop {other_name}"
+    if (one.heartbeat.model_dump(exclude={"node"}), one.watchdog_s) != (
+        two.heartbeat.model_dump(exclude={"node"}),
+        two.watchdog_s,
+    ):
+        yield Breach(key, f"{cause}, and describes it differently", "Give both the same heartbeat and watchdog_s.")
+    if not (one.release and two.release):
+        remedy = "Give each loop a release, or a watchdog of its own."
+        yield Breach(key, f"{cause}, so a loop with an empty release could never be handed back", remedy)
+
+
+def _faceplate_breaches(key: str, loop: LoopSpec, spec: FaceplateSpec) -> Iterator[Breach]:
+    for name in spec.recommended.keys() - loop.outputs.keys():
+        yield Breach(f"{key}.recommended.{name}", "is no output of the loop", f"Use one of: {', '.join(loop.outputs)}.")
+    if (spec.approve or spec.reject or spec.recommended) and not spec.recommendation:
+        remedy = "Name the tag that shows the open recommendation's number."
+        yield Breach(f"{key}.recommendation", "is missing, so nobody could tell which one is open", remedy)
+
+
 def _timing_breaches(key: str, loop: LoopSpec, plant: PlantSpec) -> Iterator[Breach]:
     handshake = loop.handshake
     for name, seconds, scans in (
@@ -400,7 +531,7 @@ def _timing_breaches(key: str, loop: LoopSpec, plant: PlantSpec) -> Iterator[Bre
         ("recommendation_ttl_s", loop.recommendation_ttl_s, 2),
         ("readback_wait_s", loop.readback_wait_s, 1),
         ("handshake.watchdog_s", handshake and handshake.watchdog_s, 3),
-        ("engage_timeout_s", handshake and (handshake.engage_timeout_s or loop.engage_timeout_s), 3),
+        ("engage_timeout_s", handshake and loop.grant_within_s, 3),
     ):
         if seconds and round(seconds / plant.scan_s, 9) < scans:
             cause = f"{seconds:g} s is less than {scans} × scan_s ({plant.scan_s:g} s)"

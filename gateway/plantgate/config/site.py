@@ -3,9 +3,13 @@
 A validator's message reads "cause. Remedy.".
 """
 
+import math
 import re
+from collections.abc import Callable
+from enum import StrEnum
+from functools import cached_property
 from ipaddress import ip_address
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,17 +17,19 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainValidator,
     TypeAdapter,
     ValidationError,
     model_validator,
 )
 
 from plantgate.config.formulas import parse_formula
-from plantgate.config.nodes import parse_node, part_of
+from plantgate.config.nodes import Node, parse_node, part_of
 from plantgate_common.problems import BadValueError
 
 FORMAT = 1
 MAX_STAGES = 100
+HEARTBEAT_WRAP = 32768
 SECURITY = ("best", "Basic256Sha256", "Aes128_Sha256_RsaOaep", "Aes256_Sha256_RsaPss", "none")
 
 
@@ -91,6 +97,20 @@ def _stages(values: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(sorted(values))
 
 
+def _lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _word(value: Any) -> bool | float | str:
+    if isinstance(value, bool) or (isinstance(value, str) and len(value) <= 200):
+        return value
+    if isinstance(value, int | float) and abs(value) <= 2**53 and math.isfinite(value):
+        return float(value)
+    raise BadValueError(f"{value!r:.60} is no value of a tag", "Give true or false, a number, or a short text.")
+
+
+Word = Annotated[bool | float | str, PlainValidator(_word)]
+"""A state of a tag. True and false are 1 and 0, as Boolean tags read, and text may be an enumeration's name."""
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
 Seconds = Annotated[Number, Field(ge=0.001, le=1e7)]
@@ -250,18 +270,128 @@ class OutputSpec(SiteTable):
         return defaults | given
 
 
-class Permissive(SiteTable):
+class TagTest(SiteTable):
+    """A permissive, or one of the signs that the DCS follows the gateway."""
+
     node: NodeId
-    equals: Annotated[float, Field(allow_inf_nan=False)]  # true and false are 1 and 0, as Boolean tags read
+    equals: Word | None = None
+    one_of: Annotated[tuple[Word, ...], Field(min_length=1, max_length=64)] | None = None
+    message: Annotated[str, Field(min_length=1, max_length=200)] | None = None  # the site's own words for a failure
+
+    @model_validator(mode="after")
+    def _has_one_way(self) -> Self:
+        if (self.equals is None) == (self.one_of is None):
+            remedy = 'Write it like { node = "s=Running", equals = true }.'
+            raise BadValueError("needs exactly one of equals and one_of", remedy)
+        return self
+
+    @cached_property
+    def accepted(self) -> tuple[Word, ...]:
+        return self.one_of or () if self.equals is None else (self.equals,)
+
+    @cached_property
+    def is_flag(self) -> bool:
+        return isinstance(self.equals, bool)
+
+
+class TagWrite(SiteTable):
+    node: NodeId
+    value: Word
+    pulse: Annotated[bool, Field(strict=True)] = False  # set back to false, 0 or no text on a later scan
+
+
+class ModeTag(NamedTuple):
+    """A node that `engage` sets and `release` sets back. Nobody else should change it in between."""
+
+    node: str
+    engaged: Word
+    released: Word
+    engage_at: int  # the places of the two writes in their lists
+    release_at: int
+
+    @property
+    def is_flag(self) -> bool:
+        return self.engaged is True and self.released is False
+
+
+class Watchdog(StrEnum):
+    COUNTER = "counter"
+    TOGGLE = "toggle"
+    ECHO = "echo"
+    RELOAD = "reload"
+    REFRESH = "refresh"
+
+
+class HeartbeatSpec(SiteTable):
+    node: NodeId | None = None
+    kind: Annotated[Watchdog, BeforeValidator(_lower_case)] = Watchdog.COUNTER
+    wrap: Annotated[Count, Field(ge=2, le=2**31)] | None = None  # a counter goes back to 0 instead of reaching it
+    source: NodeId | None = None  # what an echo copies, if not the plant's heartbeat
+    value: Positive | None = None  # what a reload writes, if not watchdog_s
+
+
+def _request(value: bool) -> Callable[[dict[str, Any]], tuple[TagWrite, ...]]:
+    """`request` is the short spelling of one write that engages and one that releases."""
+    return lambda given: (TagWrite(node=given["request"], value=value),) if given.get("request") else ()
+
+
+def _in_full(**rest: Any) -> BeforeValidator:
+    """A node alone stands for a table."""
+
+    def in_full(given: Any) -> Any:
+        is_a_node = isinstance(given, str) or (isinstance(given, dict) and "id" in given)
+        return {"node": _node(_part(given)), **rest} if is_a_node else given
+
+    return BeforeValidator(in_full)
+
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, dict) else given
+
+
+_Writes = Annotated[tuple[TagWrite, ...], BeforeValidator(_listed), Field(max_length=16)]
+_Tests = Annotated[tuple[TagTest, ...], BeforeValidator(_listed), Field(min_length=1, max_length=16)]
 
 
 class HandshakeSpec(SiteTable):
-    request: NodeId
-    heartbeat: NodeId
-    in_control: NodeId
+    request: NodeId | None = None
+    engage: _Writes = Field(default_factory=_request(True))
+    release: _Writes = Field(default_factory=_request(False))
+    in_control: Annotated[_Tests, _in_full(equals=True)]
+    heartbeat: Annotated[HeartbeatSpec | None, _in_full(), BeforeValidator(_none_by_name)]
+    permit: Annotated[TagTest | None, _in_full(equals=True)] = None
     commit: NodeId | None = None
     watchdog_s: Seconds = 5
     engage_timeout_s: Seconds | None = None
+
+    @cached_property
+    def writes(self) -> tuple[TagWrite, ...]:
+        return self.engage + self.release
+
+    @cached_property
+    def pulses(self) -> tuple[int, ...]:
+        """Their places in `writes`."""
+        return tuple(place for place, write in enumerate(self.writes) if write.pulse)
+
+    @cached_property
+    def mode_tags(self) -> tuple[ModeTag, ...]:
+        def last_levels(writes: tuple[TagWrite, ...]) -> dict[Node, int]:
+            return {parse_node(write.node): place for place, write in enumerate(writes) if not write.pulse}
+
+        engaged, released = last_levels(self.engage), last_levels(self.release)
+        pairs = [(at, released[node]) for node, at in engaged.items() if node in released]
+        return tuple(ModeTag(self.engage[a].node, self.engage[a].value, self.release[b].value, a, b) for a, b in pairs)
+
+
+class FaceplateSpec(SiteTable):
+    """The gateway on the DCS's own screens."""
+
+    mode: NodeId | None = None
+    condition: NodeId | None = None
+    recommendation: NodeId | None = None
+    recommended: dict[str, NodeId] = {}  # by output
+    approve: NodeId | None = None
+    reject: NodeId | None = None
 
 
 class Bounds(SiteTable):
@@ -303,14 +433,26 @@ class LoopSpec(SiteTable):
     recommendation_ttl_s: Seconds = 60
     max_hold_s: Seconds | None = None
     readback_wait_s: Seconds | None = None
-    engage_timeout_s: Seconds = 10
-    permissives: tuple[Permissive, ...] = ()
+    engage_timeout_s: Seconds | None = None
+    permissives: tuple[TagTest, ...] = ()
     inputs: Annotated[dict[Name, InputSpec], Field(min_length=1)]
     outputs: Annotated[dict[Name, OutputSpec], Field(min_length=1)]
     handshake: Annotated[HandshakeSpec | None, BeforeValidator(_none_by_name)]
     constraints: ConstraintsSpec | None = None
     require_for_auto: EvidenceSpec | None = None
     objective: ObjectiveSpec | None = None
+    faceplate: FaceplateSpec | None = None
+
+    @property
+    def has_watchdog(self) -> bool:
+        """Whether the DCS takes the loop back by itself if the gateway dies."""
+        return bool(self.handshake and self.handshake.heartbeat)
+
+    @property
+    def grant_within_s(self) -> float:
+        """An operator who has to switch the mode needs longer than a block does."""
+        given = (self.handshake and self.handshake.engage_timeout_s) or self.engage_timeout_s
+        return given or (600 if self.handshake and not self.handshake.engage else 10)
 
     @property
     def targets(self) -> dict[str, str]:

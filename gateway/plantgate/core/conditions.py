@@ -19,6 +19,8 @@ class Consequence(StrEnum):
 
 
 class Condition(StrEnum):
+    """A DCS's screens know each by its place here. So add one only at the end, and remove none."""
+
     LINK_DOWN = "link_down"
     CHECK_FAILED = "check_failed"
     PLANT_STALE = "plant_stale"
@@ -59,6 +61,16 @@ class Condition(StrEnum):
     JOURNAL_FAILED = "journal_failed"
     INTERNAL_ERROR = "internal_error"
     EARLIER_RELEASE = "earlier_release"
+    PERMIT_OFF = "permit_off"
+    LEFT_IN_REMOTE = "left_in_remote"
+    SHARED_WATCHDOG = "shared_watchdog"
+
+    @property
+    def number(self) -> int:
+        return _NUMBERS[self]
+
+
+_NUMBERS = {condition: number for number, condition in enumerate(Condition, 1)}
 
 
 class Meaning(NamedTuple):
@@ -132,7 +144,7 @@ MEANINGS = {
     Condition.NOT_A_FLAG: Meaning(
         _TRIP,
         "A handshake tag holds something other than 0 or 1",
-        "Ask the engineer to name Boolean tags as request and in_control, and not the block's mode.",
+        "Ask the engineer to name Boolean tags, or to give the block's own mode words in `engage` and `in_control`.",
         seen_clearing=True,
     ),
     Condition.CONTROL_LOST: Meaning(
@@ -215,6 +227,18 @@ MEANINGS = {
     Condition.INTERNAL_ERROR: Meaning(_TRIP, "The gateway failed while deciding", _REPORT),
     Condition.EARLIER_RELEASE: Meaning(
         _TRIP, "An earlier release of plantgate tripped the loop", "Check that the cause that it names is gone."
+    ),
+    Condition.PERMIT_OFF: Meaning(
+        _TRIP, "The operator's permit is off", "Switch the permit on in the DCS.", seen_clearing=True
+    ),
+    Condition.LEFT_IN_REMOTE: Meaning(
+        _HOLD, "The DCS is still in remote, and the gateway does not steer", "Switch the loop out of remote in the DCS."
+    ),
+    Condition.SHARED_WATCHDOG: Meaning(
+        _TRIP,
+        "The DCS has not taken back another loop on the same watchdog",
+        "Switch that loop out of remote in the DCS, and ask the engineer why its hand-back failed.",
+        seen_clearing=True,
     ),
 }
 

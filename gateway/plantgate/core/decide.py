@@ -92,7 +92,7 @@ def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
         authority = judge(setup, authority, Attempt.DECISION, hold)
 
     # 5. Say what is to be written. With no authority left, that is at most the hand-back.
-    handshake = handshakes.send(setup, handshake, authority.acting_mode, setpoints, scan)
+    handshake = handshakes.send(setup, handshake, authority, setpoints, scan)
     if setpoints and handshake.phase is Phase.ENGAGED:
         motion = travel.after_move(setup, motion, survey.readbacks, setpoints, scan.now)
     return _outcome(state, State(authority, handshake, motion), decision, hold, refusals, survey)
@@ -105,7 +105,7 @@ def _sense(setup: Setup, state: State, scan: Scan) -> tuple[Survey, Handshake]:
         return Survey.of(findings), handshake
     inputs = readings.inputs(setup, scan, findings)
     positions = readings.positions(setup, state.motion, handshake.following, scan, findings)
-    findings += handshakes.examine(setup, handshake, state.authority.mode, scan)
+    findings += handshakes.examine(setup, handshake, state.authority, scan)
     handshake, setpoints = readback.confirm(setup, handshake, positions, scan.now, findings)
     return Survey.of(findings, inputs, positions, setpoints), handshake
 

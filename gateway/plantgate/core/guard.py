@@ -2,7 +2,7 @@
 
 import math
 
-from plantgate.config.site import Span
+from plantgate.config.site import HandshakeSpec, Span
 from plantgate.core.records import (
     WRITING_MODES,
     Approve,
@@ -16,6 +16,7 @@ from plantgate.core.records import (
     Values,
     Written,
 )
+from plantgate.core.sensing.words import matches
 from plantgate.core.setup import Output, Setup
 from plantgate.core.state import Authority, Handshake, Motion, State, Switching
 
@@ -88,8 +89,8 @@ def _veto_data(setup: Setup, scan: Scan) -> str:
         return "the plant's data is not fresh"
     if scan.written is Written.REFUSED or scan.written is Written.UNKNOWN:
         return "the last write failed"
-    if isinstance(scan.in_control, str) or isinstance(scan.heartbeat, str) or scan.request not in (None, 0, 1):
-        return "the handshake cannot be read"
+    if (handshake := setup.spec.handshake) and (reason := _veto_handshake(handshake, scan)):
+        return reason
     if scan.seen and any(isinstance(value, str) or not math.isfinite(value) for value in scan.seen):
         return "a filtered input is not a number"
     inputs = list(scan.inputs)
@@ -104,10 +105,19 @@ def _veto_data(setup: Setup, scan: Scan) -> str:
             spec.trip_below is not None and reading < spec.trip_below
         ):
             return f"{name} is past its trip limit"
-    for permissive, reading in zip(setup.spec.permissives, scan.permissives, strict=True):
-        if reading != permissive.equals:
+    for permissive, state in zip(setup.spec.permissives, scan.permissives, strict=True):
+        if not matches(state, permissive.accepted):
             return f"the permissive {permissive.node} is not met"
     return ""
+
+
+def _veto_handshake(spec: HandshakeSpec, scan: Scan) -> str:
+    if any(isinstance(reading, str) for reading in (*scan.in_control, scan.heartbeat)):
+        return "the handshake cannot be read"
+    for tag, reading in zip(spec.mode_tags, scan.modes, strict=True):
+        if not tag.is_flag if isinstance(reading, str) else tag.is_flag and not matches(reading, (0, 1)):
+            return "the handshake cannot be read"
+    return "the permit is off" if spec.permit and not matches(scan.permit, spec.permit.accepted) else ""
 
 
 def _is_named(setup: Setup, scan: Scan, substitute: Substitute) -> bool:
@@ -122,7 +132,8 @@ def _is_named(setup: Setup, scan: Scan, substitute: Substitute) -> bool:
 
 
 def _veto_move(setup: Setup, before: State, mode: Mode, scan: Scan, setpoints: Values) -> str:
-    if setup.spec.handshake and scan.in_control != 1:
+    tests = setup.spec.handshake.in_control if setup.spec.handshake else ()
+    if not all(matches(reading, test.accepted) for test, reading in zip(tests, scan.in_control, strict=True)):
         return "the DCS is not following"
     moved_at = before.motion.moved_at
     if moved_at is not None and scan.now - moved_at < setup.spec.interval_s - setup.jitter_s:

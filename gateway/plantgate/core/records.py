@@ -23,6 +23,10 @@ class Text(Struct, frozen=True, array_like=True):
     number: float | None = None
 
 
+WordReading = Reading | Text
+"""Of a tag that holds a state."""
+
+
 class Mode(StrEnum):
     OFF = "off"
     SHADOW = "shadow"
@@ -55,7 +59,7 @@ class Written(StrEnum):
     UNKNOWN = "unknown"
     WITHHELD = "withheld"  # never sent: the mode was lowered, or the link or the journal had failed
     LATE = "late"  # never sent: the scan was too old
-    UNCOMMITTED = "uncommitted"  # sent, but the commit tag was withheld, so the DCS did not take the setpoints
+    UNCOMMITTED = "uncommitted"  # sent, but the commit tag or a step of the handshake, which was to follow, was not
 
 
 class Steering(StrEnum):
@@ -216,6 +220,14 @@ def with_substitutes(inputs: tuple[Reading, ...], substitutes: tuple[Substitute,
     return tuple([values.get(place, reading) for place, reading in enumerate(inputs)])
 
 
+class Heartbeat(Struct, frozen=True, array_like=True):
+    count: int = 0
+    beats: int = 0  # since the request
+    at: float = 0.0
+    found: Reading | None = None  # what the tag held before the request
+    landed_at: float = 0.0  # `at`, of the last beat that the DCS is known to have taken
+
+
 class Scan(Struct, frozen=True, array_like=True):
     """All that one scan brings to one loop."""
 
@@ -223,10 +235,11 @@ class Scan(Struct, frozen=True, array_like=True):
     nonce: int  # random: starts the heartbeat and names recommendations
     inputs: tuple[Reading, ...]
     outputs: tuple[Feedback, ...]
-    permissives: tuple[Reading, ...] = ()
-    in_control: Reading | None = None
-    heartbeat: Reading | None = None
-    request: float | None = None  # read only from an integer tag, which can hold more than 0 and 1
+    permissives: tuple[WordReading, ...] = ()
+    in_control: tuple[WordReading, ...] = ()  # for each of its tests
+    heartbeat: Reading | None = None  # its node, or an echo's source
+    modes: tuple[WordReading, ...] = ()  # the handshake's `mode_tags`
+    permit: WordReading | None = None
     proposal: Proposal | None = None
     written: Written | None = None  # of the scan before
     write_detail: str = ""
@@ -238,6 +251,7 @@ class Scan(Struct, frozen=True, array_like=True):
     seen: tuple[Reading, ...] = ()  # the inputs after filters and substitutes; empty where that changes nothing
     substitutes: tuple[Substitute, ...] = ()
     rival: Proposal | None = None  # of the other policy in a trial
+    shared: Heartbeat | None = None  # the last beat of a watchdog that several loops share
 
 
 class Recommendation(Struct, frozen=True, array_like=True):
@@ -250,9 +264,18 @@ class Recommendation(Struct, frozen=True, array_like=True):
 
 
 class Writes(Struct, frozen=True, array_like=True):
-    heartbeat: int | None = None
+    """Steps and resets are places in the handshake's `writes`."""
+
+    heartbeat: int | float | None = None
     setpoints: Values | None = None
-    request: bool | None = None
+    request: bool | None = None  # whether the steps engage or release
+    steps: tuple[int, ...] = ()  # one after the other, once the rest has landed
+    resets: tuple[int, ...] = ()  # pulses that end
+    refresh: Values | None = None  # the setpoints, where writing them is the heartbeat
+
+    @property
+    def beats(self) -> bool:
+        return self.heartbeat is not None or self.refresh is not None
 
 
 class EventKind(StrEnum):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
-from plantgate.config.site import InputSpec, LoopSpec, OutputSpec
+from plantgate.config.site import HEARTBEAT_WRAP, InputSpec, LoopSpec, OutputSpec, Watchdog
 from plantgate.core.constraints.lookahead import Lookahead, Reach
 from plantgate.core.constraints.model import Model
-from plantgate.core.limits.encoding import Encoding
+from plantgate.core.limits.encoding import INTEGERS, Encoding
 
 HOUR_S = 3600
 _ROUND_STEPS = [digit * 10.0**power for power in range(4, -7, -1) for digit in (5, 2.5, 2, 1)]
@@ -44,10 +44,11 @@ class Setup:
     targets: tuple[tuple[str, str], ...] = ()  # as the site declares them; if it does not, what the policy compares
     fallback_digest: str = ""
     fallback_deltas: tuple[bool, ...] = ()
+    heartbeat_type: str = "Int16"
 
-    def with_data_types(self, data_types: tuple[tuple[str, str], ...]) -> "Setup":
+    def with_data_types(self, data_types: tuple[tuple[str, str], ...], heartbeat_type: str) -> "Setup":
         """The filter takes long to build, and does not depend on them."""
-        changed = replace(self, data_types=data_types)
+        changed = replace(self, data_types=data_types, heartbeat_type=heartbeat_type)
         vars(changed)["lookahead"] = self.lookahead
         return changed
 
@@ -104,6 +105,25 @@ class Setup:
         return math.ceil((dwell_s + self.readback_wait_s) / self.spec.interval_s) if dwell_s else 1
 
     @cached_property
+    def watchdog(self) -> Watchdog | None:
+        """A Boolean cannot count, so it toggles."""
+        if not (heartbeat := self.spec.handshake and self.spec.handshake.heartbeat):
+            return None
+        flips = heartbeat.kind is Watchdog.COUNTER and self.heartbeat_type == "Boolean"
+        return Watchdog.TOGGLE if flips else heartbeat.kind
+
+    @cached_property
+    def heartbeat_wrap(self) -> int:
+        heartbeat = self.spec.handshake and self.spec.handshake.heartbeat
+        highest = min(INTEGERS.get(self.heartbeat_type, (0, HEARTBEAT_WRAP))[1], HEARTBEAT_WRAP - 1)
+        return 2 if self.watchdog is Watchdog.TOGGLE else (heartbeat and heartbeat.wrap) or highest + 1
+
+    @cached_property
+    def reload_value(self) -> float:
+        heartbeat = self.spec.handshake and self.spec.handshake.heartbeat
+        return (heartbeat and heartbeat.value) or math.ceil(self.watchdog_s)
+
+    @cached_property
     def watchdog_s(self) -> float:
         """A rig with no handshake has no watchdog, but its scans grow old all the same."""
         return self.spec.handshake.watchdog_s if self.spec.handshake else max(5, 3 * self.scan_s)
@@ -114,7 +134,7 @@ class Setup:
 
     @cached_property
     def engage_timeout_s(self) -> float:
-        return (self.spec.handshake and self.spec.handshake.engage_timeout_s) or self.spec.engage_timeout_s
+        return self.spec.grant_within_s
 
     @cached_property
     def max_hold_s(self) -> float:

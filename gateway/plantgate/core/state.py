@@ -13,16 +13,17 @@ from plantgate.core.records import (
     Ending,
     Event,
     EventKind,
+    Heartbeat,
     Mode,
     Phase,
     Proposal,
-    Reading,
     Recommendation,
     Scan,
     Steering,
     TrialPlan,
     Turn,
     Values,
+    WordReading,
     Writes,
 )
 
@@ -115,14 +116,6 @@ class Authority(_Part, frozen=True):
         return self.experiment.arm if isinstance(self.experiment, RunningTrial) else Arm.POLICY
 
 
-class Heartbeat(_Part, frozen=True):
-    count: int = 0
-    beats: int = 0  # since the request
-    at: float = 0.0
-    found: Reading | None = None  # what the tag held before the request
-    landed_at: float = 0.0  # `at`, of the last beat that the DCS is known to have taken
-
-
 class Following(_Part, frozen=True):
     """Whether the working setpoints follow what was written."""
 
@@ -151,6 +144,10 @@ class Handshake(_Part, frozen=True):
     interruption: Interruption | None = None
     interrupted_at: tuple[float, ...] = ()  # recently
     events: tuple[Event, ...] = ()  # of the scan in progress
+    steps: int = 0  # how many writes of `engage` have been made
+    stepped_at: float = 0.0  # when the last write of either list was
+    pulses: tuple[int, ...] = ()  # that have yet to be ended
+    modes: tuple[WordReading, ...] | None = None  # as they read at the grant
 
 
 class Standby(_Part, frozen=True):

@@ -1,19 +1,26 @@
 """Hold the site file against what the server says of its nodes. `check` does this once, and `run` at every connect."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from plantgate.config.nodes import named
 from plantgate.config.rules import Breach, Tag, Use, tags
-from plantgate.config.site import LoopSpec, OutputSpec, PlantSpec
-from plantgate.core.authority.handshake import HEARTBEAT_WRAP
+from plantgate.config.site import HEARTBEAT_WRAP, HeartbeatSpec, LoopSpec, OutputSpec, PlantSpec, Watchdog, Word
 from plantgate.core.limits.encoding import INTEGERS, NUMBERS, Encoding
+from plantgate.core.sensing.words import same_text, shown
 from plantgate.core.setup import stage_rounding
-from plantgate.runtime.ports import NodeFacts
+from plantgate.runtime.ports import TEXTS, NodeFacts
 from plantgate.runtime.wiring import LoopWiring
 from plantgate_common.units import same_unit
 
 _FLAGS = NUMBERS | {"Boolean"}
 _ON_OR_OFF = (frozenset({"Boolean", *INTEGERS}), "a Boolean node, or an integer one that holds only 0 and 1")
+_STATE = (_FLAGS | TEXTS, "a Boolean, a number, an enumeration or text")
+_COUNTING = (
+    NUMBERS - {name for name, (_, high) in INTEGERS.items() if high < HEARTBEAT_WRAP - 1},
+    "a node that holds 0 to 32767, such as an Int16",
+)
+_RANGES = INTEGERS | {"Boolean": (0, 1)}
 _USABLE = {
     Use.READ_MEASUREMENT: (_FLAGS, "a numeric node"),
     Use.READ_NUMBER: (_FLAGS, "a numeric node"),
@@ -22,10 +29,13 @@ _USABLE = {
     Use.WRITE_STAGE: (_FLAGS, "a Boolean or numeric node"),
     Use.READ_GRANT: _ON_OR_OFF,
     Use.WRITE_FLAG: _ON_OR_OFF,
-    Use.WRITE_COUNTER: (
-        NUMBERS - {name for name, (_, high) in INTEGERS.items() if high < HEARTBEAT_WRAP - 1},
-        "a node that holds 0 to 32767, such as an Int16",
-    ),
+    Use.READ_STATE: _STATE,
+    Use.WRITE_STATE: (_FLAGS | {"String"}, _STATE[1]),
+    Use.WRITE_BEAT: (_FLAGS, "a Boolean or numeric node"),
+    Use.WRITE_COUNTER: _COUNTING,
+    Use.READ_ANSWER: _COUNTING,
+    Use.WRITE_CODE: (NUMBERS, "a numeric node"),
+    Use.WRITE_SHOWN: (_FLAGS, "a numeric node"),
 }
 
 
@@ -50,7 +60,17 @@ def node_breaches(
             breaches += _stage_breaches(f"loops.{name}.{key}", output, node, readback)
         else:
             breaches += _resolution_breaches(f"loops.{name}.{key}", output, data_type)
+        if (shown_at := wiring.places.get(key := f"faceplate.recommended.{output_name}")) is not None:
+            breaches += _rounding_breaches(f"loops.{name}.{key}", output, data_type, facts[shown_at].data_type)
+    if (handshake := loop.handshake) and handshake.heartbeat and wiring.heartbeat is not None and not breaches:
+        types = facts[wiring.heartbeat].data_type, facts[wiring.heartbeat_read or 0].data_type
+        key = f"loops.{name}.handshake.heartbeat"
+        breaches += _beat_breaches(key, handshake.heartbeat, handshake.watchdog_s, *types)
     return breaches
+
+
+def heartbeat_type(wiring: LoopWiring, facts: Sequence[NodeFacts]) -> str:
+    return "Int16" if wiring.heartbeat is None else facts[wiring.heartbeat].data_type
 
 
 def data_types(loop: LoopSpec, wiring: LoopWiring, facts: Sequence[NodeFacts]) -> tuple[tuple[str, str], ...]:
@@ -76,6 +96,8 @@ def tag_breaches(key: str, tag: Tag, facts: NodeFacts, plant: PlantSpec) -> Iter
         yield Breach(
             key, f"{node} is of type {facts.data_type}, which cannot serve as {tag.use.value}", f"Use {wanted}."
         )
+    elif impossible := next(filter(None, (_impossible(word, facts) for word in tag.words)), None):
+        yield Breach(key, f"{node} {impossible[0]}", impossible[1])
     if not facts.readable:
         yield Breach(key, f"{node} cannot be read by {user}", "Grant read access on the server.")
     if tag.use.writes and not facts.writable:
@@ -104,6 +126,44 @@ def _stage_breaches(key: str, output: OutputSpec, node: NodeFacts, readback: Nod
         if unfit := [v for v in values if abs(encoding.nearest(v) - v) > slack or (flag and encoding.raw(v) > 1)]:
             cause = f"node {name} ({facts.data_type}) cannot hold the value {unfit[0]:g}"
             yield Breach(place, cause, "List values that it can hold, or set scale if the node holds raw counts.")
+
+
+def _impossible(word: Word, facts: NodeFacts) -> tuple[str, str] | None:
+    """Why the node can never hold this, and the remedy."""
+    if facts.data_type in TEXTS:
+        return None if isinstance(word, str) else (f"holds text, and not {shown(word)}", "Put the value in quotes.")
+    if not isinstance(word, str):
+        cause = f"is of type {facts.data_type}, which cannot hold {shown(word)}"
+        return None if _holds(facts.data_type, word) else (cause, "Look the value up in the DCS's manual.")
+    if any(same_text(word, name) for _, name in facts.names):
+        return None
+    names = ", ".join(name for _, name in facts.names)
+    remedy = f"Use one of: {names:.300}." if names else "The server gives its numbers no names, so give the number."
+    return f"has no state {shown(word)}", remedy
+
+
+def _holds(data_type: str, value: float) -> bool:
+    bounds = _RANGES.get(data_type)
+    return not bounds or (value % 1 == 0 and bounds[0] <= value <= bounds[1])
+
+
+def _rounding_breaches(key: str, output: OutputSpec, written_as: str, shown_as: str) -> Iterator[Breach]:
+    """The operator must see the very value that is then written."""
+    whole = output.values or (output.range if written_as in INTEGERS and not output.scale else (0.5,))
+    if not all(_holds(shown_as, value) for value in whole):
+        yield Breach(key, f"is of type {shown_as}, which cannot show every value of the output", "Use a Float.")
+
+
+def _beat_breaches(key: str, spec: HeartbeatSpec, watchdog_s: float, data_type: str, source: str) -> Iterator[Breach]:
+    extremes = {
+        Watchdog.COUNTER: ((spec.wrap or 1) - 1,),
+        Watchdog.RELOAD: (spec.value or math.ceil(watchdog_s),),
+        Watchdog.ECHO: _RANGES.get(source, (0.5,)),
+    }
+    # The counts of a DCS start at 0, so an unsigned node can echo a signed one.
+    if not all(_holds(data_type, value) for value in extremes.get(spec.kind, ()) if value >= 0):
+        cause = f"{named(spec.node or '')} is of type {data_type}, which cannot hold every value of this {spec.kind}"
+        yield Breach(key, cause, "Use a wider node, or check wrap, value and source.")
 
 
 def _resolution_breaches(key: str, output: OutputSpec, data_type: str) -> Iterator[Breach]:

@@ -49,7 +49,7 @@ class ProposalFacts(Struct, frozen=True, array_like=True):
 
 
 class WriteFacts(Struct, frozen=True, array_like=True):
-    heartbeat: int | None = None
+    heartbeat: int | float | None = None
     setpoints: Values | None = None
     request: bool | None = None
 
@@ -87,7 +87,7 @@ class Facts(Struct, frozen=True, array_like=True):
     refused: tuple[bool, ...] = ()  # for each command
     challenger: ProposalFacts | None = None
     faults: tuple[str, ...] = ()  # the conditions of the whole plant or gateway
-    permissives: tuple[Reading, ...] = ()
+    permissives: tuple[Reading | tuple[str, float | None], ...] = ()  # text comes with its number, if it has one
     live_limits: tuple[tuple[Reading | None, ...], ...] = ()  # of each output: low, high, windup low, windup high
     steering: str | None = None
     fallback: ProposalFacts | None = None  # only where it steered
@@ -175,7 +175,7 @@ class Summary(Struct, frozen=True, eq=False, dict=True):
     inputs: dict[str, InputSummary]
     outputs: dict[str, OutputSummary]
     targets: tuple[tuple[str, str], ...] = ()  # each input that the policy compares with another, and that other
-    permissives: tuple[Values, ...] = ()  # for each, the values that permit
+    permissives: tuple[tuple[float | str, ...], ...] = ()  # for each, the values that permit
     model: Any = None  # the constraint model, as its file gives it
     horizon: int | None = None
     derived: dict[str, float] = {}  # what the logic worked out for itself, such as "speed.tolerance"

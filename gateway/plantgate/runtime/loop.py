@@ -22,6 +22,7 @@ from plantgate.core.records import (
     Decision,
     Event,
     EventKind,
+    Heartbeat,
     Mode,
     Phase,
     PolicyChanged,
@@ -35,7 +36,7 @@ from plantgate.core.records import (
 from plantgate.core.sensing.conditioning import Conditioned
 from plantgate.core.sensing.watch import Watch
 from plantgate.core.setup import Setup
-from plantgate.core.state import Authority, Record, State
+from plantgate.core.state import Authority, Handshake, Record, State
 from plantgate.runtime.borrowing import Bulletins
 from plantgate.runtime.closing import Closing
 from plantgate.runtime.early_warning import EarlyWarning
@@ -78,6 +79,7 @@ class Step:
     conditioned: Conditioned = _AS_READ
     due: bool = False  # its policies are asked on this scan
     deferred: bool = False
+    shared: Heartbeat | None = None
     sample: Sample | None = None
     answers: dict[Role, Answer | Finding] = field(default_factory=dict)
     asked: Sequence[tuple[AnyCommand, Reply | None]] = ()
@@ -105,6 +107,7 @@ class Loop:
         self.breaches: Sequence[Breach] = ()  # against the live server
         self.leaving = False  # a reload is ending it, so it may only be lowered
         self.scanned = True  # until that reload has taken it from its plant
+        self.lingers_since: float | None = None  # handed back, but the DCS still follows, on a watchdog that is shared
         self.tally = LoopTally()
         self.watch = Watch(setup)
         self._intake = Intake(self.name, setup.spec, setup.scan_s)
@@ -121,7 +124,10 @@ class Loop:
         self.kept = kept
         mode = Mode.OFF if kept.off else Mode.SHADOW
         authority = Authority(mode, kept.revision, kept.trip, resume_mode=kept.resume_mode)
-        self.state = State(authority, motion=motion_so_far(self.setup.spec, kept, clock))
+        handshake = Handshake()
+        if kept.owes_hand_back and (spec := self.setup.spec.handshake):
+            handshake = Handshake(Phase.RELEASING, steps=len(spec.engage), modes=())
+        self.state = State(authority, handshake, motion_so_far(self.setup.spec, kept, clock))
 
     def show_unread(self, clock: Clock) -> None:
         """A first view, for a loop that joins a running gateway."""
@@ -153,6 +159,11 @@ class Loop:
     def fallback(self) -> Policy | None:
         return runner.policy if (runner := self.lineup.get(Role.FALLBACK)) else None
 
+    @property
+    def lingers_until(self) -> float:
+        """When a DCS that has not let go has had long enough."""
+        return (self.lingers_since or 0) + max(self.setup.watchdog_s / 2, 3 * self.setup.scan_s)
+
     def inhibited(self, mode: Mode) -> bool:
         """A lowering counts from the moment it is queued: the scan may be waiting on the journal."""
         return bool(self.inbox) and lowers((command for command, _ in self.inbox), mode)
@@ -160,7 +171,8 @@ class Loop:
     @property
     def urgent(self) -> bool:
         """Whether it cannot wait for the next tick. Other loops sit out a scan that comes early: they count scans."""
-        owes_a_write = self.state.phase is Phase.RELEASING or self.state.handshake.interruption is not None
+        handshake = self.state.handshake
+        owes_a_write = handshake.phase is Phase.RELEASING or bool(handshake.interruption or handshake.pulses)
         stopped = any(isinstance(command, Stop) for command, _ in self.inbox)
         return owes_a_write or stopped or self.inhibited(self.state.mode) or not hasattr(self, "view")
 
@@ -202,6 +214,8 @@ class Loop:
             step.scan = structs.replace(step.scan, seen=conditioned.seen, substitutes=conditioned.substitutes)
         if rival := proposals.get(Role.RIVAL):
             step.scan = structs.replace(step.scan, rival=rival)
+        if step.shared:
+            step.scan = structs.replace(step.scan, shared=step.shared)
         try:
             step.outcome = decide(self.setup, self.state, step.scan)
         except Exception as error:
@@ -214,14 +228,15 @@ class Loop:
         state, decision, _ = step.outcome
         step.entry = None
         switched = state.motion.switchings and not has_switchings(self.kept, state.motion, at - now)
+        to_keep = state.revision != self.state.revision or commands or self._owes(state) != self.kept.owes_hand_back
         if (
             decision.verdict is not Verdict.NONE
             or decision.events
-            or commands
+            or to_keep
             or switched
             or self._readings_due(step, now)
         ):
-            kept = self._kept_after(state, at) if state.revision != self.state.revision or commands else None
+            kept = self._kept_after(state, at) if to_keep else None
             if switched:
                 kept = with_switchings(kept or self.kept, state.motion, at - now)
             record = Record(self.state, step.scan, decision, step.challenger)
@@ -277,7 +292,7 @@ class Loop:
         elif policy := change.policy:
             setup = self.setup
             made = make_setup(self.name, setup.spec, setup.scan_s, policy, setup.model, self.fallback)
-            self.setup = made.with_data_types(setup.data_types)
+            self.setup = made.with_data_types(setup.data_types, setup.heartbeat_type)
             promoted = self.challenger and self.challenger.digest == policy.digest  # its history is already full
             self.lineup[Role.POLICY] = (
                 self.lineup.pop(Role.CHALLENGER) if promoted else PolicyRunner(policy, self.setup)
@@ -319,7 +334,12 @@ class Loop:
             trip=state.trip,
             tripped_at=tripped_at,
             resume_mode=mode if (mode := state.authority.lasting_mode) in WRITING_MODES else state.resume_mode,
+            owes_hand_back=self._owes(state),
         )
+
+    def _owes(self, state: State) -> bool:
+        unwatched = not self.setup.watchdog and self.setup.spec.handshake is not None
+        return unwatched and state.phase not in (Phase.IDLE, Phase.RELEASED)
 
     def _count(self, step: Step) -> None:
         decision, tally = step.outcome.decision, self.tally

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 from plantgate.config.nodes import Node
 from plantgate.core.conditions import Finding
-from plantgate.core.records import Event, Mode, Reading, Text, Written
+from plantgate.core.records import Event, Mode, WordReading, Written
 from plantgate.core.setup import Setup
 from plantgate.core.state import Record
 from plantgate.runtime.journal_reading import Past
@@ -22,7 +22,7 @@ NODES_AT_A_TIME = 100  # to describe on a live link: a scan's read may have to w
 TEXTS = frozenset({"String", "LocalizedText"})  # the data types that read as `Text`
 WRONG_TYPE = "BadTypeMismatch"
 
-Raw = Reading | Text
+Raw = WordReading
 """What a node reads as."""
 
 
@@ -145,6 +145,7 @@ class Kept:
     previous_digest: str | None = None
     challenger: str | None = None
     resume_mode: Mode | None = None  # as the next start will find it: a crash has no time to note the mode
+    owes_hand_back: bool = False  # to a DCS that has no watchdog, and so waits for it even after a crash
     moves: tuple[tuple[str, float, float], ...] = ()  # of its last minute: output, Unix time, distance. Never stored.
     # Of each discrete output: its stage, the Unix time of its last change, and those of its recent starts.
     switchings: dict[str, tuple[float, float | None, tuple[float, ...]]] = field(default_factory=dict)

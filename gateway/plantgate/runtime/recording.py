@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from pydantic import TypeAdapter
 
 from plantgate.config.derived import sources_of
-from plantgate.config.site import Bounds, ConstraintsSpec, InputSpec, LoopSpec, OutputSpec
+from plantgate.config.site import Bounds, ConstraintsSpec, InputSpec, LoopSpec, OutputSpec, Word
 from plantgate.core.conditions import MEANINGS, Condition, Finding
 from plantgate.core.constraints.model import Model
 from plantgate.core.decide import decide
-from plantgate.core.records import Arm, Decision, Feedback, Proposal, Scan, Steering, Turn
+from plantgate.core.records import Arm, Decision, Feedback, Proposal, Scan, Steering, Text, Turn
 from plantgate.core.setup import Setup
 from plantgate.core.state import State
 from plantgate.runtime.journal_reading import (
@@ -82,7 +82,7 @@ def facts_of(state: State, scan: Scan, decision: Decision, challenger: ProposalF
         refused=tuple(map(bool, decision.refusals)),
         challenger=challenger,
         faults=tuple([fault.condition for fault in scan.faults]) if scan.faults else (),
-        permissives=scan.permissives,
+        permissives=tuple([(r.text, r.number) if isinstance(r, Text) else r for r in scan.permissives]),
         live_limits=tuple(live) if live.count(_NO_LIVE_LIMITS) < len(live) else (),
         steering=decision.steering,
         fallback=proposal_facts(scan.fallback) if decision.steering is Steering.FALLBACK else None,
@@ -139,7 +139,7 @@ def summary_of(setup: Setup) -> Summary:
         inputs=inputs,
         outputs=outputs,
         targets=setup.targets,
-        permissives=tuple((permissive.equals,) for permissive in spec.permissives),
+        permissives=tuple(tuple(map(_stored_word, test.accepted)) for test in spec.permissives),
         model=_MODEL.dump_python(setup.model, mode="json"),
         horizon=spec.constraints.horizon if spec.constraints else None,
         derived=derived,
@@ -149,6 +149,10 @@ def summary_of(setup: Setup) -> Summary:
         cost_unit=spec.objective.unit if spec.objective else "",
         settings=msgspec.Raw(_SETUP.dump_json(setup)),
     )
+
+
+def _stored_word(word: Word) -> float | str:
+    return word if isinstance(word, str) else float(word)
 
 
 @lru_cache(maxsize=8192)

@@ -5,18 +5,21 @@ import logging
 from collections.abc import Callable, Sequence
 
 from plantgate.config.site import PlantSpec
+from plantgate.core.authority.handshake import PULSE_S
 from plantgate.core.conditions import Condition, Consequence, Finding
 from plantgate.core.records import Mode, Stop, Written
 from plantgate.core.sensing.plant_heartbeat import NO_BEAT_YET, Pulse
 from plantgate.runtime import checks, pacing
 from plantgate.runtime.borrowing import Bulletin
 from plantgate.runtime.clock_bit import watch_for_a_flip
+from plantgate.runtime.faceplate import Faceplates
 from plantgate.runtime.inference import Inference
 from plantgate.runtime.journal_reading import SHUTTING_DOWN
 from plantgate.runtime.link import Link
 from plantgate.runtime.loop import Change, Loop, Reply, Step, answer_with
 from plantgate.runtime.policy_runner import Role, take_sample
 from plantgate.runtime.ports import Clock, Entry, Journal, JournalError, NodeFacts, Plant
+from plantgate.runtime.shared_watchdog import SharedWatchdog
 from plantgate.runtime.views import LoopView, PlantTally
 from plantgate.runtime.wiring import Wiring
 from plantgate.runtime.writer import Writer, hands_back
@@ -26,7 +29,7 @@ log = logging.getLogger("plantgate")
 
 Listener = Callable[[Sequence[LoopView]], None]
 COMMIT_WITHIN_S = 2.0
-_PARTING_SCANS = 3
+_PARTING_SCANS = 4
 _PAUSE_WORTH_TELLING_S = 1.0
 
 
@@ -53,6 +56,8 @@ class Scanner:
         self._wiring, self._journal, self._clock = wiring, journal, clock
         self._inference = Inference(clock)
         self._set_deadlines()
+        self._faceplates = Faceplates(self.link)
+        self._take_on(loops)
         self.between_scans = asyncio.Lock()  # whoever holds it may change the loops, and must not wait meanwhile
         self._pulse = Pulse()
         self._checked: Sequence[NodeFacts] = ()
@@ -81,7 +86,12 @@ class Scanner:
         self.spec, self._wiring, self.loops, self._checked = spec, wiring, loops, ()
         self._bulletins[self.name].rewire(spec, wiring)
         self._set_deadlines()
+        self._take_on(loops)
         self.hurry()
+
+    def _take_on(self, loops: Sequence[Loop]) -> None:
+        self._watchdogs = SharedWatchdog.among(loops)
+        self._faceplates.serve(loops)
 
     def _set_deadlines(self) -> None:
         spec, loops = self.spec, self.loops
@@ -110,6 +120,8 @@ class Scanner:
         now, at, nonce = self._clock.now(), self._clock.wall(), self._clock.nonce()
         writer = Writer(self.link, self._clock, self._wiring.nodes)
         steps = await self._read(now, in_turn)
+        for watchdog in self._watchdogs:
+            watchdog.before(steps, now)
         due = pacing.take_turns(steps, now) if in_turn else []
         await self._propose(due, now)
         until = self._clock.now() + min(self.spec.scan_s / 2, self._patience_s)
@@ -129,12 +141,15 @@ class Scanner:
                 step.loop.decide(step, now, at, nonce)
             self._journal.append([step.entry for step in steps if step.entry])
         await writer.write([step for step in steps if step.written is None])
+        for watchdog in self._watchdogs:
+            watchdog.after(steps)
 
         self._journal.record_results([(s.entry, s.written, s.write_detail) for s in steps if s.entry and s.written])
         self._journal.append([news for step in steps if (news := step.loop.finish(step, at))])
         for change in changed:
             answer_with(change.reply, "")
         self._publish()
+        await self._faceplates.show(closing=self._closing)
 
     async def _keep_time(self, keeper: asyncio.Task[None]) -> None:
         tick, period = self._clock.now(), self.spec.scan_s
@@ -173,6 +188,8 @@ class Scanner:
                 await self.scan(in_turn=False)
             if self.link.failure or not any(loop.urgent for loop in self.loops):
                 break
+            if any(loop.state.handshake.pulses for loop in self.loops):
+                await self._clock.wait(asyncio.Event(), self._clock.now() + 1.1 * PULSE_S)
 
     async def _apply_changes(self) -> list[Change]:
         if not self.changes:
@@ -211,6 +228,7 @@ class Scanner:
                 plant_fault, self._pulse = pulse.finding(now, self.spec.stale_s), pulse if in_turn else self._pulse
         self._judge_readiness(plant_fault)
         self._bulletins[self.name].post(readings, plant_fault, now)
+        self._faceplates.see(readings, fresh=not plant_fault)
 
         faults = tuple(filter(None, (plant_fault, self._journal_failure())))
         loops = self.loops if in_turn else [loop for loop in self.loops if loop.urgent]
@@ -240,6 +258,7 @@ class Scanner:
 
     def _check(self, facts: Sequence[NodeFacts]) -> None:
         self._checked = facts
+        self._wiring.learn(facts)
         shared = checks.heartbeat_breaches(self.name, self.spec, facts)
         suspects: set[int] = {0} if shared else set()
         for loop in self.loops:
@@ -247,8 +266,10 @@ class Scanner:
             loop.breaches = shared + checks.node_breaches(loop.name, spec, self.spec, loop.wiring, facts)
             if loop.breaches:
                 suspects.update(loop.wiring.places.values())
-            elif (data_types := checks.data_types(spec, loop.wiring, facts)) != loop.setup.data_types:
-                loop.setup = loop.setup.with_data_types(data_types)
+                continue
+            types = checks.data_types(spec, loop.wiring, facts), checks.heartbeat_type(loop.wiring, facts)
+            if types != (loop.setup.data_types, loop.setup.heartbeat_type):
+                loop.setup = loop.setup.with_data_types(*types)
         for breach in (bulletin := self._bulletins[self.name]).check(facts):
             log.warning("plant %s: %s: %s. %s", self.name, *breach)
         self.link.suspects = suspects | bulletin.misfits

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from plantgate.core.authority.grant import is_granted
 from plantgate.core.conditions import MEANINGS, Finding
 from plantgate.core.records import Decision, EventKind, Phase, Proposal, Scan, Verdict, Written
 from plantgate.core.setup import Setup
@@ -63,9 +64,9 @@ class LoopView(Struct, frozen=True):
     def in_control(self) -> bool:
         """Whether the DCS follows this gateway."""
         phase = self.latest.state.phase
-        if not self.latest.setup.spec.handshake:
+        if not (spec := self.latest.setup.spec.handshake):
             return phase is Phase.ENGAGED
-        return phase not in (Phase.IDLE, Phase.ENGAGING) and self.latest.scan.in_control == 1
+        return phase not in (Phase.IDLE, Phase.ENGAGING) and bool(is_granted(spec, self.latest.scan.in_control))
 
 
 class Histogram:

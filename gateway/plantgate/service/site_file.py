@@ -31,7 +31,7 @@ Loaded = TypeVar("Loaded")
 
 _NAME = TypeAdapter(Name)
 _REMEDIES = {
-    "handshake": 'Give request, heartbeat and in_control. A lab rig with no watchdog says handshake = "none".',
+    "handshake": 'Give request, heartbeat and in_control, or use a recipe. A lab rig says handshake = "none".',
     "heartbeat": 'Name the counter\'s node. A plant whose controller steps none says heartbeat = "none".',
     "password": "Keep passwords out of this file: use password_env or password_file.",
 }

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import PurePath
 
+from plantgate.config.site import LoopSpec
 from plantgate.core.conditions import MEANINGS, Condition, Finding
-from plantgate.core.records import Arm, Decision, Event, Phase, Proposal, Reading, Substitute, Written
+from plantgate.core.records import Arm, Decision, Event, Phase, Proposal, Reading, Substitute, WordReading, Written
+from plantgate.core.sensing.words import matches
 from plantgate.runtime.closing import Closing
 from plantgate.runtime.journal_reading import Cause, EventFacts, Facts, ProposalFacts, StoredDecision, StoredEvent
 from plantgate.runtime.views import LoopView, Moment
@@ -58,7 +60,9 @@ def loop_state(view: LoopView) -> schemas.LoopState:
         "revision": state.revision,
         "in_control": view.in_control,
         "phase": "releasing" if state.phase is Phase.RELEASED else state.phase,
-        "handshake": "watchdog" if spec.handshake else "none",
+        "handshake": handshake_kind(spec),
+        "watchdog": latest.setup.watchdog,
+        "permit": _permit(spec, latest.scan.permit),
         "scan_s": latest.setup.scan_s,
         "interval_s": spec.interval_s,
         "trip": {**trouble(state.trip), "at": tripped_at, "cause": view.trip_cause} if state.trip else None,
@@ -87,7 +91,7 @@ def loop_outline(view: LoopView) -> dict[str, object]:
         "mode": state.mode,
         "resume_mode": state.resume_mode,
         "revision": state.revision,
-        "handshake": "watchdog" if setup.spec.handshake else "none",
+        "handshake": handshake_kind(setup.spec),
         "trip": state.trip and trouble(state.trip),
     }
 
@@ -190,6 +194,15 @@ def _outputs(moment: Moment, values: Sequence[Reading]) -> dict[str, schemas.Out
         }
         for (name, spec), value, feedback in zip(specs, values, moment.scan.outputs, strict=True)
     }
+
+
+def handshake_kind(spec: LoopSpec) -> schemas.HandshakeKind:
+    return "watchdog" if spec.has_watchdog else "no_watchdog" if spec.handshake else "none"
+
+
+def _permit(spec: LoopSpec, reading: WordReading | None) -> bool | None:
+    test = spec.handshake and spec.handshake.permit
+    return matches(reading, test.accepted) if test and not isinstance(reading, str) else None
 
 
 def _ride_through(moment: Moment) -> schemas.RideThrough | None:

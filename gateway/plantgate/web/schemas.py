@@ -8,6 +8,7 @@ from fastapi import Response
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from typing_extensions import TypedDict
 
+from plantgate.config.site import Watchdog
 from plantgate.core.conditions import Condition
 from plantgate.core.records import Arm, EventKind, Mode, Steering, Verdict, Written
 
@@ -158,6 +159,9 @@ class Recommendation(TypedDict):
     expires_at: Time
 
 
+HandshakeKind = Literal["watchdog", "no_watchdog", "none"]
+
+
 class ClosedRecommendation(TypedDict):
     id: str
     values: Numbers
@@ -187,9 +191,9 @@ class LoopState(TypedDict):
     revision: Annotated[int, Field(description="Moves on with each change of mode, trip or policy.")]
     in_control: Annotated[bool, Field(description="The DCS follows this gateway.")]
     phase: Annotated[str, Field(description="idle, engaging, engaged or releasing.")]
-    handshake: Annotated[
-        Literal["watchdog", "none"], Field(description="With `none`, nothing takes the loop back if the gateway dies.")
-    ]
+    handshake: Annotated[HandshakeKind, Field(description="Only a `watchdog` takes the loop back if the gateway dies.")]
+    watchdog: Annotated[Watchdog | None, Field(description="Its kind.")]
+    permit: Annotated[bool | None, Field(description="The operator's permit. Null if it is not named, or unread.")]
     scan_s: float
     interval_s: float
     trip: Trip | None

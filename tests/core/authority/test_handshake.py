@@ -1,17 +1,19 @@
 import pytest
+from msgspec.structs import replace
 
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Acknowledge, Mode, SetMode, Stop, Writes, Written
 from support.desk import Desk
 
 AUTO = SetMode("ada", Mode.AUTO)
+HAND_BACK = Writes(request=False, steps=(1,))
 LINK_DOWN = (Finding(Condition.LINK_DOWN),)
 
 
 def test_engaging_requests_once_and_copies_the_working_setpoint_until_the_grant():
     desk = Desk()
     desk.permit = False
-    assert desk.scan(AUTO, move=5).writes == Writes(1002, (40,), True)
+    assert desk.scan(AUTO, move=5).writes == Writes(1002, (40,), True, (0,))
     desk.working = 41.0
     assert desk.scan(move=5).writes == Writes(1003, (41,))
     desk.permit = True
@@ -85,7 +87,7 @@ def test_a_heartbeat_shown_late_is_ours_for_one_watchdog_time():
 def test_the_heartbeat_wraps_within_an_int16():
     desk = Desk().engage()
     handshake, desk.heartbeat = desk.state.handshake, 32766
-    desk.state = desk.state.but(handshake=handshake.but(heartbeat=handshake.heartbeat.but(count=32766)))
+    desk.state = desk.state.but(handshake=handshake.but(heartbeat=replace(handshake.heartbeat, count=32766)))
     assert [decision.writes.heartbeat for decision in desk.scans(3)] == [32767, 0, 1]
     assert desk.trip is None
 
@@ -170,7 +172,7 @@ def test_a_setpoint_moved_by_someone_else_is_not_chased():
 
 def test_handing_back_is_one_write_and_then_none():
     desk = Desk().engage()
-    assert desk.scan(Stop("bo")).writes == Writes(request=False)
+    assert desk.scan(Stop("bo")).writes == HAND_BACK
     assert [decision.writes for decision in desk.scans(20, move=5)] == [None] * 20
     assert desk.state.phase == "idle"
 
@@ -200,7 +202,7 @@ def outage(scans):
 def test_a_hand_back_that_a_dead_link_prevented_is_finished_if_the_loop_is_still_ours(scans):
     desk, ours = outage(scans)
     desk.in_control, desk.heartbeat = 1.0, ours
-    assert [decision.writes for decision in desk.scans(3)] == [Writes(request=False), None, None]
+    assert [decision.writes for decision in desk.scans(3)] == [HAND_BACK, None, None]
     assert (desk.trip, desk.state.mode) == ("link_down", Mode.SHADOW)
 
 
@@ -218,12 +220,12 @@ def test_a_rig_with_no_handshake_writes_only_moves():
     assert desk.state.phase == "idle"
 
 
-def test_a_request_that_landed_without_its_commit_is_still_handed_back():
+def test_a_request_that_was_to_follow_a_withheld_commit_is_not_handed_back():
     desk = Desk()
     desk.result = Written.UNCOMMITTED
     desk.scan(AUTO)
     desk.result = Written.OK
-    assert desk.scan(Stop("bo")).writes == Writes(request=False)
+    assert desk.scan(Stop("bo")).writes is None
     assert desk.trip is None
 
 
@@ -243,7 +245,7 @@ def test_moves_that_keep_coming_too_late_trip_though_the_scans_between_are_well(
 def test_in_control_that_is_no_flag_trips_and_is_never_taken_for_a_grant(value):
     desk = Desk().engage()
     desk.in_control = value
-    assert desk.scan(move=1).writes == Writes(request=False)
+    assert desk.scan(move=1).writes == HAND_BACK
     assert desk.state.trip == Finding(Condition.NOT_A_FLAG, f"in_control reads {value:g}")
     desk.scan(Acknowledge("ada"))
     desk.in_control = value
@@ -263,5 +265,5 @@ def test_a_takeover_is_seen_even_if_the_grant_came_on_a_bad_scan():
     desk.pressure = "BadSensorFailure"
     desk.scan()
     desk.pressure, desk.in_control, desk.permit = 20.0, 0.0, False
-    assert desk.scan().writes == Writes(request=False)
+    assert desk.scan().writes == HAND_BACK
     assert desk.trip == "control_lost"

@@ -108,7 +108,7 @@ class Witness:
         sensed = self._loop.sense(readings, self._held)
         request = scaled(readings[self._loop.places["handshake.request"]])
         self.sights.append(
-            Sight(time.monotonic(), sensed.in_control, request, tuple(o.readback for o in sensed.outputs))
+            Sight(time.monotonic(), scaled(sensed.in_control[0]), request, tuple(o.readback for o in sensed.outputs))
         )
         return self.sights[-1]
 

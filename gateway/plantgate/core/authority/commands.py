@@ -6,7 +6,7 @@ one in the same scan takes away the authority that it needs.
 
 from collections.abc import Iterable
 
-from plantgate.core.authority import modes, recommendations
+from plantgate.core.authority import handshake, modes, recommendations
 from plantgate.core.authority.consequences import Attempt, judge
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.experiments import life
@@ -49,14 +49,14 @@ def obey(
 ) -> tuple[Authority, tuple[str, ...]]:
     """Also gives, for each command, why it was refused: empty text if it was carried out."""
     refusals: tuple[str, ...] = ()
-    taken = phase is Phase.IDLE and bool(scan.in_control)
+    barred = handshake.obstacle(setup, phase, scan) if scan.commands else None
     for place, command in enumerate(scan.commands):
         later = scan.commands[place + 1 :]
         match command:
             case SetMode():
-                result = _set_mode(authority, command, later, survey, taken)
+                result = _set_mode(authority, command, later, survey, barred)
             case Resume():
-                result = _resume(authority, command, later, survey, taken)
+                result = _resume(authority, command, later, survey, barred)
             case Stop():
                 stopped = authority.after(Event(EventKind.STOP, "", command.reason, command.who))
                 result = modes.change(stopped, modes.STOP, command.reason or "Stop all.", command.who)
@@ -69,7 +69,7 @@ def obey(
             case Approve() | Reject():
                 result = recommendations.answer(setup, authority, command, survey)
             case StartExperiment():
-                result = _start(setup, authority, command, later, survey, taken, scan)
+                result = _start(setup, authority, command, later, survey, barred, scan)
             case EndExperiment() if authority.experiment and command.kind in ("", authority.experiment.plan.kind):
                 result = life.end(authority, Ending.CANCELLED, "It was ended early.", command.who)
             case EndExperiment():
@@ -88,7 +88,7 @@ def obey(
 
 
 def _set_mode(
-    authority: Authority, command: SetMode, later: Iterable[AnyCommand], survey: Survey, taken: bool
+    authority: Authority, command: SetMode, later: Iterable[AnyCommand], survey: Survey, barred: Finding | None
 ) -> Authority | str:
     if authority.mode.below(command.mode):
         if lowers(later, command.mode):
@@ -97,7 +97,7 @@ def _set_mode(
             return CHANGED
         if command.mode in WRITING_MODES and authority.trip:
             return f"The loop has tripped. {authority.trip.message} Acknowledge the trip first."
-        obstacle = survey.fault or (Finding(Condition.OTHER_WRITER, "in_control is already true") if taken else None)
+        obstacle = survey.fault or barred
         if command.mode in WRITING_MODES and obstacle:
             return f"{obstacle.message} {obstacle.remedy}"
     return modes.change(authority, command.mode, command.reason, command.who)
@@ -109,7 +109,7 @@ def _start(
     command: StartExperiment,
     later: Iterable[AnyCommand],
     survey: Survey,
-    taken: bool,
+    barred: Finding | None,
     scan: Scan,
 ) -> Authority | str:
     if refusal := life.obstacle(setup, authority, command):
@@ -117,7 +117,7 @@ def _start(
     if command.expected_revision not in (None, authority.revision):
         return CHANGED
     asked = SetMode(command.who, command.plan.mode_from(authority.mode), f"For a {command.plan.name}.")
-    ready = _set_mode(authority, asked, later, survey, taken)
+    ready = _set_mode(authority, asked, later, survey, barred)
     return ready if isinstance(ready, str) else life.start(ready, command, authority.mode, scan)
 
 
@@ -128,7 +128,7 @@ def _outdate(authority: Authority, ending: Ending, reason: str, who: str) -> Aut
 
 
 def _resume(
-    authority: Authority, command: Resume, later: Iterable[AnyCommand], survey: Survey, taken: bool
+    authority: Authority, command: Resume, later: Iterable[AnyCommand], survey: Survey, barred: Finding | None
 ) -> Authority | str:
     if command.expected_revision != authority.revision:
         return CHANGED
@@ -137,7 +137,7 @@ def _resume(
     cleared = _acknowledge(authority, Acknowledge(command.who), survey) if authority.trip else authority
     if isinstance(cleared, str):
         return cleared
-    return _set_mode(cleared, SetMode(command.who, mode, command.reason or "Resumed."), later, survey, taken)
+    return _set_mode(cleared, SetMode(command.who, mode, command.reason or "Resumed."), later, survey, barred)
 
 
 def _acknowledge(authority: Authority, command: Acknowledge, survey: Survey) -> Authority | str:

@@ -26,6 +26,12 @@ def reading_gap_s(setup: Setup) -> float:
 def obstacle(setup: Setup, plan: TrialPlan) -> str:
     if plan.rival is Arm.DCS and not setup.spec.handshake:
         return "This loop has no handshake, so the DCS cannot be given its turn. Try it against another policy."
+    if (
+        plan.rival is Arm.DCS
+        and setup.spec.handshake
+        and not (setup.spec.handshake.engage and setup.spec.handshake.release)
+    ):
+        return "Only an operator switches this loop's mode, so the gateway cannot take turns with the DCS."
     if plan.period_s < (least_s := 2 * max(setup.spec.interval_s, 2 * setup.scan_s)):
         return f"A period of {plan.period_s:g} s is too short for this loop. Give a period_s of {least_s:g} or more."
     if plan.settle_s > (most_s := plan.period_s - max(setup.spec.interval_s, 2 * setup.scan_s)):

@@ -14,6 +14,7 @@ from plantgate.core.conditions import Condition, Consequence, Finding
 from plantgate.core.limits import stages, travel
 from plantgate.core.limits.outputs import Position, allowed
 from plantgate.core.records import Feedback, Reading, Scan, Values, with_substitutes
+from plantgate.core.sensing import words
 from plantgate.core.setup import Output, Setup
 from plantgate.core.state import Following, Motion
 
@@ -90,8 +91,8 @@ def positions(
 ) -> tuple[Position, ...]:
     """Where each output stands, and whether the permissives let it move at all."""
     for permissive, reading in zip(setup.spec.permissives, scan.permissives, strict=True):
-        if (value := number(permissive.node, reading, findings)) is not None and value != permissive.equals:
-            findings.append(Finding(Condition.PERMISSIVE, f"{permissive.node} is {value:g}, not {permissive.equals:g}"))
+        if not words.matches(reading, permissive.accepted) and words.is_good(permissive.node, reading, findings):
+            findings.append(Finding(Condition.PERMISSIVE, words.failure(permissive, reading)))
     found: tuple[Position, ...] = ()
     for index, (output, feedback) in enumerate(zip(setup.outputs, scan.outputs, strict=True)):
         if (readback := number(output.name, feedback.readback, findings)) is None:

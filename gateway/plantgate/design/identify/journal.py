@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plantgate.core.records import Text
+from plantgate.core.sensing.words import matches
 from plantgate.design.identify.recording import Recording, Timing
 from plantgate.runtime.journal_reading import DamagedRecordError, Past, StoredDecision
 from plantgate_common.problems import Problem, ProblemError
@@ -61,7 +63,8 @@ def _values(stored: StoredDecision, units: dict[str, str]) -> list[float]:
     setup, facts = stored.setup, stored.facts
     read = zip(setup.units.items(), facts.inputs + facts.readbacks, strict=False)
     readings = {name: value for (name, unit), value in read if name in units and same_unit(unit, units[name])}
-    permitted = all(value in needed for value, needed in zip(facts.permissives, setup.permissives, strict=False))
+    states = [Text(*read) if isinstance(read, tuple) else read for read in facts.permissives]
+    permitted = all(map(matches, states, setup.permissives))
     sound = stored.intact and permitted and not facts.faults
     values = map(readings.get, units)
     return [value if sound and isinstance(value, float) and math.isfinite(value) else math.nan for value in values]

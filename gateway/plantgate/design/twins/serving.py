@@ -8,7 +8,7 @@ from typing import Any
 
 from plantgate.config.nodes import parse_node
 from plantgate.config.rules import Tag, tags
-from plantgate.config.site import LoopSpec, Permissive, PlantSpec, Scale
+from plantgate.config.site import LoopSpec, PlantSpec, Scale, TagTest
 from plantgate.core.limits.encoding import Encoding, unscale
 from plantgate.design.twins.binding import Binding
 from plantgate.design.twins.formula_twin import FormulaTwin
@@ -106,12 +106,12 @@ def _held_tags(binding: Binding, unit: Unit) -> Iterator[tuple[str, RigTag]]:
             yield name, settable(name, partial(values.__getitem__, name), partial(put, name))
 
 
-def _permissive(unit: Unit, place: int, item: Permissive) -> RigTag:
+def _permissive(unit: Unit, place: int, item: TagTest) -> RigTag:
     """It holds until the fault `pump-stopped` is switched on."""
     name = f"{unit.layout.unit}.Permissive{place}"
     if item.equals in (0, 1):
         return RigTag(name, "Boolean", lambda: unit.running == item.equals)
-    return RigTag(name, "Double", lambda: item.equals if unit.running else 0.0)
+    return RigTag(name, "Double", lambda: float(item.accepted[0]) if unit.running else 0.0)
 
 
 def _outputs(spec: LoopSpec, layout: Layout, own: Mapping[str, RigTag], keys: list[str]) -> dict[str, RigTag]:

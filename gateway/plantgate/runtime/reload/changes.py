@@ -23,7 +23,7 @@ _LIVE_IN_A_LOOP = {
 }
 _LIVE_IN_THE_HANDSHAKE = {"watchdog_s", "engage_timeout_s"}
 _LIVE_IN_EACH = {
-    "permissives": {"equals", "one_of"},
+    "permissives": {"equals", "one_of", "message"},
     "inputs": {
         *("initial", "valid", "target", "entered", "trip_above", "trip_below"),
         *("frozen_after_s", "filter_s", "on_bad", "recommendation_drift"),

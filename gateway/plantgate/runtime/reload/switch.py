@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import replace
 
-from plantgate.core.authority.handshake import is_live
+from plantgate.core.authority.watchdog import is_live
 from plantgate.core.records import Event, EventKind, Mode, Phase, SetMode, SettingsChanged, Stop
 from plantgate.runtime.gateway import RELOADING, Gateway
 from plantgate.runtime.loop import Loop, Reply, answer_with
@@ -60,9 +60,22 @@ class Switch:
         while loop.state.phase is Phase.RELEASING:
             self._gateway.refuse_if_closing()
             if not is_live(loop.setup, loop.state.handshake.heartbeat, self._clock.now()):
-                self._plan.notes.append(f"Loop {loop.name} could not be handed back. The DCS's watchdog has taken it.")
-                return
+                then = "The DCS's watchdog has taken it." if loop.setup.watchdog else "Switch it out of remote."
+                self._plan.notes.append(f"Loop {loop.name} could not be handed back. {then}")
+                break
             await self._clock.wait(asyncio.Event(), self._clock.now() + 0.05)
+        # Once it has left, nothing would notice that the others' heartbeat keeps it in remote.
+        until = self._clock.now() + loop.setup.watchdog_s + 5 * loop.setup.scan_s
+        while (loop.state.phase is not Phase.IDLE or loop.lingers_since is not None) and self._clock.now() < until:
+            if not self._shares_a_watchdog(loop):
+                break
+            self._gateway.refuse_if_closing()
+            await self._clock.wait(asyncio.Event(), self._clock.now() + 0.05)
+
+    def _shares_a_watchdog(self, loop: Loop) -> bool:
+        others = (other for other in self._gateway.scanners[loop.setup.spec.plant].loops if not other.leaving)
+        node = loop.wiring.heartbeat
+        return node is not None and any(other.wiring.heartbeat == node for other in others)
 
     async def _take_out(self, scanner: Scanner) -> None:
         if not (leaving := [loop for loop in scanner.loops if loop.leaving]):

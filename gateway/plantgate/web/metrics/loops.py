@@ -51,8 +51,8 @@ def _standing(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
     yield from gauge("plantgate_in_control", "1 while the DCS follows the gateway.", flags(lambda v: v.in_control))
     yield from gauge(
         "plantgate_handshake_missing",
-        "1 if the loop has no handshake, so that nothing takes it back when the gateway dies.",
-        flags(lambda view: not view.latest.setup.spec.handshake),
+        "1 if the loop has no handshake or no watchdog, so that nothing takes it back when the gateway dies.",
+        flags(lambda view: not view.latest.setup.spec.has_watchdog),
     )
     yield from gauge("plantgate_tripped", "1 until a trip is acknowledged.", flags(lambda v: v.latest.state.trip))
     yield from gauge("plantgate_trip_info", "The latched trip, if any.", conditions(lambda v: v.latest.state.trip))
