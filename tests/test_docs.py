@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from plantgate.config.site import SiteTable
+from plantgate.config.values import SiteTable
 from plantgate.core.authority import handshake, modes
 from plantgate.core.conditions import MEANINGS
 from plantgate.core.records import Mode

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from plantgate.cli.main import app
 from plantgate.config.nodes import parse_node
-from plantgate.config.site import NodeId
+from plantgate.config.values import NodeId
 from plantgate.opcua.identity import certificate_path
 from plantgate.opcua.namespace_pins import save_ties, ties_path
 from plantgate.opcua.trust import TrustList, fingerprint, thumbprint

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from plantgate.config.nodes import Node, parse_node
-from plantgate.config.rules import tags
 from plantgate.config.site import LoopSpec, PlantSpec, ServiceSpec, Site
+from plantgate.config.tags import tags
 from plantgate_common.problems import BadValueError
 
 STATE_SUFFIX = "-rehearsal"

@@ -2,173 +2,25 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from enum import Enum
 from graphlib import CycleError
 from itertools import pairwise
 from typing import NamedTuple
 
 from plantgate.config.derived import formulas_of, sources_of
 from plantgate.config.formulas import parse_formula
-from plantgate.config.nodes import Node, parse_node
-from plantgate.config.site import (
-    FaceplateSpec,
-    HandshakeSpec,
-    InputSpec,
-    LoopSpec,
-    OnBad,
-    OutputSpec,
-    PlantSpec,
-    Scale,
-    ServiceSpec,
-    Site,
-    Span,
-    Watchdog,
-    Word,
-)
+from plantgate.config.handshake import FaceplateSpec, HandshakeSpec, Watchdog
+from plantgate.config.nodes import parse_node
+from plantgate.config.site import InputSpec, LoopSpec, OnBad, OutputSpec, PlantSpec, Scale, ServiceSpec, Site
+from plantgate.config.tags import tags
+from plantgate.config.values import Span
 from plantgate_common.problems import BadValueError
 from plantgate_common.units import same_unit
-
-_WORD_OF_THE_DCS = ("handshake.in_control", "handshake.permit", "handshake.heartbeat.source")
 
 
 class Breach(NamedTuple):
     key: str
     cause: str
     remedy: str
-
-
-class Use(Enum):
-    """What the gateway does with a node."""
-
-    READ_MEASUREMENT = "a measurement"
-    READ_NUMBER = "a number"
-    READ_FLAG = "a flag"
-    READ_STATE = "a state"
-    READ_GRANT = "in_control"
-    READ_ANSWER = "an operator's answer"
-    WRITE_NUMBER = "a setpoint"
-    WRITE_FLAG = "the request"
-    WRITE_STATE = "a mode or a command"
-    WRITE_BEAT = "a heartbeat"
-    WRITE_COUNTER = "a counter"
-    WRITE_STAGE = "a discrete setpoint"
-    WRITE_CODE = "a code on a screen"
-    WRITE_SHOWN = "a value on a screen"
-
-    @property
-    def writes(self) -> bool:
-        return self.name.startswith("WRITE")
-
-
-class Tag(NamedTuple):
-    key: str  # within the loop
-    node: str
-    use: Use
-    unit: str | None = None  # what the server should give, if it gives one
-    words: tuple[Word, ...] = ()  # that it is given, or compared with
-    read_back: bool = False  # it is written, and read on every scan too
-
-
-class _Claim(NamedTuple):
-    key: str
-    node: Node
-    plant: str
-
-    def beside(self, other: Node, verb: str) -> str:
-        return f"as {self.key} does" if other == self.node else f"and {self.key} {verb} {self.node}, which overlaps it"
-
-
-class _Claims:
-    """Who has named which part of each variable of each server."""
-
-    def __init__(self) -> None:
-        self._by_variable: dict[tuple[str, Node], dict[int | None, list[_Claim]]] = {}  # and then by element
-
-    def add(self, server: str, claim: _Claim) -> None:
-        self._by_variable.setdefault((server, claim.node.whole), {}).setdefault(claim.node.element, []).append(claim)
-
-    def overlapping(self, server: str, node: Node) -> _Claim | None:
-        return next((claim for claim in self._near(server, node) if claim.node.overlaps(node)), None)
-
-    def same_word_elsewhere(self, server: str, claim: _Claim) -> _Claim | None:
-        return next((other for other in self._near(server, claim.node) if other.plant != claim.plant), None)
-
-    def _near(self, server: str, node: Node) -> Iterator[_Claim]:
-        elements = self._by_variable.get((server, node.whole), {})
-        for element in elements if node.element is None else (None, node.element):
-            yield from elements.get(element, ())
-
-
-def input_tags(loop: LoopSpec, plant: str) -> dict[str, Tag]:
-    """The inputs that the loop reads from this plant."""
-    found = {}
-    for name, spec in loop.inputs.items():
-        if spec.node and (spec.plant or loop.plant) == plant:
-            use = Use.READ_MEASUREMENT if loop.is_measured(name) else Use.READ_NUMBER
-            found[name] = Tag(f"inputs.{name}", spec.node, use, _server_unit(spec, spec.scale))
-    return found
-
-
-def tags(loop: LoopSpec) -> Iterator[Tag]:
-    """Every node that a loop names on its own plant."""
-    yield from input_tags(loop, loop.plant).values()
-    for name, out in loop.outputs.items():
-        key, unit = f"outputs.{name}", _server_unit(out, out.readback_scale)
-        yield Tag(key, out.node, Use.WRITE_STAGE if out.values else Use.WRITE_NUMBER, _server_unit(out, out.scale))
-        for suffix, node, use, expected in (
-            ("readback", out.readback, Use.READ_NUMBER, unit),
-            ("low_limit_node", out.low_limit_node, Use.READ_NUMBER, unit),
-            ("high_limit_node", out.high_limit_node, Use.READ_NUMBER, unit),
-            ("windup_low_node", out.windup_low_node, Use.READ_FLAG, None),
-            ("windup_high_node", out.windup_high_node, Use.READ_FLAG, None),
-        ):
-            if node:
-                yield Tag(f"{key}.{suffix}", node, use, expected)
-    for place, permissive in enumerate(loop.permissives):
-        yield Tag(f"permissives.{place}", permissive.node, Use.READ_STATE, words=permissive.accepted)
-    if loop.handshake:
-        yield from _handshake_tags(loop.handshake)
-    if loop.faceplate:
-        yield from _faceplate_tags(loop.faceplate)
-
-
-def _handshake_tags(handshake: HandshakeSpec) -> Iterator[Tag]:
-    """A node that both lists write is one tag."""
-    commands: dict[Node, Tag] = {}
-    modes = {parse_node(tag.node) for tag in handshake.mode_tags}
-    for name, writes in (("engage", handshake.engage), ("release", handshake.release)):
-        for place, write in enumerate(writes):
-            key = "handshake.request" if handshake.request else f"handshake.{name}.{place}"
-            node = parse_node(write.node)
-            tag = commands.get(node) or Tag(key, write.node, Use.WRITE_FLAG, read_back=node in modes)
-            use = tag.use if isinstance(write.value, bool) else Use.WRITE_STATE
-            commands[node] = tag._replace(use=use, words=(*tag.words, write.value))
-    yield from commands.values()
-    if (heartbeat := handshake.heartbeat) and heartbeat.node and heartbeat.kind is not Watchdog.REFRESH:
-        read_back = heartbeat.kind in (Watchdog.COUNTER, Watchdog.TOGGLE)
-        yield Tag("handshake.heartbeat", heartbeat.node, Use.WRITE_BEAT, read_back=read_back)
-        if heartbeat.source:
-            yield Tag("handshake.heartbeat.source", heartbeat.source, Use.READ_FLAG)
-    for place, test in enumerate(handshake.in_control):
-        key = "handshake.in_control" if len(handshake.in_control) == 1 else f"handshake.in_control.{place}"
-        yield Tag(key, test.node, Use.READ_GRANT if test.is_flag else Use.READ_STATE, words=test.accepted)
-    if handshake.permit:
-        yield Tag("handshake.permit", handshake.permit.node, Use.READ_STATE, words=handshake.permit.accepted)
-    if handshake.commit:
-        yield Tag("handshake.commit", handshake.commit, Use.WRITE_COUNTER)
-
-
-def _faceplate_tags(faceplate: FaceplateSpec) -> Iterator[Tag]:
-    for key, node, use in (
-        ("mode", faceplate.mode, Use.WRITE_CODE),
-        ("condition", faceplate.condition, Use.WRITE_CODE),
-        ("recommendation", faceplate.recommendation, Use.WRITE_COUNTER),
-        *((f"recommended.{name}", node, Use.WRITE_SHOWN) for name, node in faceplate.recommended.items()),
-        ("approve", faceplate.approve, Use.READ_ANSWER),
-        ("reject", faceplate.reject, Use.READ_ANSWER),
-    ):
-        if node:
-            yield Tag(f"faceplate.{key}", node, use, read_back=use is not Use.WRITE_SHOWN)
 
 
 def service_breaches(service: ServiceSpec) -> Iterator[Breach]:
@@ -251,46 +103,6 @@ def borrowing_breaches(name: str, loop: LoopSpec, plants: Mapping[str, PlantSpec
             yield _no_namespace(key, node, lender)
 
 
-def shared_writes(loops: Mapping[str, LoopSpec], plants: Mapping[str, PlantSpec]) -> Iterator[Breach]:
-    """No node has two writers or confirms two, and the gateway never writes what it takes as the DCS's word."""
-    writers, confirmers = _Claims(), _Claims()
-    system: dict[str, str] = {}  # servers in front of one plant all go by one address
-    for each in plants.values():
-        addresses = [endpoint.rstrip("/") for endpoint in each.endpoints]
-        joined = {system.get(address, address) for address in addresses}
-        system |= dict.fromkeys([*addresses, *(at for at in system if system[at] in joined)], min(joined))
-    witnesses = [(plant, f"plants.{name}.heartbeat", plant.heartbeat) for name, plant in plants.items()]
-    watchdogs: dict[tuple[str, Node], str] = {}
-    for name, loop in loops.items():
-        if not (plant := plants.get(loop.plant)):
-            continue
-        own_modes = {write.node for write in loop.handshake.writes} if loop.handshake else set()
-        for tag in tags(loop):
-            key, server = f"loops.{name}.{tag.key}", system[plant.endpoint.rstrip("/")]
-            # Some blocks have one tag for their mode, which the gateway and the DCS both write.
-            two_way = tag.node in own_modes and loop.handshake and not loop.handshake.request
-            if tag.use is Use.READ_ANSWER or (tag.key.startswith(_WORD_OF_THE_DCS) and not two_way):
-                witnesses.append((plant, key, tag.node))
-            if tag.use is Use.WRITE_BEAT:
-                sharer = watchdogs.setdefault((loop.plant, parse_node(tag.node, plant.namespace)), name)
-                if sharer != name:
-                    yield from _sharing_breaches(name, loop, sharer, loops[sharer])
-                    continue
-            if tag.use.writes or tag.use is Use.READ_ANSWER or tag.key.endswith((".readback", "handshake.in_control")):
-                claim = _Claim(key, parse_node(tag.node, plant.namespace), loop.plant)
-                verb, users = ("writes", writers) if tag.use.writes else ("relies on", confirmers)
-                if first := users.overlapping(server, claim.node):
-                    yield Breach(key, f"{verb} {tag.node}, {first.beside(claim.node, verb)}", "Give each its own node.")
-                elif tag.use.writes and (first := writers.same_word_elsewhere(server, claim)):
-                    cause = f"writes {tag.node}, and {first.key} writes that word through the plant {first.plant}"
-                    yield Breach(key, cause, "Put both loops on one plant, so that their writes take turns.")
-                users.add(server, claim)
-    for plant, key, node in witnesses:
-        server = system[plant.endpoint.rstrip("/")]
-        if node and (writer := writers.overlapping(server, parse_node(node, plant.namespace))):
-            yield Breach(key, f"reads {node}, which {writer.key} writes", "Name a node that only the DCS writes.")
-
-
 def notes(site: Site) -> Iterator[str]:
     """What is allowed, but may not be what was meant."""
     if site.rehearsal:
@@ -310,10 +122,6 @@ def notes(site: Site) -> Iterator[str]:
 
 def _or(limit: float | None, absent: float) -> float:
     return absent if limit is None else limit
-
-
-def _server_unit(spec: InputSpec | OutputSpec, scale: Scale | None) -> str | None:
-    return spec.server_unit or (None if scale else spec.unit)
 
 
 def _no_namespace(key: str, node: str, plant: str) -> Breach:
@@ -499,21 +307,6 @@ def _handshake_breaches(key: str, loop: LoopSpec, spec: HandshakeSpec, plant: Pl
         yield Breach(f"{key}.node", "is missing", f"Name the node that the {kind} is written to.")
     elif kind is Watchdog.ECHO and not heartbeat.source and plant and not plant.heartbeat:
         yield Breach(f"{key}.source", "is missing", "Name the number that the DCS counts.")
-
-
-def _sharing_breaches(name: str, loop: LoopSpec, other_name: str, other: LoopSpec) -> Iterator[Breach]:
-    one, two = loop.handshake, other.handshake
-    if not (one and two and one.heartbeat and two.heartbeat):
-        return
-    key, cause = f"loops.{name}.handshake.heartbeat", f"shares its watchdog with loop {other_name}"
-    if (one.heartbeat.model_dump(exclude={"node"}), one.watchdog_s) != (
-        two.heartbeat.model_dump(exclude={"node"}),
-        two.watchdog_s,
-    ):
-        yield Breach(key, f"{cause}, and describes it differently", "Give both the same heartbeat and watchdog_s.")
-    if not (one.release and two.release):
-        remedy = "Give each loop a release, or a watchdog of its own."
-        yield Breach(key, f"{cause}, so a loop with an empty release could never be handed back", remedy)
 
 
 def _faceplate_breaches(key: str, loop: LoopSpec, spec: FaceplateSpec) -> Iterator[Breach]:

@@ -1,60 +1,41 @@
-"""The site file's keys, types and defaults. Rules that span keys are in `rules`.
+"""The site file's keys, types and defaults. Rules that span keys are in `rules`."""
 
-A validator's message reads "cause. Remedy.".
-"""
-
-import math
 import re
-from collections.abc import Callable
-from enum import StrEnum
-from functools import cached_property
 from ipaddress import ip_address
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    PlainValidator,
     TypeAdapter,
     ValidationError,
     model_validator,
 )
 
-from plantgate.config.formulas import parse_formula
-from plantgate.config.nodes import Node, parse_node, part_of
+from plantgate.config.handshake import (
+    FaceplateSpec,
+    HandshakeSpec,
+    TagTest,
+)
+from plantgate.config.values import (
+    Count,
+    FormulaText,
+    Name,
+    NodeId,
+    Number,
+    Positive,
+    Seconds,
+    Share,
+    SiteTable,
+    Span,
+    none_by_name,
+)
 from plantgate_common.problems import BadValueError
 
 FORMAT = 1
 MAX_STAGES = 100
-HEARTBEAT_WRAP = 32768
 SECURITY = ("best", "Basic256Sha256", "Aes128_Sha256_RsaOaep", "Aes256_Sha256_RsaPss", "none")
-
-
-def _name(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,63}", text):
-        raise BadValueError(f"{text!r} is not a usable name", "Use up to 64 letters, digits, '_', '-' and '.'.")
-    return text
-
-
-def _node(text: str) -> str:
-    parse_node(text)
-    return text.strip()
-
-
-def _part(given: Any) -> Any:
-    """A table that names an element or a bit becomes text, so that every node id is of one type."""
-    if not isinstance(given, dict):
-        return given
-    if not isinstance(whole := given.get("id"), str) or given.keys() - {"id", "index", "bit"}:
-        remedy = 'Write it like { id = "s=AI", index = 3 } or { id = "s=Status", bit = 2 }.'
-        raise BadValueError(f"a table with the keys {', '.join(given) or 'none':.70} names no node", remedy)
-    for key, most in (("index", 2**31 - 1), ("bit", 63)):
-        if key in given and not (type(given[key]) is int and 0 <= given[key] <= most):
-            raise BadValueError(f"{key} = {given[key]!r:.60} does not fit", f"Give a whole number from 0 to {most}.")
-    return part_of(_node(whole), given.get("index"), given.get("bit"))
 
 
 def _listen(text: str) -> str:
@@ -81,11 +62,6 @@ def _security(text: str) -> str:
     )
 
 
-def _none_by_name(value: Any) -> Any:
-    """Doing without a safeguard takes the word "none": leaving the key out is an error."""
-    return None if isinstance(value, str) and value.lower() == "none" else value
-
-
 def _flag_as_number(value: Any) -> Any:
     return float(value) if isinstance(value, bool) else value
 
@@ -97,36 +73,9 @@ def _stages(values: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(sorted(values))
 
 
-def _lower_case(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _word(value: Any) -> bool | float | str:
-    if isinstance(value, bool) or (isinstance(value, str) and len(value) <= 200):
-        return value
-    if isinstance(value, int | float) and abs(value) <= 2**53 and math.isfinite(value):
-        return float(value)
-    raise BadValueError(f"{value!r:.60} is no value of a tag", "Give true or false, a number, or a short text.")
-
-
-Word = Annotated[bool | float | str, PlainValidator(_word)]
-"""A state of a tag. True and false are 1 and 0, as Boolean tags read, and text may be an enumeration's name."""
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-Positive = Annotated[Number, Field(gt=0)]
-Seconds = Annotated[Number, Field(ge=0.001, le=1e7)]
-Share = Annotated[Number, Field(ge=0, le=1)]
-Count = Annotated[int, Field(strict=True, ge=0)]
-Span = tuple[Number, Number]
 Stage = Annotated[Number, Field(gt=-1e30, lt=1e30), BeforeValidator(_flag_as_number)]
 Stages = Annotated[tuple[Stage, ...], AfterValidator(_stages)]
 _STAGES = TypeAdapter[tuple[float, ...]](Stages)
-Name = Annotated[str, AfterValidator(_name)]
-FormulaText = Annotated[str, AfterValidator(lambda text: parse_formula(text).text)]
-NodeId = Annotated[str, BeforeValidator(_part), AfterValidator(_node)]
-
-
-class SiteTable(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class ServiceSpec(SiteTable):
@@ -167,7 +116,7 @@ class PlantSpec(SiteTable):
     user_key: str | None = None
     namespace: str | None = None
     scan_s: Annotated[Seconds, Field(ge=0.01)] = 1
-    heartbeat: Annotated[NodeId | None, BeforeValidator(_none_by_name)]
+    heartbeat: Annotated[NodeId | None, BeforeValidator(none_by_name)]
     stale_after_s: Seconds | None = None
     timeout_s: Seconds = 2
     policy_deadline_s: Seconds | None = None
@@ -226,7 +175,7 @@ class OutputSpec(SiteTable):
     unit: str
     server_unit: str | None = None
     scale: Scale | None = None
-    readback_scale: Annotated[Scale | None, BeforeValidator(_none_by_name)] = Field(
+    readback_scale: Annotated[Scale | None, BeforeValidator(none_by_name)] = Field(
         default_factory=lambda given: given.get("scale")
     )
     range: Span
@@ -268,130 +217,6 @@ class OutputSpec(SiteTable):
             longest = max(high - low for low, high in zip(stages, stages[step:], strict=False))
             defaults |= {"max_stages": 1, "max_move": longest}
         return defaults | given
-
-
-class TagTest(SiteTable):
-    """A permissive, or one of the signs that the DCS follows the gateway."""
-
-    node: NodeId
-    equals: Word | None = None
-    one_of: Annotated[tuple[Word, ...], Field(min_length=1, max_length=64)] | None = None
-    message: Annotated[str, Field(min_length=1, max_length=200)] | None = None  # the site's own words for a failure
-
-    @model_validator(mode="after")
-    def _has_one_way(self) -> Self:
-        if (self.equals is None) == (self.one_of is None):
-            remedy = 'Write it like { node = "s=Running", equals = true }.'
-            raise BadValueError("needs exactly one of equals and one_of", remedy)
-        return self
-
-    @cached_property
-    def accepted(self) -> tuple[Word, ...]:
-        return self.one_of or () if self.equals is None else (self.equals,)
-
-    @cached_property
-    def is_flag(self) -> bool:
-        return isinstance(self.equals, bool)
-
-
-class TagWrite(SiteTable):
-    node: NodeId
-    value: Word
-    pulse: Annotated[bool, Field(strict=True)] = False  # set back to false, 0 or no text on a later scan
-
-
-class ModeTag(NamedTuple):
-    """A node that `engage` sets and `release` sets back. Nobody else should change it in between."""
-
-    node: str
-    engaged: Word
-    released: Word
-    engage_at: int  # the places of the two writes in their lists
-    release_at: int
-
-    @property
-    def is_flag(self) -> bool:
-        return self.engaged is True and self.released is False
-
-
-class Watchdog(StrEnum):
-    COUNTER = "counter"
-    TOGGLE = "toggle"
-    ECHO = "echo"
-    RELOAD = "reload"
-    REFRESH = "refresh"
-
-
-class HeartbeatSpec(SiteTable):
-    node: NodeId | None = None
-    kind: Annotated[Watchdog, BeforeValidator(_lower_case)] = Watchdog.COUNTER
-    wrap: Annotated[Count, Field(ge=2, le=2**31)] | None = None  # a counter goes back to 0 instead of reaching it
-    source: NodeId | None = None  # what an echo copies, if not the plant's heartbeat
-    value: Positive | None = None  # what a reload writes, if not watchdog_s
-
-
-def _request(value: bool) -> Callable[[dict[str, Any]], tuple[TagWrite, ...]]:
-    """`request` is the short spelling of one write that engages and one that releases."""
-    return lambda given: (TagWrite(node=given["request"], value=value),) if given.get("request") else ()
-
-
-def _in_full(**rest: Any) -> BeforeValidator:
-    """A node alone stands for a table."""
-
-    def in_full(given: Any) -> Any:
-        is_a_node = isinstance(given, str) or (isinstance(given, dict) and "id" in given)
-        return {"node": _node(_part(given)), **rest} if is_a_node else given
-
-    return BeforeValidator(in_full)
-
-
-def _listed(given: Any) -> Any:
-    return [given] if isinstance(given, dict) else given
-
-
-_Writes = Annotated[tuple[TagWrite, ...], BeforeValidator(_listed), Field(max_length=16)]
-_Tests = Annotated[tuple[TagTest, ...], BeforeValidator(_listed), Field(min_length=1, max_length=16)]
-
-
-class HandshakeSpec(SiteTable):
-    request: NodeId | None = None
-    engage: _Writes = Field(default_factory=_request(True))
-    release: _Writes = Field(default_factory=_request(False))
-    in_control: Annotated[_Tests, _in_full(equals=True)]
-    heartbeat: Annotated[HeartbeatSpec | None, _in_full(), BeforeValidator(_none_by_name)]
-    permit: Annotated[TagTest | None, _in_full(equals=True)] = None
-    commit: NodeId | None = None
-    watchdog_s: Seconds = 5
-    engage_timeout_s: Seconds | None = None
-
-    @cached_property
-    def writes(self) -> tuple[TagWrite, ...]:
-        return self.engage + self.release
-
-    @cached_property
-    def pulses(self) -> tuple[int, ...]:
-        """Their places in `writes`."""
-        return tuple(place for place, write in enumerate(self.writes) if write.pulse)
-
-    @cached_property
-    def mode_tags(self) -> tuple[ModeTag, ...]:
-        def last_levels(writes: tuple[TagWrite, ...]) -> dict[Node, int]:
-            return {parse_node(write.node): place for place, write in enumerate(writes) if not write.pulse}
-
-        engaged, released = last_levels(self.engage), last_levels(self.release)
-        pairs = [(at, released[node]) for node, at in engaged.items() if node in released]
-        return tuple(ModeTag(self.engage[a].node, self.engage[a].value, self.release[b].value, a, b) for a, b in pairs)
-
-
-class FaceplateSpec(SiteTable):
-    """The gateway on the DCS's own screens."""
-
-    mode: NodeId | None = None
-    condition: NodeId | None = None
-    recommendation: NodeId | None = None
-    recommended: dict[str, NodeId] = {}  # by output
-    approve: NodeId | None = None
-    reject: NodeId | None = None
 
 
 class Bounds(SiteTable):
@@ -437,7 +262,7 @@ class LoopSpec(SiteTable):
     permissives: tuple[TagTest, ...] = ()
     inputs: Annotated[dict[Name, InputSpec], Field(min_length=1)]
     outputs: Annotated[dict[Name, OutputSpec], Field(min_length=1)]
-    handshake: Annotated[HandshakeSpec | None, BeforeValidator(_none_by_name)]
+    handshake: Annotated[HandshakeSpec | None, BeforeValidator(none_by_name)]
     constraints: ConstraintsSpec | None = None
     require_for_auto: EvidenceSpec | None = None
     objective: ObjectiveSpec | None = None
@@ -479,7 +304,7 @@ class Site(SiteTable):
     format: Literal[1] = 1
     service: ServiceSpec = ServiceSpec()
     plants: Annotated[dict[Name, PlantSpec], Field(min_length=1)]
-    loops: dict[Name, LoopSpec] = {}
+    loops: dict[Name, LoopSpec] = Field(default_factory=dict)
 
     @property
     def rehearsal(self) -> bool:

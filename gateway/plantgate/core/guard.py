@@ -2,7 +2,8 @@
 
 import math
 
-from plantgate.config.site import HandshakeSpec, Span
+from plantgate.config.handshake import HandshakeSpec
+from plantgate.config.values import Span
 from plantgate.core.records import (
     WRITING_MODES,
     Approve,

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
-from plantgate.config.site import HEARTBEAT_WRAP, InputSpec, LoopSpec, OutputSpec, Watchdog
+from plantgate.config.handshake import HEARTBEAT_WRAP, Watchdog
+from plantgate.config.site import InputSpec, LoopSpec, OutputSpec
 from plantgate.core.constraints.lookahead import Lookahead, Reach
 from plantgate.core.constraints.model import Model
 from plantgate.core.limits.encoding import INTEGERS, Encoding

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from plantgate.config.handshake import HEARTBEAT_WRAP, HeartbeatSpec, Watchdog
 from plantgate.config.nodes import named
-from plantgate.config.rules import Breach, Tag, Use, tags
-from plantgate.config.site import HEARTBEAT_WRAP, HeartbeatSpec, LoopSpec, OutputSpec, PlantSpec, Watchdog, Word
+from plantgate.config.rules import Breach
+from plantgate.config.site import LoopSpec, OutputSpec, PlantSpec
+from plantgate.config.tags import Tag, Use, tags
+from plantgate.config.values import Word
 from plantgate.core.limits.encoding import INTEGERS, NUMBERS, Encoding
 from plantgate.core.sensing.words import same_text, shown
 from plantgate.core.setup import stage_rounding

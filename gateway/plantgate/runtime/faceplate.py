@@ -7,7 +7,7 @@ value that is left over approves nothing, and it counts once.
 import logging
 from collections.abc import Mapping, Sequence
 
-from plantgate.config.site import HEARTBEAT_WRAP
+from plantgate.config.handshake import HEARTBEAT_WRAP
 from plantgate.core.conditions import Condition
 from plantgate.core.records import Approve, Mode, Reject
 from plantgate.runtime.link import Link

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from pydantic import TypeAdapter
 
 from plantgate.config.derived import sources_of
-from plantgate.config.site import Bounds, ConstraintsSpec, InputSpec, LoopSpec, OutputSpec, Word
+from plantgate.config.site import Bounds, ConstraintsSpec, InputSpec, LoopSpec, OutputSpec
+from plantgate.config.values import Word
 from plantgate.core.conditions import MEANINGS, Condition, Finding
 from plantgate.core.constraints.model import Model
 from plantgate.core.decide import decide

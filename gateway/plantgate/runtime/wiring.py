@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self
 
+from plantgate.config.handshake import Watchdog
 from plantgate.config.nodes import Node, parse_node
-from plantgate.config.rules import Tag, Use, input_tags, tags
-from plantgate.config.site import LoopSpec, PlantSpec, Scale, Site, Watchdog, Word
+from plantgate.config.site import LoopSpec, PlantSpec, Scale, Site
+from plantgate.config.tags import Tag, Use, input_tags, tags
+from plantgate.config.values import Word
 from plantgate.core.limits.encoding import unscale
 from plantgate.core.records import Feedback, Reading, Scan, Text, Writes
 from plantgate.core.sensing.words import same_text

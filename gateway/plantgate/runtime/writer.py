@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
+from plantgate.config.handshake import HEARTBEAT_WRAP
 from plantgate.config.nodes import Node
-from plantgate.config.site import HEARTBEAT_WRAP
 from plantgate.core.authority.handshake import hand_back_now
 from plantgate.core.authority.watchdog import is_live
 from plantgate.core.records import Phase, Scan, Written

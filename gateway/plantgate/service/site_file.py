@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from plantgate.config import rules
+from plantgate.config import ownership, rules
 from plantgate.config.rehearsal import STATE_SUFFIX, rehearsal_of
-from plantgate.config.site import FORMAT, LoopSpec, Name, PlantSpec, ServiceSpec, Site
+from plantgate.config.site import FORMAT, LoopSpec, PlantSpec, ServiceSpec, Site
 from plantgate.config.templates import MAX_LOOPS, expand
+from plantgate.config.values import Name
 from plantgate.core.constraints import model as models
 from plantgate.core.constraints.misfits import misfits, unit_misfits
 from plantgate.runtime import policy_runner
@@ -94,7 +95,7 @@ def _load(path: Path, reader: "_Reader", running: bytes | None = None) -> Loaded
     reader.breaches(rules.service_breaches(service) if service else ())
     for name, plant in plants.items():
         reader.breaches(rules.plant_breaches(name, plant))
-    reader.breaches(rules.shared_writes(loops, plants))
+    reader.breaches(ownership.shared_writes(loops, plants))
     for name, loop in loops.items():
         if loop.plant not in plant_tables:
             remedy = f"Use one of: {', '.join(plant_tables)}." if plant_tables else f"Add [plants.{loop.plant}]."

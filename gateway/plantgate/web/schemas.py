@@ -8,7 +8,7 @@ from fastapi import Response
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from typing_extensions import TypedDict
 
-from plantgate.config.site import Watchdog
+from plantgate.config.handshake import Watchdog
 from plantgate.core.conditions import Condition
 from plantgate.core.records import Arm, EventKind, Mode, Steering, Verdict, Written
 

@@ -1,6 +1,6 @@
 """What the DCS's tags say of who has the loop, and so how much of a hand-back is still the gateway's to write."""
 
-from plantgate.config.site import HandshakeSpec, ModeTag
+from plantgate.config.handshake import HandshakeSpec, ModeTag
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Scan, WordReading
 from plantgate.core.sensing import words

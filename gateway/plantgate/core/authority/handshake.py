@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from msgspec.structs import replace
 
-from plantgate.config.site import HandshakeSpec, Watchdog
+from plantgate.config.handshake import HandshakeSpec, Watchdog
 from plantgate.core.authority import grant, watchdog
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import WRITING_MODES, Event, EventKind, Phase, Scan, Values, Writes, Written

@@ -2,7 +2,7 @@
 
 import math
 
-from plantgate.config.site import HEARTBEAT_WRAP, Watchdog
+from plantgate.config.handshake import HEARTBEAT_WRAP, Watchdog
 from plantgate.core.records import Heartbeat, Scan, Values
 from plantgate.core.setup import Setup
 from plantgate.core.state import Following

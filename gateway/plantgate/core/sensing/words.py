@@ -3,7 +3,8 @@
 import math
 from collections.abc import Collection
 
-from plantgate.config.site import TagTest, Word
+from plantgate.config.handshake import TagTest
+from plantgate.config.values import Word
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Text, WordReading
 

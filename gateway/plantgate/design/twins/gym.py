@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from plantgate.config.site import Span
+from plantgate.config.values import Span
 from plantgate.design.closed_loop import ClosedLoop
 from plantgate.design.scenarios.scenario import Stage
 from plantgate.design.scenarios.source import ScenarioSource

@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from plantgate.config.handshake import TagTest
 from plantgate.config.nodes import parse_node
-from plantgate.config.rules import Tag, tags
-from plantgate.config.site import LoopSpec, PlantSpec, Scale, TagTest
+from plantgate.config.site import LoopSpec, PlantSpec, Scale
+from plantgate.config.tags import Tag, tags
 from plantgate.core.limits.encoding import Encoding, unscale
 from plantgate.design.twins.binding import Binding
 from plantgate.design.twins.formula_twin import FormulaTwin

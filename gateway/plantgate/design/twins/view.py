@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from plantgate.config.site import Span
+from plantgate.config.values import Span
 from plantgate.design.scenarios.source import ScenarioSource
 from plantgate.design.twins.binding import Binding
 
