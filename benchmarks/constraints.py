@@ -1,4 +1,4 @@
-"""The figures in docs/constraints.md: hostile and healthy policies on the simulated plants, through `decide`.
+"""The figures in docs/performance.md: hostile and healthy policies on the simulated plants, through `decide`.
 
     python benchmarks/constraints.py
     python benchmarks/constraints.py cost      only the CPU time of a decision that presses on its limits

@@ -1,4 +1,4 @@
-"""The tuned-gains example beside the best fixed gains, for docs/learning.md.
+"""The tuned-gains example beside the best fixed gains, for docs/performance.md.
 
     python benchmarks/gains.py
 

@@ -1,4 +1,4 @@
-"""The figures in docs/identify.md: do the stated bounds hold the true gain and dead time of random plants?
+"""The figures in docs/performance.md: do the stated bounds hold the true gain and dead time of random plants?
 
     python benchmarks/identify.py [PLANTS [FIRST_SEED]]
 

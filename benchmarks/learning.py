@@ -1,4 +1,4 @@
-"""The figures on refinement and the early warning in docs/learning.md.
+"""The figures on refinement and the early warning in docs/performance.md.
 
     python benchmarks/learning.py
 

@@ -1,15 +1,17 @@
-"""Regenerates the table in docs/pump.md: the paper's three agents, the bundled policy and the best PI controller.
+"""For docs/performance.md: the paper's three agents, the bundled policy and the best PI controller.
 
     python benchmarks/pump.py
 
 Every run is seeded, and goes through `decide`. The tests run the same comparison at a smaller size.
+
+The agents are trained by Table 5 of Nian, Liu and Huang (2020). Its targets, drawn from N(30, 5), leave 91 of the 205
+rows of a two-state table untrained, so those agents hold and then trip at targets up to 10 kPa. The last column is our
+reading of the paper's Table 6. That was measured on a real rig, so the two should not be compared closely.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 
@@ -21,7 +23,6 @@ from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Policy
 from plantgate_policies.saving import build_policy
 
-PAGE = Path(__file__).parents[1] / "docs" / "pump.md"
 PLAN = Plan(targets=range(3, 41), start_error=5.5, duration_s=300, gains=[1], seeds=range(10))
 SEARCH = replace(PLAN, seeds=range(1))
 QUIET = replace(PLAN, seeds=range(1), noise=False)
@@ -86,9 +87,7 @@ def main() -> None:
     kp, ki = best_pi(product(KP, KI), SEARCH)
     policy, baseline = load_policy(bundled.PUMP), f"Best PI: kp {kp:g}, ki {ki:g} Hz/kPa"
     policies = paper_agents() | {f"{BUNDLED}, greedy": greedy(policy), BUNDLED: policy, baseline: pi(kp, ki)}
-    text = "\n".join(table(policies, baseline)) + "\n"
-    print(text, end="")
-    PAGE.write_text(re.sub(r"(?m)^\| Policy \|.*\n(\|.*\n)*", text, PAGE.read_text("utf-8"), count=1), "utf-8")
+    print(*table(policies, baseline), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The figures in docs/constraints.md for the filter alone: a blind policy, and a step in a load.
+"""The figures in docs/performance.md for the filter alone: a blind policy, and a step in a load.
 
     python benchmarks/upsets.py [SEEDS]
 
