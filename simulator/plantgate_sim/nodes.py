@@ -18,7 +18,7 @@ from asyncua.ua.status_codes import StatusCodes
 
 from plantgate_sim.blocks.recipes import BLOCKS
 from plantgate_sim.options import Options, SimulatorError
-from plantgate_sim.rig_tag import RigTag, WriteRefusedError
+from plantgate_sim.rig_tag import RigTag, WriteRefusedError, as_type
 from plantgate_sim.tags import CONTROL_PREFIX
 from plantgate_sim.twin import Signal
 
@@ -95,8 +95,7 @@ class Nodes:
             value, status = present = tag.read(), tag.status()
             if present != self._shown.get(node_id):
                 self._shown[node_id] = present
-                variant = ua.Variant(value, ua.VariantType[tag.data_type])
-                data = ua.DataValue(variant, status_code(status), datetime.now(UTC))  # type: ignore[arg-type]
+                data = ua.DataValue(_variant(tag, value), status_code(status), datetime.now(UTC))  # type: ignore[arg-type]
                 await self._server.write_attribute_value(node_id, data)
 
     def write(self, item: ua.WriteValue) -> ua.StatusCode:
@@ -123,20 +122,27 @@ class Nodes:
         tag, data = self._tags.get(item.NodeId), item.Value
         if item.NodeId not in self._server.aspace:
             raise WriteRefusedError("BadNodeIdUnknown")
-        if tag is None or tag.write is None or item.AttributeId != AttributeIds.Value:
+        if tag is None or not (tag.write or tag.write_element) or item.AttributeId != AttributeIds.Value:
             raise WriteRefusedError("BadNotWritable")
         stamped = data.SourceTimestamp is not None or data.ServerTimestamp is not None
         has_status = data.StatusCode is not None and not data.StatusCode.is_good()
-        if item.IndexRange or has_status or (stamped and self._refuse_timestamps):
+        addressed = (item.IndexRange or "").isdecimal() if tag.write_element else not item.IndexRange
+        if not addressed or has_status or (stamped and self._refuse_timestamps):
             raise WriteRefusedError("BadWriteNotSupported")
-        if data.Value is None or data.Value.is_array or data.Value.VariantType.name != tag.data_type:
+        if data.Value is None or data.Value.VariantType.name != tag.data_type:
             raise WriteRefusedError("BadTypeMismatch")
-        tag.write(data.Value.Value)
+        value = data.Value.Value
+        if tag.write_element and isinstance(value, list) and len(value) == 1:
+            tag.write_element(int(item.IndexRange or 0), value[0])
+        elif tag.write and not data.Value.is_array:
+            tag.write(value)
+        else:
+            raise WriteRefusedError("BadTypeMismatch")
 
     def _add_tag(self, node_id: ua.NodeId, tag: RigTag, parent: ua.NodeId, name: str) -> None:
         self._tags[node_id] = tag
-        variant = ua.Variant(tag.read(), ua.VariantType[tag.data_type])
-        attributes = _variable(variant, tag.data_type, _READ_WRITE if tag.write else _READ)
+        access = _READ_WRITE if tag.write or tag.write_element else _READ
+        attributes = _variable(_variant(tag, tag.read()), tag.data_type, access)
         kind = "AnalogItemType" if tag.signal else "BaseDataVariableType"
         self._add_node(node_id, parent, name, attributes, "HasComponent", kind)
         if tag.signal:
@@ -178,9 +184,13 @@ def _standard(name: str) -> ua.NodeId:
     return ua.NodeId(getattr(ObjectIds, name))
 
 
+def _variant(tag: RigTag, value: Any) -> ua.Variant:
+    return ua.Variant(as_type(tag.data_type, value), ua.VariantType[tag.data_type])
+
+
 def _variable(value: ua.Variant, data_type: str, access: int) -> ua.VariableAttributes:
     attributes = ua.VariableAttributes(Value=value, DataType=_standard(data_type))
-    attributes.ValueRank = ua.Int32(ua.ValueRank.Scalar)
+    attributes.ValueRank = ua.Int32(ua.ValueRank.OneDimension if value.is_array else ua.ValueRank.Scalar)
     attributes.AccessLevel = attributes.UserAccessLevel = ua.Byte(access)
     return attributes
 

@@ -131,7 +131,7 @@ class Rig:
     def __init__(self, options: Options, units: Sequence[Unit] = ()) -> None:
         """With no `units`, it holds the bundled plant that the options name."""
         self.units = {unit.layout.unit: unit for unit in units or _bundled_units(options)}
-        self.heartbeat = 0
+        self.heartbeat, self.time_s = 0, 0.0  # both stand still while the controller does
         self._time_scale = options.time_scale
 
     def scan(self, dt_s: float) -> None:
@@ -143,3 +143,4 @@ class Rig:
         for unit in units:
             unit.scan(min(dt_s, _MAX_TIMER_STEP_S))
         self.heartbeat = (self.heartbeat + 1) % HEARTBEAT_WRAP
+        self.time_s += dt_s

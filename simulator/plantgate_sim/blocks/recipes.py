@@ -99,7 +99,7 @@ class SourceModes(Block):
         yield RigTag("StateAutAct", "Boolean", lambda: self._automatic)
         yield RigTag("SrcIntAct", "Boolean", lambda: self._automatic and not self.in_control)
         yield shown("SrcExtAct", "Boolean", self, "in_control")
-        yield RigTag("Watchdog", "Boolean", lambda: bool(self.watchdog.value), partial(setattr, self.watchdog, "value"))
+        yield writable("Watchdog", "Boolean", self.watchdog, "value")
 
     def switch(self, remote: bool) -> None:
         self._commands |= {"StateAutOp", "SrcExtOp"} if remote else {"SrcIntOp"}

@@ -6,16 +6,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from plantgate.config.handshake import TagTest
-from plantgate.config.nodes import parse_node
+from plantgate.config.nodes import Node, parse_node
 from plantgate.config.site import LoopSpec, PlantSpec, Scale
 from plantgate.config.tags import Tag, tags
 from plantgate.core.limits.encoding import Encoding, unscale
 from plantgate.design.twins.binding import Binding
 from plantgate.design.twins.formula_twin import FormulaTwin
+from plantgate.design.twins.site_block import Faceplate, handshake_tags, permissive_tags, site_block
 from plantgate_sim.dcs import Fallback
 from plantgate_sim.layouts import Layout, layouts
 from plantgate_sim.options import Options, SimulatorError
+from plantgate_sim.packed import packed
 from plantgate_sim.plants import TWINS
 from plantgate_sim.rig import Rig, Unit
 from plantgate_sim.rig_tag import RigTag
@@ -33,7 +34,6 @@ _OUTPUT_TAGS = {
     ".windup_low_node": "WindupLow",
     ".windup_high_node": "WindupHigh",
 }
-_HANDSHAKE_TAGS = {"request": "Request", "heartbeat": "Heartbeat", "in_control": "InControl", "commit": "Commit"}
 
 
 def dcs_options(spec: LoopSpec) -> dict[str, Any]:
@@ -47,31 +47,38 @@ def site_simulator(binding: Binding, plant: PlantSpec, options: Options) -> Simu
     spec, layout = binding.loop.spec, _layout(binding, options)
     twin = binding.start(gain=options.gain, noise=options.noise, seed=options.seed)
     ranges = [Signal(name, output.unit, *output.range) for name, output in spec.outputs.items()]
-    unit = Unit(layout, options, twin, ranges)
+    unit = Unit(layout, options, twin, ranges, site_block(spec, plant, options))
     rig = Rig(options, [unit])
     own = {tag.name: tag for tag in rig_tags(rig, options)}
-    held = dict(_held_tags(binding, unit))
+    held, faceplate = dict(_held_tags(binding, unit)), Faceplate(spec, plant)
+    named, forms = {tag.key: tag for tag in tags(spec)}, dict(_forms(spec))
+
+    def at_nodes(by_key: Mapping[str, RigTag]) -> dict[Node, RigTag]:
+        return {
+            parse_node(named[key].node, plant.namespace): _as_named(tag, named[key], *forms.get(key, (None, None)))
+            for key, tag in by_key.items()
+            if key in named
+        }
 
     # Where the site names one node twice, the later entry is what it shows.
-    by_key = {f"inputs.{name}": tag for name, tag in held.items()}
-    by_key |= {f"permissives.{place}": _permissive(unit, place, item) for place, item in enumerate(spec.permissives)}
-    by_key |= _outputs(spec, layout, own, [key for key in _OUTPUT_TAGS if key])
-    by_key |= {f"inputs.{name}": own[f"{layout.sensors[name]}.PV"] for name in binding.measured + binding.loads}
-    by_key |= _outputs(spec, layout, own, [""])
-    by_key |= {
-        f"handshake.{key}": own[name] for key, end in _HANDSHAKE_TAGS.items() if (name := f"{layout.unit}.{end}") in own
-    }
-
-    named, forms = {tag.key: tag for tag in tags(spec)}, dict(_forms(spec))
-    nodes: dict[Address, RigTag] = {
-        parse_node(named[key].node, plant.namespace)[:3]: _as_named(tag, named[key], *forms.get(key, (None, None)))
-        for key, tag in by_key.items()
-        if key in named
-    }
-    if plant.heartbeat:
-        nodes[parse_node(plant.heartbeat, plant.namespace)[:3]] = own["DCS.Heartbeat"]
+    served = at_nodes({f"inputs.{name}": tag for name, tag in held.items()})
+    served |= permissive_tags(spec, plant, unit)
+    served |= at_nodes(_outputs(spec, layout, own, [key for key in _OUTPUT_TAGS if key]))
+    served |= at_nodes(
+        {f"inputs.{name}": own[f"{layout.sensors[name]}.PV"] for name in binding.measured + binding.loads}
+    )
+    served |= at_nodes(_outputs(spec, layout, own, [""]))
+    served |= handshake_tags(spec, plant, rig, unit)
+    served |= faceplate.tags
     controls = [tag for name, tag in own.items() if name.startswith(CONTROL_PREFIX)]
-    return Simulator(options, rig, [*controls, *held.values()], nodes)
+    return Simulator(options, rig, [*controls, *held.values(), *faceplate.answers], _variables(served))
+
+
+def _variables(served: Mapping[Node, RigTag]) -> dict[Address, RigTag]:
+    parts: dict[Node, dict[tuple[int | None, int | None], RigTag]] = {}
+    for node, tag in served.items():
+        parts.setdefault(node.whole, {})[node.element, node.bit] = tag
+    return {whole[:3]: packed(str(whole), own) for whole, own in parts.items()}
 
 
 def _layout(binding: Binding, options: Options) -> Layout:
@@ -79,13 +86,14 @@ def _layout(binding: Binding, options: Options) -> Layout:
     twin, unit, outputs = binding.twin, binding.loop.name.upper(), binding.loop.spec.outputs
     inner = twin.twin if isinstance(twin, FormulaTwin) else twin
     bundled = next((layouts(name, 1)[0] for name, kind in TWINS.items() if type(inner) is kind), None)
+    analog = [name for name, output in outputs.items() if not output.values]
     layout = Layout(
         unit,
         sensors={signal.name: f"{unit}.{signal.name}" for signal in (*twin.inputs, *twin.loads)},
         controllers={},
         actuators={name: f"{unit}.{name}" for name in outputs},
-        safe_values={name: value for name, value in bundled.safe_values.items() if name in outputs} if bundled else {},
-        local_pi={name: pi for name, pi in bundled.local_pi.items() if name in outputs} if bundled else {},
+        safe_values={name: value for name, value in bundled.safe_values.items() if name in analog} if bundled else {},
+        local_pi={name: pi for name, pi in bundled.local_pi.items() if name in analog} if bundled else {},
     )
     if options.fallback != Fallback.HOLD and not (layout.local_pi if options.fallback == Fallback.PI else bundled):
         raise SimulatorError(f"this plant has no fallback {options.fallback}", "Leave out --fallback.")
@@ -105,14 +113,6 @@ def _held_tags(binding: Binding, unit: Unit) -> Iterator[tuple[str, RigTag]]:
     for name in values:
         if spec.inputs[name].node:
             yield name, settable(name, partial(values.__getitem__, name), partial(put, name))
-
-
-def _permissive(unit: Unit, place: int, item: TagTest) -> RigTag:
-    """It holds until the fault `pump-stopped` is switched on."""
-    name = f"{unit.layout.unit}.Permissive{place}"
-    if item.equals in (0, 1):
-        return RigTag(name, "Boolean", lambda: unit.running == item.equals)
-    return RigTag(name, "Double", lambda: float(item.accepted[0]) if unit.running else 0.0)
 
 
 def _outputs(spec: LoopSpec, layout: Layout, own: Mapping[str, RigTag], keys: list[str]) -> dict[str, RigTag]:
