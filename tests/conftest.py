@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -32,3 +33,11 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _fail_skip_in_ci((yield))
+
+
+@pytest.fixture
+def no_pauses():
+    """A full collection of a test run's heap would show in a drill as a slow watchdog."""
+    gc.disable()
+    yield
+    gc.enable()

@@ -1,7 +1,6 @@
 """The drill against a sound DCS, and against each way to get one wrong."""
 
 import asyncio
-import gc
 import signal
 from contextlib import asynccontextmanager
 
@@ -9,10 +8,8 @@ import pytest
 from typer.testing import CliRunner
 
 from plantgate.cli.main import app
-from plantgate.commissioning.drill.report import DrillReport, Result
-from plantgate.commissioning.drill.steps import drill_site, run_drill
+from plantgate.commissioning.drill.report import Result
 from plantgate.core.records import Verdict
-from plantgate.service.site_file import load_site
 from plantgate.storage.journal.reader import History
 from plantgate.storage.state_dir import exclusive
 from plantgate_common.problems import ProblemError
@@ -20,20 +17,14 @@ from plantgate_sim import dcs
 from plantgate_sim.options import Options
 from plantgate_sim.server import Simulator
 from support import audit
+from support.drills import drill, results
 from support.processes import started
 from support.sites import pump_site, write_site
 from support.waiting import eventually
 
 WATCHDOG_S = 1.5
+pytestmark = pytest.mark.usefixtures("no_pauses")
 PASS, FAIL, NOT_RUN = Result.PASS, Result.FAIL, Result.NOT_RUN
-
-
-@pytest.fixture(autouse=True)
-def _no_pauses():
-    """The DCS shares this process, and a full collection of a test run's heap would show as a slow watchdog."""
-    gc.disable()
-    yield
-    gc.enable()
 
 
 @asynccontextmanager
@@ -46,17 +37,10 @@ async def rig(folder, **options):
         yield sim, write_site(folder, site)
 
 
-async def drill(site):
-    loaded = drill_site(load_site(site), "pump")
-    report = DrillReport(loaded, "ada", show=lambda line: None)
-    await run_drill(loaded, report)
-    return report, [result for result, _ in report.steps.values()]
-
-
 async def test_a_sound_dcs_passes_and_its_setpoint_never_moves(tmp_path):
     async with rig(tmp_path) as (sim, site):
-        report, results = await drill(site)
-    assert (report.result, results, report.trip) == (PASS, [PASS] * 6, ""), report.text()
+        report = await drill(site)
+    assert (report.result, results(report), report.trip) == (PASS, [PASS] * 6, ""), report.text()
     assert (sim.handshake.grants, sim.handshake.sheds, sim.handshake.in_control, sim.session_count) == (3, 2, False, 0)
     written = audit.setpoint_writes(sim.writes)
     assert {write.value for write in written} == {40}
@@ -68,8 +52,8 @@ async def test_a_sound_dcs_passes_and_its_setpoint_never_moves(tmp_path):
 
 async def test_a_dcs_with_no_watchdog_fails_and_is_handed_back(tmp_path):
     async with rig(tmp_path, watchdog_s=None) as (sim, site):
-        report, results = await drill(site)
-    assert (report.result, results) == (FAIL, [PASS, PASS, PASS, FAIL, NOT_RUN, NOT_RUN]), report.text()
+        report = await drill(site)
+    assert (report.result, results(report)) == (FAIL, [PASS, PASS, PASS, FAIL, NOT_RUN, NOT_RUN]), report.text()
     assert "a dead gateway would keep this loop" in report.text()
     assert report.handed_back
     assert not sim.handshake.in_control
@@ -77,14 +61,14 @@ async def test_a_dcs_with_no_watchdog_fails_and_is_handed_back(tmp_path):
 
 async def test_a_watchdog_slower_than_the_site_file_says_fails(tmp_path):
     async with rig(tmp_path, watchdog_s=2.8) as (_, site):
-        report, _ = await drill(site)
+        report = await drill(site)
     assert report.result is FAIL
     assert "but handshake.watchdog_s is 1.5" in report.text()
 
 
 async def test_a_dcs_that_leaves_the_request_standing_fails(tmp_path):
     async with rig(tmp_path, auto_return=True) as (sim, site):
-        report, _ = await drill(site)
+        report = await drill(site)
     assert report.result is FAIL
     assert "request stayed on" in report.text()
     assert not sim.handshake.request
@@ -93,16 +77,16 @@ async def test_a_dcs_that_leaves_the_request_standing_fails(tmp_path):
 async def test_a_bump_at_the_grant_fails(tmp_path, monkeypatch):
     monkeypatch.setattr(dcs.Setpoint, "move_to", lambda self, value: setattr(self, "working", value + 3))
     async with rig(tmp_path) as (_, site):
-        report, results = await drill(site)
-    assert results == [FAIL] + [NOT_RUN] * 5
+        report = await drill(site)
+    assert results(report) == [FAIL] + [NOT_RUN] * 5
     assert "Bump: speed 3 Hz" in report.text()
 
 
 async def test_a_trip_that_is_not_the_drills_own_is_left_for_an_operator(tmp_path):
     async with rig(tmp_path) as (sim, site):
         sim.set_permit(False)
-        report, results = await drill(site)
-        assert results == [FAIL] + [NOT_RUN] * 5
+        report = await drill(site)
+        assert results(report) == [FAIL] + [NOT_RUN] * 5
         assert "did not grant control" in report.trip
         writes = sim.write_count
         with pytest.raises(ProblemError, match="It has tripped"):

@@ -15,6 +15,7 @@ _WARNING = """\
 This takes loop {loop} at {endpoint} three times, and gives it up by a hand-back, by stopping the heartbeat
 and by dropping the connection. The gateway never moves the setpoint. But each time the DCS goes to its fallback,
 which may move it, and twice the DCS should raise its alarm. Tell the operator first."""
+_SHARED = "Its watchdog also serves {loops}. These must stay out of remote, and their watchdog alarms may sound."
 _REHEARSAL = "This is a REHEARSAL of loop {loop}, on the simulator at {endpoint}. It reaches no real plant."
 
 
@@ -38,23 +39,26 @@ def drill(
     from functools import partial
 
     from plantgate.commissioning.drill.report import DrillReport, Result
-    from plantgate.commissioning.drill.steps import drill_site, run_drill
+    from plantgate.commissioning.drill.steps import drill_site, run_drill, watchdog_sharers
     from plantgate.service.site_file import load_rehearsal, load_site
     from plantgate.storage.state_dir import make_state_dir
 
-    loaded = drill_site(load_rehearsal(site, rehearse, loop) if rehearse else load_site(site), loop)
+    whole = load_rehearsal(site, rehearse, loop) if rehearse else load_site(site)
+    loaded = drill_site(whole, loop)
     ((name, spec),) = loaded.site.loops.items()
     print(
         (_REHEARSAL if rehearse else _WARNING).format(loop=name, endpoint=loaded.site.plants[spec.plant].endpoint),
         flush=True,
     )
+    if sharers := watchdog_sharers(whole.site, name):
+        print(_SHARED.format(loops=", ".join(sharers)), flush=True)
     if not (yes or rehearse):
         confirm("Start the drill?", "Once the operator knows, add --yes.")
     try:
         who = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         who = "unknown user"
-    report = DrillReport(loaded, who, partial(print, flush=True))
+    report = DrillReport(loaded, who, partial(print, flush=True), sharers)
     logging.getLogger("plantgate").setLevel(logging.ERROR)  # its trips are the drill's own doing
 
     path = out or make_state_dir(loaded.state_dir) / f"drill-{name}-{report.started:%Y%m%dT%H%M%SZ}.txt"

@@ -114,7 +114,7 @@ class LoopWiring:
     def grounds_for_release(self, scan: Scan) -> list[Write]:
         """What the scan read of who has the loop."""
         seen = zip(self._in_control + self._modes, scan.in_control + scan.modes, strict=True)
-        return [(at, _unnamed(reading)) for at, reading in seen if not isinstance(reading, str)]
+        return [(at, unnamed(reading)) for at, reading in seen if not isinstance(reading, str)]
 
     def _named_states(self, readings: Sequence[Raw], places: Sequence[int]) -> tuple[Raw, ...]:
         def named(reading: Raw, names: Mapping[float, str]) -> Raw:
@@ -127,7 +127,7 @@ def _states(readings: Sequence[Raw], places: Sequence[int]) -> tuple[Raw, ...]:
     return tuple(map(readings.__getitem__, places))
 
 
-def _unnamed(reading: float | Text) -> float | str:
+def unnamed(reading: float | Text) -> float | str:
     if isinstance(reading, Text):
         return reading.text if reading.number is None else reading.number
     return reading

@@ -2,15 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from plantgate.commissioning.drill.modes import standing
+from plantgate.config.handshake import ModeTag
 from plantgate.config.nodes import Node
-from plantgate.core.records import Reading
+from plantgate.config.site import LoopSpec, PlantSpec
+from plantgate.core.authority import watchdog
+from plantgate.core.authority.grant import is_granted, still_ours
+from plantgate.core.authority.handshake import PULSE_S
+from plantgate.core.records import Scan, Text, Writes
+from plantgate.core.setup import Setup
+from plantgate.core.state import Handshake
 from plantgate.opcua.redundancy import LivePlant
-from plantgate.runtime.ports import LinkError, NodeFacts, Polled, Raw, ServerView, Staged
-from plantgate.runtime.wiring import Wiring, scaled
+from plantgate.runtime.ports import ACCEPTED, LinkError, NodeFacts, Poll, Polled, Raw, ServerView, Staged
+from plantgate.runtime.wiring import Wiring, Write, unnamed
 
 SILENCED = "the drill has silenced the gateway"
 WATCH_PERIOD_S = 0.05
@@ -46,70 +54,97 @@ class SwitchedPlant:
         return await self.plant.connect(nodes, polled)
 
     async def describe(self, places: Sequence[int]) -> Sequence[NodeFacts]:
-        return await self._live().describe(places)
+        with self._live() as plant:
+            return await plant.describe(places)
 
     async def stage(self, nodes: Sequence[Node], polled: Polled) -> Staged:
-        return await self._live().stage(nodes, polled)
+        with self._live() as plant:
+            return await plant.stage(nodes, polled)
 
     def set_timeout(self, timeout_s: float) -> None:
         self.plant.set_timeout(timeout_s)
 
     async def read(self) -> Sequence[Raw]:
-        try:
-            return await self._live().read()
-        except LinkError:
-            self._live()  # a read that the drill cut short is the drill's doing too
-            raise
+        with self._live() as plant:
+            return await plant.read()
 
     async def read_one(self, place: int) -> Raw:
-        return await self._live().read_one(place)
+        with self._live() as plant:
+            return await plant.read_one(place)
 
     async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str]:
         async with self._writing:
-            statuses = await self._live().write(values)
+            with self._live() as plant:
+                statuses = await plant.write(values)
             self.last_write_at = time.monotonic()
             return statuses
 
     async def landed(self, values: Sequence[tuple[int, float | str]], within_s: float) -> Sequence[bool]:
-        return await self._live().landed(values, within_s)
+        with self._live() as plant:
+            return await plant.landed(values, within_s)
 
     async def close(self) -> None:
         await self.plant.close()
 
-    def _live(self) -> LivePlant:
+    @contextmanager
+    def _live(self) -> Iterator[LivePlant]:
+        """A request that the drill cuts short is the drill's doing too."""
         if not self.on.is_set():
             raise LinkError(SILENCED)
-        return self.plant
+        try:
+            yield self.plant
+        except LinkError:
+            if self.on.is_set():
+                raise
+            raise LinkError(SILENCED) from None
 
 
 class Sight(NamedTuple):
-    at: float  # monotonic
-    in_control: Reading | None
-    request: Reading
-    working: tuple[Reading, ...]  # each output's read-back
+    scan: Scan  # its time is monotonic
+    in_control: bool | None  # None if that cannot be read
+    stirred: tuple[str, ...]  # the other loops on the watchdog that are in remote, or ask for it
+
+    @property
+    def at(self) -> float:
+        return self.scan.now
 
 
 class Witness:
     """What the drill reports is what the DCS showed here, not what the gateway believed."""
 
-    def __init__(self, plant: LivePlant, wiring: Wiring, held: Mapping[str, float]) -> None:
+    def __init__(
+        self, plant: LivePlant, spec: PlantSpec, name: str, loops: Mapping[str, LoopSpec], held: Mapping[str, float]
+    ) -> None:
+        """`loops` has the named one, and those that share its watchdog."""
         self.sights: list[Sight] = []
-        self._plant, self._nodes, self._held = plant, wiring.nodes, held
-        (self._loop,) = wiring.loops.values()
+        self._plant, self._name, self._held = plant, name, held
+        self._wiring = Wiring(spec, loops)
+        self._loop = self._wiring.loops[name]
+        self._handshakes = {name: loop.handshake for name, loop in loops.items() if loop.handshake}
 
     async def connect(self) -> None:
-        await self._plant.connect(self._nodes)
+        watched = {self._wiring.heartbeat, *self._loop.places.values()}
+        for loop in self._wiring.loops.values():
+            watched.update(place for key, place in loop.places.items() if key.startswith("handshake."))
+        facts = await self._plant.connect(
+            self._wiring.nodes, lambda place, _: Poll.ANY_GOOD if place in watched else Poll.NEVER
+        )
+        self._wiring.learn(facts)
 
     async def close(self) -> None:
         await self._plant.close()
 
     async def look(self) -> Sight:
-        readings = await self._plant.read()
-        sensed = self._loop.sense(readings, self._held)
-        request = scaled(readings[self._loop.places["handshake.request"]])
-        self.sights.append(
-            Sight(time.monotonic(), scaled(sensed.in_control[0]), request, tuple(o.readback for o in sensed.outputs))
-        )
+        readings, now = await self._plant.read(), time.monotonic()
+        scans = {name: Scan(now, 0, *loop.sense(readings, self._held)) for name, loop in self._wiring.loops.items()}
+        own = scans.pop(self._name)
+        stirred = [
+            name
+            for name, scan in scans.items()
+            if is_granted(self._handshakes[name], scan.in_control) is not False
+            or standing(self._handshakes[name], scan)
+        ]
+        self.sights.append(Sight(own, is_granted(self._handshakes[self._name], own.in_control), tuple(stirred)))
         return self.sights[-1]
 
     async def until(self, condition: Callable[[Sight], object], within_s: float) -> Sight | None:
@@ -122,8 +157,32 @@ class Witness:
                 return None
             await asyncio.sleep(WATCH_PERIOD_S)
 
-    async def clear_request(self) -> None:
-        """A hand-back, for a DCS that has left the request standing."""
-        with suppress(LinkError):
-            if (await self.look()).request == 1:
-                await self._plant.write([(self._loop.places["handshake.request"], 0.0)])
+    async def beat(self, setup: Setup, last: Handshake, for_s: float) -> bool:
+        """Go on with the gateway's heartbeat, and ask for nothing. Returns whether the block went to remote."""
+        heartbeat, deadline = last.heartbeat, time.monotonic() + for_s
+        sight = await self.look()
+        while not sight.in_control and sight.at < deadline:
+            heartbeat = watchdog.step(setup, heartbeat, sight.scan)
+            value, refresh = watchdog.signal(setup, heartbeat, last.following, sight.scan)
+            await self._write(self._loop.raw_writes(setup, Writes(value, refresh=refresh)))
+            sight = await self.until(lambda sight: sight.in_control, setup.scan_s) or self.sights[-1]
+        return bool(sight.in_control)
+
+    async def release(self, setup: Setup) -> None:
+        """A hand-back with no gateway, by the gateway's own rule for what is still its to write."""
+        spec = self._handshakes[self._name]
+        places = still_ours(spec, Handshake(steps=len(spec.engage)), (await self.look()).scan)
+        for place in places:
+            await self._write([self._loop.raw_step(place)])
+        if pulses := tuple(place for place in places if place in spec.pulses):
+            await asyncio.sleep(max(PULSE_S, setup.scan_s))
+            await self._write(self._loop.raw_writes(setup, Writes(resets=pulses)))
+
+    async def put(self, tag: ModeTag, reading: float | Text) -> None:
+        place, _ = self._loop.raw_step(tag.engage_at)
+        await self._write([(place, unnamed(reading))])
+
+    async def _write(self, values: Sequence[Write]) -> None:
+        for (place, _), status in zip(values, await self._plant.write(values), strict=True):
+            if status and status not in ACCEPTED:
+                raise LinkError(f"The server refused the drill's write to {self._wiring.nodes[place]} ({status}).")

@@ -1,11 +1,12 @@
 """What a drill found, for the terminal and for the commissioning file."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 
 from plantgate import __version__
+from plantgate.config.site import LoopSpec
 from plantgate.runtime.gateway import LoadedSite
 from plantgate.text import printable
 
@@ -22,10 +23,12 @@ class DrillReport:
     loaded: LoadedSite  # with one loop
     who: str
     show: Callable[[str], None]  # takes each step's line as the step ends
+    sharers: Mapping[str, LoopSpec] = field(default_factory=dict)  # the other loops on its watchdog
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     steps: dict[str, tuple[Result, str]] = field(default_factory=dict)
     handed_back: bool = False  # seen at the DCS, at the end
     trip: str = ""  # left for an operator to acknowledge
+    not_as_found: str = ""  # what the block's tags were, where the drill could not put them back
 
     @property
     def loop(self) -> str:
@@ -49,6 +52,8 @@ class DrillReport:
         if not self.steps:
             return "Nothing was written to the plant."
         ending = "The DCS has the loop." if self.handed_back else "The hand-back was NOT seen. Check the DCS now."
+        if self.not_as_found:
+            ending += f" Tell the operator that its mode has changed: before the drill, {self.not_as_found}."
         return printable(f"{ending} A trip is left to acknowledge: {self.trip}" if self.trip else ending)
 
     def text(self) -> str:
@@ -61,6 +66,8 @@ class DrillReport:
             "Site file": f"{self.loaded.path.name}, SHA-256 {self.loaded.digest}",
             "plantgate": __version__,
         }
+        if self.sharers:
+            facts["Watchdog"] = f"shared with {', '.join(self.sharers)}. Each needs a drill of its own"
         title = (
             f"Drill of loop {self.loop}"
             + ", REHEARSED on a simulator. It proves nothing of the real DCS" * plant.rehearsal
