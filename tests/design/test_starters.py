@@ -5,14 +5,18 @@ from itertools import islice
 import pytest
 
 from plantgate.commissioning.check import live_problems
+from plantgate.config.tags import tags
 from plantgate.demo.starter import EXAMPLES, write_starter
 from plantgate.design.closed_loop import ClosedLoop
 from plantgate.design.twins.binding import bind, read_loop
 from plantgate.design.twins.loading import open_twin
 from plantgate.service.site_file import load_rehearsal, load_site
+from plantgate_sim.blocks.kinds import BlockKind
 from plantgate_sim.options import Options
+from plantgate_sim.plants import TWINS
 from plantgate_sim.rig import Rig
 from plantgate_sim.server import Simulator
+from plantgate_sim.tags import rig_tags
 
 UPSETS = {
     "reactor": ({"concentration": 0.9}, {"feed_temperature": 352}, 0.003),
@@ -51,6 +55,16 @@ def test_the_dcss_own_pi_does_the_same(plant):
     for _ in range(round(130 * unit.process.interval_s)):
         rig.scan(0.25)
     assert {name: unit.process.true_values()[name] for name in targets} == pytest.approx(targets, abs=2 * near)
+
+
+@pytest.mark.parametrize("block", list(BlockKind)[1:])
+def test_each_recipes_starter_names_only_tags_that_its_simulator_has(tmp_path, block):
+    for plant in TWINS:
+        options = Options(plant=plant, block=block)
+        served = {f"s={tag.name}": bool(tag.write) for tag in rig_tags(Rig(options), options)}
+        site = write_starter(tmp_path / plant, plant, block)
+        assert all(served[tag.node] >= tag.use.writes for tag in tags(read_loop(site).spec))
+        assert f"--block {block}`" in site.read_text(encoding="utf-8")
 
 
 async def test_each_starter_passes_its_check_against_its_simulator(tmp_path):

@@ -134,4 +134,4 @@ function addOddities(namespace) {
   for (let at = 0; at < CROWD; at++) namespace.addObject({ organizedBy: crowd, browseName: `Item${at}` });
 }
 
-module.exports = { addOddities, addPlant, addRawCounts };
+module.exports = { addFolder, addTag, addOddities, addPlant, addRawCounts };

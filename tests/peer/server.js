@@ -5,6 +5,7 @@
 //   {"target": 35}        sets every pump's target first
 //   {"trust": "a.der"}    trusts that client certificate first
 //   {"trustUser": ...}    the same for a user's certificate
+//   {"blocks": {"rcas": {"takeOver": true}}}    with --blocks, gives the orders that blocks.js lists first
 
 const { readFileSync } = require("node:fs");
 const { join } = require("node:path");
@@ -13,6 +14,7 @@ const { parseArgs } = require("node:util");
 
 console.log = console.error; // node-opcua logs there, and stdout is for answers
 const opcua = require("node-opcua");
+const { addBlocks } = require("./blocks");
 const { addOddities, addPlant, addRawCounts } = require("./nodes");
 const { Pump } = require("./plant");
 const { borrowPlant, sharePlant } = require("./sharing");
@@ -27,6 +29,7 @@ const { values: options } = parseArgs({
     user: { type: "string" }, // encrypted endpoints only, for this user, with the password in PEER_PASSWORD
     policies: text("Basic256Sha256,Aes128_Sha256_RsaOaep,Aes256_Sha256_RsaPss"), // with --user; may include None
     pumps: text("1"), // P101, P102 and so on
+    blocks: flag, // a loop behind each vendor's kind of block, in namespaces of their own
     vary: flag, // each target swings for ever, so that every decision moves
     "time-scale": text("1"),
     "watchdog-s": text("5"), // Infinity for a DCS that has none
@@ -45,9 +48,10 @@ const { values: options } = parseArgs({
 
 const answer = (value) => process.stdout.write(`${JSON.stringify(value)}\n`);
 
+const settings = { watchdogS: +options["watchdog-s"], timeScale: +options["time-scale"], vary: options.vary };
+settings.jitter = +options.jitter;
+
 function makePlant() {
-  const settings = { watchdogS: +options["watchdog-s"], timeScale: +options["time-scale"], vary: options.vary };
-  settings.jitter = +options.jitter;
   const pumps = Array.from({ length: +options.pumps }, (_, at) => new Pump(101 + at, settings));
   if (options.pairs) pumps.forEach((pump, at) => (pump.leader = pumps[at - pumps.length / 2]));
   const dcs = { heartbeat: 0 };
@@ -108,11 +112,12 @@ async function main() {
   addPlant(namespace, plant);
   if (options["raw-counts"]) addRawCounts(namespace, plant);
   if (options.oddities) addOddities(namespace);
+  const orderBlocks = options.blocks ? addBlocks(space, settings) : null;
   await server.start();
   answer({ port: server.endpoints[0].port, certificate: server.getCertificate().toString("base64") });
 
   for await (const line of createInterface({ input: process.stdin })) {
-    const { target, trust, trustUser } = JSON.parse(line);
+    const { blocks, target, trust, trustUser } = JSON.parse(line);
     if (target !== undefined) for (const pump of plant.pumps) pump.target = target;
     if (trust) await server.serverCertificateManager.trustCertificate(readFileSync(trust));
     if (trustUser) await server.userCertificateManager.trustCertificate(readFileSync(trustUser));
@@ -123,6 +128,7 @@ async function main() {
       policies: server.getChannels().map((channel) => channel.securityPolicy.split("#")[1]),
       pumpsInControl: plant.pumps.filter((pump) => pump.inControl).length,
       pump: plant.pumps[0],
+      blocks: orderBlocks?.(blocks),
     });
   }
 }

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from plantgate.cli.arguments import Rehearse, RehearsedLoop, SiteFile, load_real_or_rehearsal
+from plantgate.cli.arguments import BlockName, Rehearse, RehearsedLoop, SiteFile, load_real_or_rehearsal
 from plantgate_common.problems import ProblemError
+from plantgate_sim.blocks.kinds import BlockKind, block_kind
 
 commands = typer.Typer()
 
@@ -17,12 +18,13 @@ Example = Literal["pump", "tanks", "pump-pi", "reactor", "heaters", "column", "l
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put the files.")],
     plant: Annotated[Example, typer.Option(help="The simulated plant that the site is for.")] = "pump",
+    block: BlockName = BlockKind.PLANTGATE.value,
 ) -> None:
     """Write a commented site file and its policy, to edit."""
-    from plantgate.demo.starter import write_starter
+    from plantgate.demo.starter import sim_command, write_starter
 
-    site = write_starter(folder, plant)
-    simulator = "plantgate sim" if plant == "pump" else f"plantgate sim --plant {plant}"
+    kind = block_kind(block)
+    site, simulator = write_starter(folder, plant, kind), sim_command(plant, kind)
     print(f"Wrote {site} and its policy. With `{simulator}` running in another terminal:\n")
     print(f"  plantgate check {site}\n  plantgate user add {site} NAME --role engineer\n  plantgate run {site}")
 
