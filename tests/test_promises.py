@@ -40,7 +40,7 @@ def distance_outside(spec, feedback, value):
 
 def check_authority(before, scan, after, decision, may_hand_back):
     asked = [command.mode for command in scan.commands if isinstance(command, SetMode)]
-    asked += [Mode.AUTO for command in scan.commands if isinstance(command, StartExperiment)]
+    asked += [Mode.AUTO for c in scan.commands if isinstance(c, StartExperiment) and c.plan.kind == "trial"]
     if before.mode.below(after.mode):
         assert after.mode in asked
     if before.trip and not after.trip:
@@ -79,9 +79,27 @@ class TrialWitness:
             assert decision.writes in (None, Writes(request=False, steps=(1,)))
         if self.barred:
             assert after.mode in (Mode.OFF, Mode.SHADOW)
-        assert bool(self.arm) == bool(after.experiment)
+        assert bool(self.arm) == bool(after.authority.turn)
         assert not self.arm or (after.mode is Mode.AUTO and not after.trip)
         seen[f"{decision.verdict} for the {self.arm}"] += 1
+
+
+def check_step_test(before, scan, after, decision, seen):
+    """A step test begins only on command, changes no mode, and outlasts no trip, stop or lowering."""
+    was, test = before.authority.step_test, after.authority.step_test
+    starts = [c for c in scan.commands if isinstance(c, StartExperiment) and c.plan.kind == "step_test"]
+    if test:
+        assert after.mode in (Mode.ADVISORY, Mode.AUTO)
+        assert not after.trip
+        assert scan.now < test.ends_at
+        assert starts or (test == was and after.mode is before.mode)
+        assert starts or not any(isinstance(command, Stop) for command in scan.commands)
+        seen[f"{decision.verdict} by the {decision.steering}"] += 1
+    else:
+        assert not (after.recommendation and after.recommendation.for_test)
+        assert not (decision.steering == "test" and decision.writes and decision.writes.setpoints)
+    if was:
+        seen.update(f"step test ended by {e.subject}" for e in decision.events if e.kind == "experiment_end")
 
 
 def check_write(setup, before, scan, after, decision):
@@ -168,6 +186,8 @@ def must_act(setup, before, scan, after):
         or (after.hold and after.hold.condition in ("out_of_range", "no_allowed_value"))
     ):
         return False
+    if after.hold and "the model, which allows" in after.hold.detail:  # it has never fitted, and soon trips the loop
+        return False
     moves = zip(GAINS.values(), coming or (), scan.outputs, strict=False)
     helped = sum(gain * (value - output.readback) for gain, value, output in moves) < -0.01  # by a move on its way
     return scan.inputs[0] > CLEARLY_PAST_KPA and not helped
@@ -186,6 +206,7 @@ def run(dice, scans, seen, discrete=False, trials=False):
         may_hand_back |= before.mode in (Mode.ADVISORY, Mode.AUTO)
         check_authority(before, scan, state, decision, may_hand_back)
         witness.check(scan, state, decision, seen)
+        check_step_test(before, scan, state, decision, seen)
         if decision.writes and decision.writes.request is False and world.written is Written.OK:
             may_hand_back = False
         if decision.writes and decision.writes.setpoints:
@@ -220,12 +241,14 @@ def test_runs_with_discrete_outputs_reach_each_of_their_limits():
     assert {"approved", "pressure.max", *(f"speed.{name}" for name in limits.split())} <= seen.keys()
 
 
-def test_runs_with_trials_reach_every_turn_and_every_end():
+def test_runs_with_experiments_reach_every_turn_and_every_end():
     seen = Counter()
     for seed in range(50):
         run(random.Random(seed), 150, seen, trials=True)
     ends = {f"{ending} at rest" for ending in ("cancelled", "mode", "stop", "trip", "policy", "reload")}
     assert {"finished", "move for the rival", "move for the policy", "shadow for the dcs", *ends} <= seen.keys()
+    ends = {f"step test ended by {ending}" for ending in ("strayed", "mode", "stop", "trip")}
+    assert {"move by the test", "recommend by the test", *ends} <= seen.keys()
 
 
 def test_such_runs_reach_every_kind_of_write_limit_and_trip():

@@ -17,6 +17,7 @@ from plantgate.core.records import (
     SetMode,
     SettingsChanged,
     StartExperiment,
+    StepTestPlan,
     Stop,
     TrialPlan,
     Written,
@@ -192,5 +193,8 @@ class RandomRun:
         if self.rival_deltas and self.rarely(0.3 if idle else 0.02):
             rival = self.dice.choice([(), (), ("other", "digest", self.rival_deltas)])
             commands.append(StartExperiment("a", TrialPlan(6, self.dice.choice([2, 6]), 1, *rival), stale))
+        if self.rival_deltas and self.rarely(0.03):
+            amplitudes = tuple(0.0 if output.stages else 4.0 for output in self.setup.outputs)
+            commands.append(StartExperiment("a", StepTestPlan(amplitudes, 30, 3, self.rarely(0.5)), stale))
         self.dice.shuffle(commands)
         return tuple(commands)

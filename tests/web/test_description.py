@@ -52,6 +52,8 @@ async def test_every_example_call_is_understood_with_the_role_that_it_names(tmp_
             words = shlex.split(operation["x-codeSamples"][0]["source"].replace("\\\n", ""))
             options = dict(pairwise(words))
             caller = getattr(web, operation["security"][0]["token"][0]) if "security" in operation else web.anonymous
+            if route == "POST /api/v1/loops/{loop}/step-test":  # it raises no mode
+                await web.rig.engage()
             reply = await caller.request(
                 options.get("-X", "GET"),
                 next(word for word in words if word.startswith("$GATEWAY")).removeprefix("$GATEWAY"),

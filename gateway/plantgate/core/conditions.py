@@ -215,7 +215,7 @@ MEANINGS = {
     Condition.MODEL_MISMATCH: Meaning(
         _TRIP,
         "The model no longer describes the plant",
-        "Look for a change in the plant. If it is to stay, run `plantgate identify` again.",
+        "Look for a change in the plant. If it is to stay, ask the engineer to run a step test and renew the model.",
     ),
     Condition.GUARD_VETO: Meaning(_TRIP, "The guard stopped a write", _REPORT),
     Condition.JOURNAL_FAILED: Meaning(

@@ -119,6 +119,8 @@ def _catch_up(motion: Motion, events: Sequence[Event], scan: Scan) -> tuple[Moti
         motion = motion.but(steered_at=scan.now)
     if new_policy or EventKind.MODE in kinds:
         motion = motion.but(steering=None, standby=Standby(), aims={})
+    if motion.stepping and EventKind.EXPERIMENT_END in kinds:
+        motion = motion.but(stepping=None, standby=motion.standby.but(new_turn=True))
     if EventKind.APPROVE in kinds:
         motion = motion.but(decided_at=scan.now)
     if EventKind.ACKNOWLEDGE in kinds:

@@ -68,6 +68,7 @@ class Steering(StrEnum):
     POLICY = "policy"
     FALLBACK = "fallback"
     FILTER = "filter"  # no policy has an answer, and the constraints alone may move the setpoints
+    TEST = "test"  # a step test, alone or riding on the policy
 
 
 class Arm(StrEnum):
@@ -90,6 +91,7 @@ class Ending(StrEnum):
     POLICY = "policy"
     RELOAD = "reload"
     RESTART = "restart"  # in no event: a reader finds the loop's next start, and no end before it
+    STRAYED = "strayed"  # a step test gave way to the policy
 
 
 class Plan(Struct, frozen=True, array_like=True):
@@ -118,7 +120,19 @@ class TrialPlan(Plan, frozen=True, tag="trial"):
         return Arm.RIVAL if self.against else Arm.DCS
 
 
-AnyPlan = TrialPlan
+class StepTestPlan(Plan, frozen=True, tag="step_test"):
+    kind, name = "step_test", "step test"
+
+    amplitudes: Values  # 0 for an output that is not stepped
+    duration_s: float
+    beat_s: float  # each step stands for one beat or several
+    alone: bool  # with the policy set aside, and not riding on it
+
+    def mode_from(self, mode: Mode) -> Mode:
+        return mode
+
+
+AnyPlan = TrialPlan | StepTestPlan
 
 
 class Command(Struct, frozen=True, array_like=True):
@@ -261,6 +275,7 @@ class Recommendation(Struct, frozen=True, array_like=True):
     inputs: Values
     raised_at: float
     expires_at: float
+    for_test: bool = False
 
 
 class Writes(Struct, frozen=True, array_like=True):

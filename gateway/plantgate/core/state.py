@@ -20,6 +20,7 @@ from plantgate.core.records import (
     Recommendation,
     Scan,
     Steering,
+    StepTestPlan,
     TrialPlan,
     Turn,
     Values,
@@ -69,7 +70,17 @@ class RunningTrial(Experiment, frozen=True, tag="trial"):
         return self.since + (self.plan.periods - self.period) * self.plan.period_s
 
 
-AnyExperiment = RunningTrial
+class RunningStepTest(Experiment, frozen=True, tag="step_test"):
+    plan: StepTestPlan
+    inputs: Values  # as they stood at the start, as are the next
+    setpoints: Values
+
+    @property
+    def ends_at(self) -> float:
+        return self.started_at + self.plan.duration_s
+
+
+AnyExperiment = RunningTrial | RunningStepTest
 
 
 class Authority(_Part, frozen=True):
@@ -109,6 +120,10 @@ class Authority(_Part, frozen=True):
     def turn(self) -> Turn | None:
         trial = self.experiment
         return Turn(trial.plan, trial.period, trial.since, trial.arm) if isinstance(trial, RunningTrial) else None
+
+    @property
+    def step_test(self) -> RunningStepTest | None:
+        return self.experiment if isinstance(self.experiment, RunningStepTest) else None
 
     @property
     def arm(self) -> Arm:
@@ -157,7 +172,7 @@ class Standby(_Part, frozen=True):
     answers: int = 0  # of the policy, in a row
     needed: int = 0  # before the policy steers again
     offsets: Values = ()  # what is left of the step between the two, for one that gives setpoints and not moves
-    new_turn: bool = False  # a trial has changed who steers, and the newcomer has yet to decide
+    new_turn: bool = False  # an experiment has changed who steers, and the newcomer has yet to decide
 
 
 class Switching(_Part, frozen=True):
@@ -166,6 +181,15 @@ class Switching(_Part, frozen=True):
     stage: float
     changed_at: float | None = None
     starts: tuple[float, ...] = ()  # when it went to a higher stage, oldest first
+
+
+class Stepping(_Part, frozen=True):
+    """A step test's present step."""
+
+    levels: Values
+    goals: Values  # the setpoints that it aims for
+    left: Values = ()  # riding: the part that is not yet made
+    own: Values = ()  # riding: what the policy wanted at the last decision
 
 
 class Motion(_Part, frozen=True):
@@ -183,6 +207,7 @@ class Motion(_Part, frozen=True):
     switchings: dict[str, Switching] = {}  # by output, as are the next two
     guard_switchings: dict[str, Switching] = {}  # the same facts, as the guard has counted them for itself
     aims: dict[str, float] = {}  # the last proposal, before it was rounded to a stage
+    stepping: Stepping | None = None
 
 
 class State(_Part, frozen=True):

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from plantgate.core.authority.consequences import fall_back
 from plantgate.core.conditions import Condition, Finding
+from plantgate.core.experiments import step_test
 from plantgate.core.limits import moves, stages
 from plantgate.core.records import WRITING_MODES, Arm, Decision, Mode, Phase, Proposal, Scan, Steering, Values, Verdict
 from plantgate.core.sensing.readings import Survey
@@ -21,13 +22,13 @@ def steer(
     setup: Setup, authority: Authority, handshake: Handshake, motion: Motion, survey: Survey, scan: Scan
 ) -> tuple[Motion, Decision] | None:
     """Once a decision is due. None puts it off to a later scan."""
-    mode = authority.acting_mode
+    mode, test = authority.acting_mode, authority.step_test
     ramping, guarded = handshake.following.ramping, setup.lookahead and mode in WRITING_MODES
     waiting = ramping or survey.hold or not scan.proposal
     if survey.fault or scan.faults or scan.deferred or handshake.interruption or (waiting and not (guarded or ramping)):
         return None
     own_moves = handshake.phase is Phase.ENGAGED and handshake.requested_at < _or_never(motion.decided_at)
-    tracking, mismatch = moves.observe(setup, motion.tracking, survey, scan.now, own_moves)
+    tracking, mismatch = moves.observe(setup, motion.tracking, survey, scan.now, own_moves, test is not None)
     standby = motion.standby
     if mismatch:
         decision = Decision(Verdict.HOLD, hold=mismatch)
@@ -46,6 +47,8 @@ def steer(
             return (motion.but(decided_at=scan.now, tracking=tracking), Decision(Verdict.HOLD)) if late else None
     else:
         standby, steering, wanted = _choose(setup, authority, motion, survey, scan)
+        if test:
+            stepping, steering, wanted = step_test.wanted(setup, test, motion, survey, scan.now, steering, wanted)
         if not isinstance(wanted, Finding):
             decision = moves.limited(setup, tracking, survey, wanted, steering)
             motion = motion.but(aims=stages.aims(setup, wanted)) if setup.discrete else motion
@@ -54,6 +57,8 @@ def steer(
             decision = replace(staying, proposed=None, hold=staying.hold if _is_stuck(staying) else wanted)
         else:
             decision = Decision(Verdict.HOLD, hold=wanted)
+        if test:
+            motion = motion.but(stepping=step_test.after(setup, test, stepping, decision))
 
     decision = _with_verdict(setup, mode, survey, decision)
     steered = decision.verdict is not Verdict.HOLD
@@ -108,7 +113,8 @@ def _choose(
     if all(deltas):
         return standby.but(offsets=()), steering, wanted
     # A policy that gives setpoints takes over from where the other left them, and eases towards its own.
-    if motion.steering in (steering, None) and not motion.standby.new_turn:
+    last = Steering.POLICY if motion.steering is Steering.TEST else motion.steering
+    if last in (steering, None) and not motion.standby.new_turn:
         offsets = tuple(offset * _EASING for offset in standby.offsets)
     else:
         steps = zip(setup.outputs, deltas, survey.setpoints, wanted, strict=True)

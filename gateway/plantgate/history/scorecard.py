@@ -8,6 +8,7 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from plantgate.config.site import EvidenceSpec
+from plantgate.core.authority.recommendations import FOR_A_TEST
 from plantgate.core.conditions import Condition
 from plantgate.core.records import Arm, EventKind, Mode, Steering
 from plantgate.history.reading import Progress, Reader
@@ -223,7 +224,7 @@ def _read_decisions(card: Scorecard, reader: Reader, stint: Stint, budget: Budge
         if not (facts.proposal and facts.asked):
             continue
         if active and stored.setup.policy_digest == card.digest:
-            if facts.arm != Arm.POLICY:
+            if facts.arm != Arm.POLICY or facts.steering == Steering.TEST:
                 continue
             answered = _count(card, stored, facts.proposal)
             if facts.steering != Steering.FALLBACK:  # whose limits and errors are not this policy's
@@ -276,6 +277,8 @@ def _read_events(card: Scorecard, past: Past, stint: Stint, budget: Budget) -> N
         for stored in islice(events, room):
             budget.on_record()
             event = stored.event
+            if event.kind == EventKind.APPROVE and event.text.startswith(FOR_A_TEST):
+                continue  # that is no vote for the policy
             card.events[event.kind] += 1
             if event.kind == EventKind.MODE and event.subject in card.seconds:
                 card.seconds[event.subject] += mode_until - stored.at

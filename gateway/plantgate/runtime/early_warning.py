@@ -24,7 +24,7 @@ class EarlyWarning:
     def observe(self, before: Moment | None, now: Moment, sample: Sample) -> Event | None:
         """Take in a decision, given the one before it. The event, if the warning was raised or cleared."""
         proposal, discount, warned = now.scan.proposal, self._policy.manifest.discount, self.text
-        if discount is None or not proposal:
+        if discount is None or not proposal or now.state.authority.step_test:  # its value does not foresee the steps
             return None
         reward = None
         if before and _steered(before, now) and proposal.value is not None:

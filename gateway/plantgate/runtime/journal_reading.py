@@ -68,6 +68,13 @@ class TurnFacts(Struct, frozen=True, array_like=True):
     rival: ProposalFacts | None = None  # only in its own periods
 
 
+class StepTestFacts(Struct, frozen=True, array_like=True):
+    amplitudes: Values  # 0 for an output that is not stepped
+    duration_s: float
+    beat_s: float
+    alone: bool  # with the policy set aside, and not riding on it
+
+
 class Facts(Struct, frozen=True, array_like=True):
     """One scan of one loop. Tuples run in the order of its `Summary`."""
 
@@ -94,6 +101,7 @@ class Facts(Struct, frozen=True, array_like=True):
     seen: tuple[Reading, ...] = ()  # the inputs after filters and substitutes; empty where that changed nothing
     substituted: tuple[int, ...] = ()  # the places of the inputs for which `seen` holds a substitute
     turn: TurnFacts | None = None
+    step_test: StepTestFacts | None = None  # only on the scan that starts it
 
     @property
     def unfiltered(self) -> tuple[Reading, ...]:

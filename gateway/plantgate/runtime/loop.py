@@ -15,6 +15,7 @@ from plantgate.core.authority.recommendations import GONE
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.decide import Outcome, decide
 from plantgate.core.experiments.trial import reading_gap_s
+from plantgate.core.limits.moves import drift_warning
 from plantgate.core.records import (
     WRITING_MODES,
     AnyCommand,
@@ -113,7 +114,7 @@ class Loop:
         self._intake = Intake(self.name, setup.spec, setup.scan_s)
         self._warning = EarlyWarning(self.policy, setup)
         self._written: tuple[Written | None, str] = (None, "")
-        self._cycling = False
+        self._warned = (False, False)  # of cycling, and of a drift from the model
         self._permissives = PermissiveLog()
         self._decided: Moment | None = None
         self._recommended: Moment | None = None
@@ -253,9 +254,11 @@ class Loop:
             self._decided = moment
         if step.asked or Role.RIVAL in self.lineup:
             self._follow_trial(decision)
-        if bool(cycling := self.watch.cycling) != self._cycling:
-            self._cycling = bool(cycling)
-            news.append(Event(EventKind.WARNING, "raised" if cycling else "cleared", cycling))
+        cycling, drift = self.watch.cycling, drift_warning(self.setup, state.motion.tracking)
+        if (warned := (bool(cycling), bool(drift))) != self._warned:
+            changed = [text for text, was in zip((cycling, drift), self._warned, strict=True) if bool(text) != was]
+            news += [Event(EventKind.WARNING, "raised" if text else "cleared", text) for text in changed]
+            self._warned = warned
         if (findings or self._permissives.unmet_at) and (event := self._permissives.observe(step.scan, findings)):
             news.append(event)
         self.announce(news)

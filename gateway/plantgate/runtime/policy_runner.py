@@ -195,9 +195,10 @@ class Lineup(dict[Role, PolicyRunner]):
             self[role].history.advance(sample or {}, answer if isinstance(answer, Answer) else None, now)
         if decision.events and any(event.kind is EventKind.ENGAGE for event in decision.events):
             self[Role.POLICY].history.reset_memory()
-        if decided and len(self) > 1:
+        set_aside = (test := state.authority.step_test) and test.plan.alone
+        if decided and (len(self) > 1 or set_aside):
             in_turn = Role.RIVAL if state.authority.arm is Arm.RIVAL else Role.POLICY
             steered = Role.FALLBACK if decision.steering is Steering.FALLBACK else in_turn
-            for role in self.keys() - {steered, Role.CHALLENGER}:
+            for role in self.keys() - {None if set_aside else steered, Role.CHALLENGER}:
                 self[role].history.reset_memory()
         return decided

@@ -14,7 +14,18 @@ from plantgate.config.values import Word
 from plantgate.core.conditions import MEANINGS, Condition, Finding
 from plantgate.core.constraints.model import Model
 from plantgate.core.decide import decide
-from plantgate.core.records import Arm, Decision, Feedback, Proposal, Scan, Steering, Text, Turn
+from plantgate.core.records import (
+    Arm,
+    Decision,
+    Feedback,
+    Proposal,
+    Scan,
+    StartExperiment,
+    Steering,
+    StepTestPlan,
+    Text,
+    Turn,
+)
 from plantgate.core.setup import Setup
 from plantgate.core.state import State
 from plantgate.runtime.journal_reading import (
@@ -24,6 +35,7 @@ from plantgate.runtime.journal_reading import (
     InputSummary,
     OutputSummary,
     ProposalFacts,
+    StepTestFacts,
     StoredDecision,
     Summary,
     TurnFacts,
@@ -90,7 +102,15 @@ def facts_of(state: State, scan: Scan, decision: Decision, challenger: ProposalF
         seen=scan.seen,
         substituted=tuple([each.place for each in scan.substitutes]) if scan.substitutes else (),
         turn=_turn_facts(decision.turn, scan) if decision.turn else None,
+        step_test=_step_test_facts(scan, decision) if scan.commands else None,
     )
+
+
+def _step_test_facts(scan: Scan, decision: Decision) -> StepTestFacts | None:
+    for command, refusal in zip(scan.commands[::-1], decision.refusals[::-1], strict=False):
+        if not refusal and isinstance(command, StartExperiment) and isinstance(plan := command.plan, StepTestPlan):
+            return StepTestFacts(plan.amplitudes, plan.duration_s, plan.beat_s, plan.alone)
+    return None
 
 
 def _turn_facts(turn: Turn, scan: Scan) -> TurnFacts:
@@ -211,7 +231,7 @@ class WhatIf:
             proposal = Proposal(observations=proposal.observations, actions=proposal.actions, hold=hold)
         if stored.setup.logic == LOGIC:
             state, scan = _GIVEN.decode(stored.given)
-            if facts.turn and facts.turn.against:  # or the rival's proposal would be taken in its place
+            if state.authority.step_test or (facts.turn and facts.turn.against):  # or that would steer in its place
                 state = state.but(authority=state.authority.but(experiment=None))
         else:
             state = self._state if stored.setup is self._summary and facts.now > self._now else State()

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from plantgate.core.authority.grant import is_granted
 from plantgate.core.conditions import MEANINGS, Finding
+from plantgate.core.limits.moves import drift_warning
 from plantgate.core.records import Decision, EventKind, Phase, Proposal, Scan, Verdict, Written
 from plantgate.core.setup import Setup
 from plantgate.core.state import State
@@ -48,7 +49,11 @@ class LoopView(Struct, frozen=True):
 
     @property
     def warning(self) -> str:
-        return self.cycling or self.early_warning
+        return self.cycling or self.drift or self.early_warning
+
+    @property
+    def drift(self) -> str:
+        return drift_warning(self.latest.setup, self.latest.state.motion.tracking)
 
     @property
     def trip_cause(self) -> Literal["present", "cleared", "unknown"]:

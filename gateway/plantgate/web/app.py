@@ -21,6 +21,7 @@ from plantgate.web import (
     service_factor,
     session,
     site,
+    step_tests,
     trials,
     unit,
 )
@@ -56,6 +57,7 @@ def create_app(context: Context, demo: Demo | None = None) -> FastAPI:
         service_factor.router,
         policies.router,
         trials.router,
+        step_tests.router,
         site.router,
         session.router,
         live.router,

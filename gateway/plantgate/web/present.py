@@ -7,8 +7,10 @@ from pathlib import PurePath
 
 from plantgate.config.site import LoopSpec
 from plantgate.core.conditions import MEANINGS, Condition, Finding
+from plantgate.core.experiments import step_test
 from plantgate.core.records import Arm, Decision, Event, Phase, Proposal, Reading, Substitute, WordReading, Written
 from plantgate.core.sensing.words import matches
+from plantgate.core.state import RunningStepTest
 from plantgate.runtime.closing import Closing
 from plantgate.runtime.journal_reading import Cause, EventFacts, Facts, ProposalFacts, StoredDecision, StoredEvent
 from plantgate.runtime.views import LoopView, Moment
@@ -245,6 +247,7 @@ def _recommendation(raised: Moment | None) -> schemas.Recommendation | None:
         "readbacks": named(raised.setup.spec.outputs, standing.readbacks),
         "proposed": named(raised.setup.spec.outputs, raised.decision.proposed) if raised.decision.proposed else None,
         "limits": list(raised.decision.limits),
+        "step_test": standing.for_test,
         "raised_at": time_text(raised.at),
         "expires_at": time_text(raised.wall(standing.expires_at)),
     }
@@ -277,14 +280,17 @@ def _fallback(view: LoopView) -> schemas.Fallback | None:
 def _experiment(view: LoopView) -> schemas.RunningExperiment | None:
     if not (running := view.latest.state.experiment):
         return None
-    plan = running.plan
-    name = policy_name(view) if running.arm is Arm.POLICY else plan.against
-    steers = f"Policy {name} steers now" if name else "The DCS steers now, until the gateway takes the loop again"
+    if isinstance(running, RunningStepTest):
+        message = f"A step test is running. {step_test.describe(view.latest.setup, running.plan)}"
+    else:
+        name = policy_name(view) if running.arm is Arm.POLICY else running.plan.against
+        steers = f"Policy {name} steers now" if name else "The DCS steers now, until the gateway takes the loop again"
+        message = f"A trial is running, in period {running.period + 1} of {running.plan.periods}. {steers}."
     return {
-        "kind": plan.kind,
+        "kind": running.plan.kind,
         "started_by": running.who,
         "ends_at": time_text(view.latest.wall(running.ends_at)),
-        "message": f"A trial is running, in period {running.period + 1} of {plan.periods}. {steers}.",
+        "message": message,
     }
 
 

@@ -155,6 +155,7 @@ class Recommendation(TypedDict):
     readbacks: Annotated[Numbers, Field(description="The working setpoints when it was raised.")]
     proposed: Annotated[Numbers | None, Field(description="The policy's setpoints, before the limits.")]
     limits: Annotated[list[str], Field(description="Each limit or constraint that changed them.")]
+    step_test: Annotated[bool, Field(description="Whether a step test asks for it.")]
     raised_at: Time
     expires_at: Time
 
@@ -200,7 +201,9 @@ class LoopState(TypedDict):
     hold: Annotated[Trouble | None, Field(description="Why the loop makes no move now.")]
     riding_through: Annotated[RideThrough | None, Field(description="A short fault that the loop is waiting out.")]
     conditions: Annotated[list[Trouble], Field(description="All that is wrong on this scan, worst first.")]
-    warning: Annotated[str | None, Field(description="That the loop cycles, or does worse than the policy expects.")]
+    warning: Annotated[
+        str | None, Field(description="That the loop cycles, or the plant no longer fits the model or the policy.")
+    ]
     steering: Annotated[Steering | None, Field(description="Where moves come from, while the gateway has the loop.")]
     inputs: dict[str, Input]
     outputs: dict[str, Output]

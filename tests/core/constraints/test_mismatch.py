@@ -4,6 +4,7 @@ import random
 import pytest
 
 from plantgate.core.constraints.lookahead import Lookahead, Tracking
+from plantgate.core.constraints.mismatch import warning
 from support.models import LAG, STATIC
 
 
@@ -156,3 +157,37 @@ def test_a_sample_that_is_not_finite_leaves_nothing_behind():
     plant.complaints([0] * 3)
     tracking, why = plant.lookahead.observe(plant.tracking, 20, {"y": math.nan}, [20])
     assert (tracking.seen, tracking.bias, why) == (0, (), "")
+
+
+def warned(plant):
+    return warning(["y"], plant.tracking.suspicions)
+
+
+@pytest.mark.parametrize(("gain", "word"), [(0.72, "less"), (1.28, "more")])
+def test_a_drift_warns_before_it_trips_and_only_good_answers_take_that_back(gain, word):
+    plant = Plant(gain=gain)
+    assert not plant.complaints([0, *swings(5, 12), *[0] * 500])
+    assert f"y answers moves {word} than its model predicts" in warned(plant)
+    plant.gain = 1
+    plant.complaints(swings(5, 16))
+    assert not warned(plant)
+
+
+@pytest.mark.parametrize("gain", [0.9, 1.1])
+def test_a_gain_well_inside_the_bound_gives_no_warning(gain):
+    plant = Plant(gain=gain)
+    assert not any(plant.step(move) or warned(plant) for move in swings(0.6, 500))
+
+
+def test_during_a_step_test_the_band_widens_as_far_as_the_monitor_gives_way_and_then_both_close():
+    def doubt():
+        (line,) = plant.lookahead.forecast(plant.tracking, {"y": plant.measured}, [plant.u], [plant.u + 10])
+        return (line.upper[-1] - line.expected[-1] - 0.6) / 10
+
+    plant = Plant(gain=0.5)
+    assert not plant.complaints([0, *swings(5, 20)], testing=True)
+    assert doubt() == pytest.approx(0.9, abs=0.05)
+    plant.complaints([0] * 6)
+    assert doubt() == pytest.approx(0.2, abs=0.05)
+    assert plant.complaints(swings(5, 10))
+    assert Plant(gain=2.3).complaints(swings(5, 10), testing=True)

@@ -3,7 +3,7 @@ from pydantic import ValidationError
 
 from plantgate.core.constraints.dynamics import Dynamics
 from plantgate.core.constraints.misfits import misfits, unit_misfits
-from plantgate.core.constraints.model import Model
+from plantgate.core.constraints.model import Model, Path
 from plantgate.core.constraints.responses import settling_steps
 from support.models import LAG, LEVEL, STATIC, document, model, of_paths, output
 
@@ -101,3 +101,8 @@ def test_a_load_must_be_an_input_of_the_loop_and_format_2_suits_any_interval():
 def test_a_broken_path_is_refused(path, changes, message):
     with pytest.raises(ValidationError, match=message):
         of_paths({"u": {"gain": 1} | path, "y": {"gain": 1}}, **changes)
+
+
+def test_a_paths_lags_add_up_to_one_time_constant():
+    assert Path(gain=1, lags_s=(10, 4)).total_lag_s == 14
+    assert Path(gain=1, lags_s=(10,), damping=0.3).total_lag_s == 6

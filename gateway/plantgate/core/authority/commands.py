@@ -112,13 +112,13 @@ def _start(
     barred: Finding | None,
     scan: Scan,
 ) -> Authority | str:
-    if refusal := life.obstacle(setup, authority, command):
+    if refusal := life.obstacle(setup, authority, command, survey):
         return refusal
     if command.expected_revision not in (None, authority.revision):
         return CHANGED
     asked = SetMode(command.who, command.plan.mode_from(authority.mode), f"For a {command.plan.name}.")
     ready = _set_mode(authority, asked, later, survey, barred)
-    return ready if isinstance(ready, str) else life.start(ready, command, authority.mode, scan)
+    return ready if isinstance(ready, str) else life.start(setup, ready, command, authority.mode, survey, scan)
 
 
 def _outdate(authority: Authority, ending: Ending, reason: str, who: str) -> Authority:

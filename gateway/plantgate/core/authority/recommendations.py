@@ -4,7 +4,18 @@ from msgspec.structs import replace
 
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.limits import moves
-from plantgate.core.records import Approve, Decision, Event, EventKind, Recommendation, Reject, Scan, Values, Verdict
+from plantgate.core.records import (
+    Approve,
+    Decision,
+    Event,
+    EventKind,
+    Recommendation,
+    Reject,
+    Scan,
+    Steering,
+    Values,
+    Verdict,
+)
 from plantgate.core.sensing.readings import Survey
 from plantgate.core.setup import Setup
 from plantgate.core.state import Authority, Motion
@@ -12,6 +23,7 @@ from plantgate.core.state import Authority, Motion
 _DRIFT_SHARE = 0.05  # of an input's valid range
 _REVERSAL = 3  # trivial moves; less than that, the other way, is noise
 _INTERVALS_TO_ANSWER = 2
+FOR_A_TEST = "Step test: "
 GONE = "That recommendation is no longer open: it was answered, expired or withdrawn."
 
 
@@ -25,11 +37,13 @@ def offer(
     authority = authority.but(unanswered_since=since if urgent else None)
     if decision.verdict is not Verdict.RECOMMEND:
         return authority, decision
-    values = decision.values or ()
+    values, for_test = decision.values or (), decision.steering is Steering.TEST
     steps = [value - now for value, now in zip(values, survey.setpoints, strict=True)]
     if standing := authority.recommendation:
         if _is_reversed(setup, standing, steps):
-            authority = withdraw(authority, "The policy now asks for a move the other way.")
+            authority = withdraw(
+                authority, f"The {'step test' if for_test else 'policy'} now asks for a move the other way."
+            )
         elif urgent and _falls_short(setup, motion, survey, standing):
             authority = withdraw(authority, "A constraint now needs another move.")
         else:
@@ -38,7 +52,7 @@ def offer(
     if not (moves.is_move(setup, survey, decision) and (worthwhile or moves.is_returning(decision) or urgent)):
         return authority, replace(decision, verdict=Verdict.STAY)
     name, expires_at = f"{setup.name}.{scan.nonce:012x}", scan.now + setup.spec.recommendation_ttl_s
-    raised = Recommendation(name, values, survey.readbacks, survey.inputs, scan.now, expires_at)
+    raised = Recommendation(name, values, survey.readbacks, survey.inputs, scan.now, expires_at, for_test)
     return authority.after(Event(EventKind.RECOMMEND, name, _describe(setup, raised)), recommendation=raised), decision
 
 
@@ -125,7 +139,7 @@ def _overtaken(setup: Setup, standing: Recommendation, survey: Survey) -> str:
 
 
 def _describe(setup: Setup, standing: Recommendation) -> str:
-    return ", ".join(
+    return FOR_A_TEST * standing.for_test + ", ".join(
         f"{output.name} {before:.4g} to {value:.4g} {output.spec.unit}"
         for output, before, value in zip(setup.outputs, standing.readbacks, standing.values, strict=True)
     )

@@ -7,6 +7,9 @@ long as more of them will do.
 
 A discrete output is not taken to stay: a heater that would boil the tank in an hour may still run for ten minutes. Its
 stage is safe if stepping back from it, as soon and as fast as its limits allow, keeps the band inside.
+
+A step test is run because the model is in doubt. For its time the band is much wider, and the monitor holds the plant
+to that wider band: it never admits more than the filter allows for.
 """
 
 import itertools
@@ -31,6 +34,7 @@ __all__ = ["Forecast", "Lookahead", "Reach", "Restrained", "Retreat", "Tracking"
 NOISE_SIGMAS = 6.0
 # A move that the filter trimmed lies on the edge of the band, so noise alone would refuse every second approval.
 RECHECK_SIGMAS = 3.0
+GAIN_ERROR_IN_DOUBT = 0.9  # at 1, no move could be counted on to steer away from a limit
 ROUNDING = 1e-9
 _LEAST_HELP = 1e-6  # of the limited variable's range
 # Of that range, or of the room between two limits. An upset that may never come must leave a plant to run.
@@ -93,6 +97,7 @@ class _Outlook(NamedTuple):
     setpoints: Array
     noise_factors: Array
     back_offs: Array  # (side, output), the lower side first
+    gain_errors: Sequence[float]
 
 
 class _Found(NamedTuple):
@@ -123,9 +128,9 @@ class Lookahead:
         self._dynamics = dynamics = Dynamics(model, self._outputs, interval_s)
         self._observer = observer = Observer(dynamics)
         self._inputs = slice(len(outputs))
-        self._settling_steps = settling_steps(dynamics)
+        self.settling_steps, self.settles = settling_steps(dynamics), not dynamics.integrating.any()
         retreat = min(max((reach.retreat for reach in reaches), default=0), _LONGEST_RETREAT)
-        self.horizon = max(horizon or self._settling_steps, dynamics.drive.shape[1]) + retreat
+        self.horizon = max(horizon or self.settling_steps, dynamics.drive.shape[1]) + retreat
         ahead = responses(dynamics, self.horizon)
         self._weights, self._to_bias = ahead.to_held[:, :, self._inputs], ahead.to_constant[..., : dynamics.width]
         causes = ahead.to_parts, ahead.to_constant, self._to_bias, ahead.to_held, ahead.to_past
@@ -161,7 +166,7 @@ class Lookahead:
         self._row_limits, steps = np.array(each, int).reshape(-1, 2).T
         of_rows, signs = np.array([limit[1:3] for limit in self._limits], int).reshape(-1, 2)[self._row_limits].T
         self._row_weights = self._weights[steps, of_rows] * (signs / spans[of_rows])[:, None, None]
-        self._row_gain_errors = np.array([variable.gain_error for variable in self._variables])[of_rows]
+        self._row_columns = of_rows
         if len(outputs) > 1:
             load_solver()
 
@@ -172,18 +177,22 @@ class Lookahead:
         measured: Mapping[str, float],
         setpoints: Sequence[float],
         own_moves: bool = True,
+        testing: bool = False,
     ) -> tuple[Tracking, str]:
         """Take in one decision's sample. The text is empty unless the model no longer describes the plant.
 
         Pass `own_moves=False` while the DCS has the loop. Its moves come at unknown moments between two samples, so
         the answer to them says nothing about the gain.
         """
+        in_doubt_for = 2 * self.settling_steps if testing else max(tracking.in_doubt_for - 1, 0)
         if not (sample := self._read(measured, setpoints)):
-            return Tracking(suspicions=tracking.suspicions, shown=tracking.shown, at=now), ""
+            return Tracking(suspicions=tracking.suspicions, shown=tracking.shown, at=now, in_doubt_for=in_doubt_for), ""
         fresh, sources = sample
         surprise = [suspicion.surprise_factor for suspicion in tracking.suspicions] or 1.0
         noise = self._spread * self._noise_at(fresh) * surprise
         observed = self._observer.observe(tracking, now, fresh, sources, noise)
+        if in_doubt_for:
+            observed = observed._replace(tracking=msgspec.structs.replace(observed.tracking, in_doubt_for=in_doubt_for))
         after, complaints = self._judge(observed, fresh, own_moves)
         if self._back_off:
             before = tracking.loads if after.errors else after.loads
@@ -242,7 +251,7 @@ class Lookahead:
         for name, (low, high) in self._ends.items():
             column = list(self._model.outputs).index(name)
             expected = outlook.held[:, column] + effects[:, column].sum(axis=1)
-            doubt = self._variables[column].gain_error * np.abs(effects[:, column]).sum(axis=1)
+            doubt = outlook.gain_errors[column] * np.abs(effects[:, column]).sum(axis=1)
             lower = expected - doubt - self._margin(outlook, column, -1, low, outlook.held[:, column])
             upper = expected + doubt + self._margin(outlook, column, 1, high, outlook.held[:, column])
             lines = [(float(outlook.now[column]), *line.tolist()) for line in (expected, lower, upper)]
@@ -305,6 +314,10 @@ class Lookahead:
     def _noise_factors(self, tracking: Tracking) -> Array:
         return np.array([suspicion.noise_factor for suspicion in tracking.suspicions] or [1.0] * len(self._variables))
 
+    def _gain_errors(self, tracking: Tracking) -> list[float]:
+        least = GAIN_ERROR_IN_DOUBT if tracking.in_doubt_for else 0
+        return [max(variable.gain_error, least) for variable in self._variables]
+
     def _offsets(self, tracking: Tracking) -> list[float]:
         return list((self._to_bias[-1] @ tracking.bias).tolist())
 
@@ -312,13 +325,14 @@ class Lookahead:
         tracking = observed.tracking
         noise = (self._spread * np.maximum(self._noise_at(fresh), self._noise_at(observed.before))).tolist()
         suspicions, complaints = list(tracking.suspicions or [mismatch.Suspicion()] * len(noise)), []
+        gain_errors = self._gain_errors(tracking)
         for i, offset in enumerate(self._offsets(tracking)):
             name, output = self._dynamics.outputs[i], self._variables[i]
             if tracking.seen > self._judged_from:
                 sides = [limit.sign for limit in self._limits if limit.column == i]
                 seen = tracking.errors[i], noise[i], float(observed.moves[i]), own_moves, observed.load_stepped
                 sample = mismatch.Sample(*seen, offset, sides)
-                suspicions[i] = mismatch.judge(suspicions[i], sample, output, self._settling_steps)
+                suspicions[i] = mismatch.judge(suspicions[i], sample, output, gain_errors[i], self.settling_steps)
                 complaints += mismatch.complaints(name, output, suspicions[i], offset)
             elif abs(offset) <= output.max_offset:
                 suspicions[i] = msgspec.structs.replace(suspicions[i], was_near=True)
@@ -349,7 +363,7 @@ class Lookahead:
         back_offs = np.zeros((2, dynamics.width))
         if self._back_off:
             back_offs = np.minimum(self._back_off.peaks(tracking.shown, sources), self._most_back_off)
-        return _Outlook(now + news, path + news, sources[self._inputs], factors, back_offs)
+        return _Outlook(now + news, path + news, sources[self._inputs], factors, back_offs, self._gain_errors(tracking))
 
     def _effects(self, outlook: _Outlook, values: Array) -> Array:
         """(step, variable, output): what each output's move adds to the held path."""
@@ -361,7 +375,7 @@ class Lookahead:
         variable, now = self._variables[column], float(outlook.now[column])
         noise = max(variable.noise_at(now), variable.noise_at(now if limit is None else limit))
         noise *= NOISE_SIGMAS * outlook.noise_factors[column]
-        margin: Array = noise * self._noise_growth[:, column] + variable.gain_error * np.abs(path - now)
+        margin: Array = noise * self._noise_growth[:, column] + outlook.gain_errors[column] * np.abs(path - now)
         return margin + outlook.back_offs[int(sign > 0), column] if self._back_off and limit is not None else margin
 
     def _rows(self, outlook: _Outlook, added: Mapping[_Limit, Array], setpoints: Array) -> Rows:
@@ -372,7 +386,8 @@ class Lookahead:
             path = outlook.held[:, column] + added[limit] if added else outlook.held[:, column]
             left = (value - path if sign > 0 else path - value) - self._margin(outlook, column, sign, value, path)
             room.append(left[first:] / self._spans[column])
-        return Rows(self._row_weights, self._row_gain_errors, np.concatenate(room), setpoints, self._dynamics)
+        gain_errors = np.array(outlook.gain_errors)[self._row_columns]
+        return Rows(self._row_weights, gain_errors, np.concatenate(room), setpoints, self._dynamics)
 
     def _broken(self, rows: Rows, values: Array) -> tuple[list[_Limit], float]:
         """The limits that the band crosses, and a measure of how far."""

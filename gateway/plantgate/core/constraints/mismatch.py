@@ -4,11 +4,13 @@ Two tests run on every output. The *gain* test is a two-sided CUSUM on how the o
 asks how far the plant stands from the model, which also catches a change while nothing moves. Neither counts an upset
 that the filter is holding off a limit: handing the loop back would end the one thing that protects the plant.
 
+The gain test runs a second time, at `gain_error` itself, to warn of a drift before it has gone far enough to trip.
+
 A historian that averages or compresses hides noise from the model, so the noise is measured again here, between moves.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -19,6 +21,7 @@ WRONG_GAIN = 0.3  # the test weighs a gain that is this much beyond `gain_error`
 # Feedback makes small moves out of noise, and the same noise is in the next error: they would look like a high gain.
 CLEAR_MOVE_SIGMAS = 3.0
 EVIDENCE_TO_TRIP = 16.0  # a log-likelihood ratio
+EVIDENCE_TO_WARN = 12.0
 MOST_EVIDENCE_A_MOVE = 5.0  # a load that happens to change during a move must not trip on its own
 EVIDENCE_KEPT = 0.99
 FAR_DECISIONS_TO_TRIP = 5
@@ -28,6 +31,13 @@ NOISE_LEARNING = 0.05
 MOST_NOISE_A_SAMPLE = 3.0  # in standard deviations, so that a step in the load is not taken for noise
 CHANCE_VARIANCE = 1.25  # how far the measured variance wanders above the model's when the model is right
 LEAST_VARIANCE, MOST_VARIANCE = 0.05, 100.0
+
+
+class Drift(msgspec.Struct, frozen=True, array_like=True):
+    """The case for a warning, that the gain is off to one side."""
+
+    evidence: float = 0.0
+    shown: bool = False
 
 
 class Suspicion(msgspec.Struct, frozen=True, array_like=True):
@@ -48,6 +58,8 @@ class Suspicion(msgspec.Struct, frozen=True, array_like=True):
     """Like `variance`, but from how the errors change, so that a drift does not count. It learns quickly at first."""
     calm_samples: int = 1
     last_error: float = 0.0
+    weaker: Drift = Drift()
+    stronger: Drift = Drift()
 
     @property
     def noise_factor(self) -> float:
@@ -74,7 +86,8 @@ class Sample(NamedTuple):
     """+1 if the output has a maximum, and -1 if it has a minimum."""
 
 
-def judge(old: Suspicion, sample: Sample, output: Output, settling_steps: int) -> Suspicion:
+def judge(old: Suspicion, sample: Sample, output: Output, gain_error: float, settling_steps: int) -> Suspicion:
+    """`gain_error` is what the filter allows for now. A warning goes by the model's own."""
     error, sigma, variance = sample.error, sample.noise * old.noise_factor, old.variance
     upset_for, upset_side = max(old.upset_for - 1, 0), old.upset_side
     calm, samples = old.calm, old.calm_samples
@@ -92,8 +105,8 @@ def judge(old: Suspicion, sample: Sample, output: Output, settling_steps: int) -
     near = abs(sample.offset) <= output.max_offset
     held_off = old.was_near and _side(sample.offset) in sample.sides
     return Suspicion(
-        _weigh(old.too_weak, -error, move, sigma, output.gain_error),
-        _weigh(old.too_strong, error, move, sigma, output.gain_error),
+        _weigh(EVIDENCE_KEPT * old.too_weak, -error, move, sigma, gain_error + WRONG_GAIN / 2),
+        _weigh(EVIDENCE_KEPT * old.too_strong, error, move, sigma, gain_error + WRONG_GAIN / 2),
         0 if near or held_off else old.far_decisions + 1,
         min(variance, MOST_VARIANCE),
         upset_for,
@@ -102,6 +115,8 @@ def judge(old: Suspicion, sample: Sample, output: Output, settling_steps: int) -
         min(calm, MOST_VARIANCE),
         samples,
         error,
+        _drift(old.weaker, -error, move, sigma, output.gain_error),
+        _drift(old.stronger, error, move, sigma, output.gain_error),
     )
 
 
@@ -109,13 +124,28 @@ def _side(value: float) -> int:
     return 1 if value > 0 else -1
 
 
-def _weigh(evidence: float, error: float, move: float, sigma: float, gain_error: float) -> float:
-    """Add one move to the evidence that errors run in the direction of moves, by more than the model admits."""
-    evidence *= EVIDENCE_KEPT
+def _weigh(evidence: float, error: float, move: float, sigma: float, share: float) -> float:
+    """Add one move to the evidence that errors run in the direction of moves, by more than `share` of them."""
     if abs(move) < CLEAR_MOVE_SIGMAS * sigma:
         return evidence
-    ratio = WRONG_GAIN * (move / sigma) ** 2 * (error / move - gain_error - WRONG_GAIN / 2)
+    ratio = WRONG_GAIN * (move / sigma) ** 2 * (error / move - share)
     return max(evidence + max(-MOST_EVIDENCE_A_MOVE, min(ratio, MOST_EVIDENCE_A_MOVE)), 0.0)
+
+
+def _drift(old: Drift, error: float, move: float, sigma: float, gain_error: float) -> Drift:
+    """Only moves that are answered as predicted take a warning back. Time alone does not."""
+    evidence = _weigh(old.evidence * (1 if old.shown else EVIDENCE_KEPT), error, move, sigma, gain_error)
+    return Drift(min(evidence, 4 * EVIDENCE_TO_WARN), evidence > (0 if old.shown else EVIDENCE_TO_WARN))
+
+
+def warning(names: Iterable[str], suspicions: Iterable[Suspicion]) -> str:
+    drifted = [
+        f"{name} answers moves {'less' if suspicion.weaker.shown else 'more'} than its model predicts."
+        for name, suspicion in zip(names, suspicions, strict=False)
+        if suspicion.weaker.shown or suspicion.stronger.shown
+    ]
+    remedy = "Ask the engineer to run a step test and renew the model, before the loop trips."
+    return " ".join(["The plant has changed:", *drifted, remedy]) if drifted else ""
 
 
 def complaints(name: str, output: Output, suspicion: Suspicion, offset: float) -> list[str]:

@@ -92,6 +92,11 @@ class Path(_Table):
     dead_time_s: NotNegative = 0.0
     dead_time_bounds_s: tuple[NotNegative, NotNegative] | None = None
 
+    @property
+    def total_lag_s(self) -> float:
+        """One time constant for the whole path."""
+        return sum(self.lags_s) * (2 * self.damping if self.damping else 1)
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         for key, value, ends in (

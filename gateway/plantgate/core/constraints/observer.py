@@ -43,6 +43,8 @@ class Tracking(msgspec.Struct, frozen=True, array_like=True):
     """How far the estimate would trail the plant, if the plant's gain were twice the model's."""
     shown: tuple[Shown, ...] = ()
     """What each load has been seen to do."""
+    in_doubt_for: int = 0
+    """The decisions until the plant has answered the last move of a step test."""
 
 
 class RecentPeriods(NamedTuple):

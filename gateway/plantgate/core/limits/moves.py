@@ -3,6 +3,7 @@
 from functools import partial
 
 from plantgate.core.conditions import Condition, Finding
+from plantgate.core.constraints.mismatch import warning
 from plantgate.core.constraints.observer import Tracking
 from plantgate.core.limits.outputs import choices, limit, retreat, stay
 from plantgate.core.records import Decision, Steering, Values, Verdict
@@ -74,14 +75,19 @@ def must_move(setup: Setup, tracking: Tracking | None, survey: Survey) -> bool:
 
 
 def observe(
-    setup: Setup, tracking: Tracking | None, survey: Survey, now: float, own_moves: bool
+    setup: Setup, tracking: Tracking | None, survey: Survey, now: float, own_moves: bool, testing: bool
 ) -> tuple[Tracking | None, Finding | None]:
     """Show this decision's measurements to the constraint model, which may find that it no longer fits."""
     if not (lookahead := setup.lookahead):
         return None, None
     measured = _measured(setup, survey)
-    tracking, mismatch = lookahead.observe(tracking or Tracking(), now, measured, survey.setpoints, own_moves)
+    tracking, mismatch = lookahead.observe(tracking or Tracking(), now, measured, survey.setpoints, own_moves, testing)
     return tracking, Finding(Condition.MODEL_MISMATCH, mismatch) if mismatch else None
+
+
+def drift_warning(setup: Setup, tracking: Tracking | None) -> str:
+    """That the constraint model is ceasing to fit. Or empty text."""
+    return warning(setup.model.outputs, tracking.suspicions) if tracking and setup.model else ""
 
 
 def _measured(setup: Setup, survey: Survey) -> dict[str, float]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from dataclasses import replace as copy_with
 from typing import NamedTuple
 
+from plantgate.core.records import Steering
 from plantgate.core.setup import Setup
 from plantgate.runtime.inference import answer
 from plantgate.runtime.journal_reading import Facts, Past, StoredDecision, Summary
@@ -68,7 +69,8 @@ class Candidate:
         if facts.asked and (sample := stored.sample):
             (given,) = answer(self.policy, [place.runner.history.question(sample, facts.now)])
             place.runner.history.advance(sample, given if isinstance(given, Answer) else None, facts.now)
-            self._compare(stored, place.setup, place.what_if(stored, place.runner.proposal(given), place.setup))
+            if facts.steering != Steering.TEST:
+                self._compare(stored, place.setup, place.what_if(stored, place.runner.proposal(given), place.setup))
         if any(event.kind == "engage" for event in facts.events):
             place.runner.history.reset_memory()
 

@@ -9,6 +9,7 @@ STEERERS: dict[str | None, str] = {
     Steering.POLICY: "the policy",
     Steering.FALLBACK: "the fallback",
     Steering.FILTER: "the constraints alone",
+    Steering.TEST: "a step test",
     "test": "a step test",
 }
 _TEXT = 400

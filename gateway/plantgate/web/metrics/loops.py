@@ -62,6 +62,11 @@ def _standing(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
         "1 while the process keeps doing worse than the policy expects.",
         flags(lambda view: view.early_warning),
     )
+    yield from gauge(
+        "plantgate_model_drift",
+        "1 while the plant answers moves otherwise than the constraint model predicts.",
+        flags(lambda view: view.drift),
+    )
     yield from gauge("plantgate_cycling", "1 while the loop keeps cycling.", flags(lambda view: view.cycling))
     yield from gauge(
         "plantgate_steering_info",
