@@ -35,9 +35,16 @@ def identify(
     loads: Annotated[
         list[str] | None, typer.Option(help="Measurements that act on the outputs, such as a feed, in the same form.")
     ] = None,
-    loop: Annotated[str | None, typer.Option(help="Take the data from this loop's journal.")] = None,
+    loop: Annotated[
+        str | None,
+        typer.Option(help="Take the data from this loop's journal: its latest step test, if it has had one."),
+    ] = None,
     hours: Annotated[
-        float | None, typer.Option(callback=_positive, help="With --loop, use only the journal's last hours.")
+        float | None, typer.Option(callback=_positive, help="With --loop, use the journal's last hours instead.")
+    ] = None,
+    old: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The model to compare with. Left out: the loop's constraint model."),
     ] = None,
     degree: Annotated[
         int | None, typer.Option(min=1, max=3, help="Of the polynomial in each input. Left out: chosen by the fit.")
@@ -59,11 +66,12 @@ def identify(
 ) -> None:
     """Fit a process model, for constraints, tuning and training. If the data cannot support one, it says why."""
     from plantgate.core.constraints.model import MAX_VARIABLES
-    from plantgate.design.identify import fit
+    from plantgate.design.identify import fit, renewal
     from plantgate.design.identify.historian import Spelling, read_historian
     from plantgate.design.identify.model_file import write_model
     from plantgate.design.identify.recording import Timing
     from plantgate.design.identify.report import summary, write_fit_report
+    from plantgate.service.site_file import load_model, state_dir_of
 
     if out.suffix.lower() != ".toml" or out.resolve() == source.resolve():
         raise ProblemError(Problem(str(out), "", "cannot be the model file", "Give --out a new name ending in .toml."))
@@ -78,29 +86,34 @@ def identify(
     if max(map(len, roles.values())) > MAX_VARIABLES:
         raise typer.BadParameter(f"a model has at most {MAX_VARIABLES} each of inputs, loads and outputs")
 
+    earlier, renewing = load_model(old) if old else None, False
     if loop:
         from plantgate.design.identify.journal import read_journal
-        from plantgate.service.site_file import state_dir_of
         from plantgate.storage.journal.reader import History
 
         with History(state_dir_of(source)) as past:
-            recording, interval_s = read_journal(
+            recording, interval_s, in_use, renewing = read_journal(
                 past, str(source), loop, list(moved), list(measured), hours, list(acting)
             )
-        period_s = period_s or interval_s
+        period_s, earlier = period_s or interval_s, earlier or in_use
     elif moved and measured:
         spelling = Spelling(time, day_first, decimal, Timing(setpoints_stood) if setpoints_stood else None, period_s)
-        recording = read_historian(source, moved, measured | acting, spelling)
+        recording = replace(read_historian(source, moved, measured | acting, spelling), loads=tuple(acting))
     else:
         raise typer.BadParameter("give --inputs and --outputs with a CSV file, or --loop with a site file")
     if unknown := units.keys() - {*recording.inputs, *recording.outputs}:
         raise typer.BadParameter(f"{', '.join(sorted(unknown))} is not in the model", param_hint="--unit")
 
-    found = fit.identify(replace(recording, units=recording.units | units, loads=tuple(acting)), period_s, degree)
+    recording = replace(recording, units=recording.units | units)
+    if renewing and earlier:
+        found = renewal.renew(recording, earlier, period_s, degree)
+    else:
+        found = fit.identify(recording, period_s, degree)
+    changes = renewal.changes(earlier, found) if earlier else []
     report = out.with_suffix(".html")
-    write_fit_report(report, found)
+    write_fit_report(report, found, changes)
     write_model(out, found.model)
-    print(*summary(found), f"Wrote {out}. Judge the fit in {report}.", sep="\n")
+    print(*summary(found, changes), f"Wrote {out}. Judge the fit in {report}.", sep="\n")
 
 
 @policy_commands.command()

@@ -1,4 +1,4 @@
-"""How far each path's gain and dead time may be from the fit.
+"""How far each path's gain, lag and dead time may be from the fit.
 
 The bounds take in three standard errors, and every rival that the data cannot rule out: the fit of the
 unwhitened run, and a path with one more lag, which can stand in for a part of the dead time.
@@ -25,6 +25,8 @@ class PathBounds(NamedTuple):
     """In steps."""
     missed_bend: float
     """The share by which the gain is wrong somewhere in the range, by a curve of a higher degree."""
+    lag: tuple[float, float]
+    """Of its lags together, in steps."""
 
 
 def path_bounds(regression: Regression, fit: Fit) -> list[PathBounds]:
@@ -44,7 +46,10 @@ def path_bounds(regression: Regression, fit: Fit) -> list[PathBounds]:
         curved = regression.solve(swapped(fit, path, shape._replace(degree=shape.degree + 1)))
         missed = np.abs(slopes(curved.polynomial(path), _ACROSS) - slopes(fit.polynomial(path), _ACROSS)).max()
         shows = curved.cost < fit.cost - price(regression)
-        found.append(PathBounds(ends, (early, late), float(shows * missed / abs(gain))))
+        lags = [rival.shapes[path].total_lag for rival in (fit, plain, *early_rivals, *late_rivals)]
+        spread = max(SIGMAS * errors.get((path, "total_lag"), 0), 0.5)
+        lag = max(min(lags) - spread, 0), max(lags) + spread
+        found.append(PathBounds(ends, (early, late), float(shows * missed / abs(gain)), lag))
     return found
 
 
@@ -75,8 +80,14 @@ def _standard_errors(regression: Regression, fit: Fit) -> dict[tuple[int, str], 
     sizes = np.linalg.norm(every, axis=0) + 1e-12
     inverse = np.linalg.inv((every / sizes).T @ (every / sizes) + 1e-11 * np.eye(len(sizes)))
     variance = fit.errors @ fit.errors / max(len(every) - len(sizes), 1) + NOISE_FLOOR**2
-    errors = np.sqrt(variance * np.abs(np.diag(inverse))) / sizes
+    covariance = variance * inverse / np.outer(sizes, sizes)
+    errors = np.sqrt(np.abs(np.diag(covariance)))
     firsts = len(columns) + np.cumsum([0, *(shape.degree for shape in fit.shapes)])[:-1]
     gains = {(path, "gain"): float(errors[first]) for path, first in enumerate(firsts)}
+    for path, shape in enumerate(fit.shapes):
+        weights, keys = np.zeros(len(sizes)), list(columns)
+        for key in {"lag", "damping"} & {*shape.searched}:
+            weights[keys.index((path, key))] = shape.total_lag / getattr(shape, key)
+        gains[path, "total_lag"] = float(np.sqrt(abs(weights @ covariance @ weights)))
     # Where a dead time trades against a short lag, its straight-line error is far too wide to start a search with.
     return {key: min(float(error), 1.0) for key, error in zip(columns, errors, strict=False)} | gains

@@ -1,5 +1,6 @@
 """From a recording to a model with error bounds, or to the reason why the data cannot support one."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ class Run(NamedTuple):
     simulated: Array
     errors: Array
     shows_noise: bool
+    lag_bounds_s: dict[str, tuple[float, float]]  # by source
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,13 @@ class Identified:
     runs: dict[str, Run]
 
 
-def identify(recording: Recording, period_s: float | None = None, degree: int | None = None) -> Identified:
-    """`degree` is that of each input's polynomial. Left out, a gain is bent only as far as the data shows."""
+def identify(
+    recording: Recording, period_s: float | None = None, degree: int | None = None, straight: Collection[str] = ()
+) -> Identified:
+    """`degree` is that of each input's polynomial. Left out, a gain is bent only as far as the data shows.
+
+    The sources in `straight` get no bend.
+    """
     require_rows(recording)
     samples = sample(recording)
     require_excitation(recording, samples, degree or 1)
@@ -49,6 +56,7 @@ def identify(recording: Recording, period_s: float | None = None, degree: int | 
         for source, count in enumerate(map(levels, samples.sources.T))
         if count > 1
     }
+    degrees |= {source: [1] for source in degrees if recording.sources[source] in straight}
     fits = [choose(Regression.of(samples, column), degrees) for column in range(len(recording.predicted))]
     soonest = min((s.dead for _, fit in fits for s in fit.shapes if s.source < len(recording.inputs)), default=0)
     if not recording.timing and samples.timing is Timing.BEFORE and soonest * samples.step_s > 0.9 * samples.period_s:
@@ -60,7 +68,7 @@ def identify(recording: Recording, period_s: float | None = None, degree: int | 
         outputs[name], runs[name] = _output(recording, samples, name, regression, fit)
 
     sources: dict[str, dict[str, Any]] = {
-        name: {"unit": recording.units.get(name, ""), "range": (_tidy(column.min(), 10), _tidy(column.max(), 10))}
+        name: {"unit": recording.units.get(name, ""), "range": (tidy(column.min(), 10), tidy(column.max(), 10))}
         for name, column in zip(recording.sources, samples.sources.T, strict=True)
         if any(name in output["paths"] for output in outputs.values())
     }
@@ -75,7 +83,7 @@ def identify(recording: Recording, period_s: float | None = None, degree: int | 
     longest_s = max(path["dead_time_s"] for output in outputs.values() for path in output["paths"].values())
     model = {
         "format": FORMAT,
-        "period_s": max(period_s or samples.period_s, _tidy(1.1 * longest_s / MAX_DEAD_PERIODS, 2)),
+        "period_s": max(period_s or samples.period_s, tidy(1.1 * longest_s / MAX_DEAD_PERIODS, 2)),
         "inputs": {name: sources.pop(name) for name in recording.inputs},
         "loads": sources,
         "outputs": outputs,
@@ -87,7 +95,7 @@ def _largest_step(times_s: Array, values: Array, period_s: float) -> float:
     """In one period. A gap in the data is no step, and neither is a single wild reading."""
     times_s, values = times_s[np.isfinite(values)], median_filter(values[np.isfinite(values)], 3, mode="nearest")
     changes = np.interp(times_s + period_s, times_s, values) - values
-    return _tidy(np.abs(changes).max(), 3)
+    return tidy(np.abs(changes).max(), 3)
 
 
 def step_responses(model: Model, steps: int) -> Array:
@@ -130,17 +138,21 @@ def _output(
     output = {
         "unit": recording.units.get(name, ""),
         "range": (float(measured.min()), float(measured.max())),
-        "rest": _tidy(np.median(measured) if integrates else middle + constant, 8),
-        "drift_per_s": _tidy(others[0] / samples.step_s) if integrates else 0.0,
+        "rest": tidy(np.median(measured) if integrates else middle + constant, 8),
+        "drift_per_s": tidy(others[0] / samples.step_s) if integrates else 0.0,
         "noise": _noise(scale * fit.errors, (simulated - measured.min()) / span, span, shows_noise),
         "gain_error": round(max(doubt, LEAST_GAIN_ERROR), 2),
-        "max_offset": _tidy(span, 3),
+        "max_offset": tidy(span, 3),
         "paths": {
             recording.sources[shape.source]: _path(recording, samples, shape, scale * fit.polynomial(i), bounds[i])
             for i, shape in sorted(enumerate(fit.shapes), key=lambda pair: pair[1].source)
         },
     }
-    return output, Run(regression.rows, simulated, measured - simulated, shows_noise)
+    lags_s = {
+        recording.sources[shape.source]: (samples.step_s * each.lag[0], samples.step_s * each.lag[1])
+        for shape, each in zip(fit.shapes, bounds, strict=True)
+    }
+    return output, Run(regression.rows, simulated, measured - simulated, shows_noise, lags_s)
 
 
 def _gain_doubt(fit: Fit, bounds: list[PathBounds], inputs: int) -> float:
@@ -160,27 +172,27 @@ def _path(recording: Recording, samples: Samples, shape: Shape, curve: Array, bo
     elif samples.timing is Timing.AFTER and not recording.timing:
         late_s += samples.period_s  # the rows may as well hold setpoints that stood before them
     return {
-        "gain": _tidy(gain),
-        "gain_bounds": sorted(_tidy(gain * factor, 3) for factor in bounds.gain),
-        "bend": [_tidy(weight / curve[0] / half**power) for power, weight in enumerate(curve[1:], 1)],
+        "gain": tidy(gain),
+        "gain_bounds": sorted(tidy(gain * factor, 3) for factor in bounds.gain),
+        "bend": [tidy(weight / curve[0] / half**power) for power, weight in enumerate(curve[1:], 1)],
         "integrates": shape.integrates,
-        "lags_s": [_tidy(lag * step_s, 4) for lag in lags],
-        "damping": damping and min(_tidy(damping, 3), 0.999),
-        "lead_s": _tidy((shape.lead or 0) * (shape.lag or 0) * step_s, 4),
-        "dead_time_s": _tidy(dead_s, 4),
-        "dead_time_bounds_s": (_tidy(early_s, 4), _tidy(late_s, 4)),
+        "lags_s": [tidy(lag * step_s, 4) for lag in lags],
+        "damping": damping and min(tidy(damping, 3), 0.999),
+        "lead_s": tidy((shape.lead or 0) * (shape.lag or 0) * step_s, 4),
+        "dead_time_s": tidy(dead_s, 4),
+        "dead_time_bounds_s": (tidy(early_s, 4), tidy(late_s, 4)),
     }
 
 
 def _noise(errors: Array, share: Array, span: float, shown: bool) -> list[float]:
     """Noise often grows with the reading. Fit its size as a line, then scale the line to match the errors' variance."""
     if not shown:
-        return [_tidy(UNSEEN_NOISE * span, 3)] * 2
+        return [tidy(UNSEEN_NOISE * span, 3)] * 2
     floor = float(np.std(errors)) / 5
     ends = np.maximum(np.linalg.lstsq(np.column_stack([1 - share, share]), np.abs(errors))[0], floor)
     ends *= np.sqrt(np.mean((errors / np.interp(share, (0, 1), ends)) ** 2)) * (1 + 2 / np.sqrt(len(share)))
-    return [_tidy(max(end, floor), 3) for end in ends]
+    return [tidy(max(end, floor), 3) for end in ends]
 
 
-def _tidy(value: float | np.floating[Any], digits: int = 5) -> float:
+def tidy(value: float | np.floating[Any], digits: int = 5) -> float:
     return float(f"{value:.{digits}g}")

@@ -49,6 +49,10 @@ class Shape(NamedTuple):
         return (self.lag * apart, self.lag / apart), None
 
     @property
+    def total_lag(self) -> float:
+        return (self.lag or 0) * (2 * self.damping if self.damping else 1)
+
+    @property
     def searched(self) -> list[str]:
         return [key for key in ("dead", "lag", "damping", "lead") if getattr(self, key) is not None]
 

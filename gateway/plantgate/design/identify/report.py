@@ -1,6 +1,7 @@
 """Tell what was identified: a few lines for the terminal, and a page of plots for judging the fit."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,14 @@ from plantgate.core.constraints.lookahead import NOISE_SIGMAS
 from plantgate.core.constraints.simulation import Simulation
 from plantgate.design.identify.fit import UNSEEN_NOISE, Identified
 from plantgate.design.identify.recording import Timing
+from plantgate.design.identify.renewal import Change
 from plantgate.html_report import Notice, Section, Table, write_report
 
 MAX_PLOTTED = 3000
 RESPONSE_POINTS = 200
 
 
-def summary(found: Identified) -> list[str]:
+def summary(found: Identified, changes: Sequence[Change] = ()) -> list[str]:
     model = found.model
     lines = [_extent(found), *found.recording.notes]
     for name, covered in model.sources.items():
@@ -33,10 +35,13 @@ def summary(found: Identified) -> list[str]:
             f"{name}: free-run error {output.show(_rms(found.runs[name].errors))}; "
             f"gain error {output.gain_error:.0%}; noise margin up to {output.show(NOISE_SIGMAS * max(output.noise))}."
         )
+    if changes:
+        lines.append("Since the old model:")
+        lines += [f"  {path}, {figure}: was {was}, is {now}: {verdict}." for path, figure, was, now, verdict in changes]
     return lines + _cautions(found)
 
 
-def write_fit_report(path: Path, found: Identified) -> None:
+def write_fit_report(path: Path, found: Identified, changes: Sequence[Change] = ()) -> None:
     model, samples = found.model, found.samples
     minutes = np.arange(len(samples.sources)) * samples.step_s / 60
     every = math.ceil(max(len(run.rows) for run in found.runs.values()) / MAX_PLOTTED)
@@ -60,6 +65,9 @@ def write_fit_report(path: Path, found: Identified) -> None:
         Table(["Output", "Free-run error", "Noise, low end", "Noise, high end", "Gain error allowed"], outputs),
     ]
     sections = [Section("Fit", [about, *found.recording.notes, *map(Notice, _cautions(found)), *tables, moves])]
+    if changes:
+        table = Table(["Path", "Figure", "Was", "Is", "Verdict"], [list(change) for change in changes])
+        sections.append(Section("Since the old model", [table]))
 
     for name, output in model.outputs.items():
         run = found.runs[name]
