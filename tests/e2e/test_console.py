@@ -363,3 +363,27 @@ async def test_a_rehearsal_says_so_on_the_page_and_in_its_title(web, browser, pa
     await expect(rehearsal.get_by_text("This plant is simulated")).to_be_visible()
     await expect(rehearsal).to_have_title(re.compile("rehearsal"))
     await rehearsal.close()
+
+
+async def test_an_engineer_runs_a_trial_and_an_operator_sees_who_steers(web, browser, page):
+    erin = await new_page(browser, web.address)
+    await log_in(erin, "erin")
+    await button(erin, "Start a trial").click()
+    await erin.get_by_label("Against").select_option("greedy")
+    await erin.get_by_label("Minutes in a period").fill("5")
+    await button(erin, "Start").click()
+    await expect(page.get_by_text(re.compile("in period 1 of 120. Policy (pump|greedy) steers now"))).to_be_visible()
+    await expect(button(page, "End it early")).to_have_count(0)
+    assert web.rig.state().experiment.plan.period_s == 300
+    await page.goto("/#/")
+    await expect(page.locator("tr .badge.experiment")).to_have_text("Trial")
+
+    await button(erin, "End it early").click()
+    await button(erin, "End it").click()
+    await expect(button(erin, "Shadow")).to_have_attribute("aria-pressed", "true")
+    await button(erin, "Show the benefit").click()
+    async with erin.expect_popup() as opened:
+        await erin.get_by_role("link", name="Open the full page").click()
+    await expect((await opened.value).get_by_text("The trial ended early, in period 1 of 120")).to_be_visible()
+    assert not erin.complaints
+    await erin.close()

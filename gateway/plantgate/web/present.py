@@ -289,6 +289,7 @@ def _experiment(view: LoopView) -> schemas.RunningExperiment | None:
     return {
         "kind": running.plan.kind,
         "started_by": running.who,
+        "arm": view.latest.state.authority.arm,
         "ends_at": time_text(view.latest.wall(running.ends_at)),
         "message": message,
     }

@@ -177,6 +177,7 @@ class ClosedRecommendation(TypedDict):
 class RunningExperiment(TypedDict):
     kind: Annotated[str, Field(description="`trial` or `step_test`. Its own route has the rest.")]
     started_by: str
+    arm: Annotated[Arm, Field(description="Whose turn it is, in a trial. Otherwise `policy`.")]
     ends_at: Time
     message: Annotated[str, Field(description="What it does now, for an operator.")]
 

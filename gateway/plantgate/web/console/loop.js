@@ -4,6 +4,7 @@ import { loopPath } from "./api.js";
 import { recommendationCard } from "./card.js";
 import { controlPanel } from "./control.js";
 import { badge, draw, fill, h } from "./dom.js";
+import { experimentBanner, trialPanel } from "./experiment.js";
 import { logPanel } from "./log.js";
 import { policyPanel } from "./policy.js";
 import { comparePanel } from "./scorecard.js";
@@ -16,8 +17,8 @@ import { MODES, controller, overdue, settingsOf } from "./words.js";
 /** A panel is `{ node, update(loop, now) }`. To add one, name it here. */
 function panelsOf(loop, { command, timeline, shell }) {
   return {
-    first: [controlPanel(loop, command), troublesPanel({ command, timeline, shell })],
-    beside: [recommendationCard(), policyPanel(loop, command)], // disabled while the gateway is out of contact
+    first: [controlPanel(loop, command), troublesPanel({ command, timeline, shell }), experimentBanner(command)],
+    beside: [recommendationCard(), policyPanel(loop, command), trialPanel(loop, command)], // disabled out of contact
     below: [trendsPanel(loop, timeline), logPanel(loop, timeline), comparePanel(loop)],
   };
 }

@@ -65,8 +65,9 @@ export function policyPanel(first, command) {
       );
     const proposed = (values) => setpoints(loop.mode === "off" ? null : values, loop);
     const { fallback, steering } = loop;
-    const proposedBy = (role) => proposed((steering ?? "policy") === role ? decision?.proposed : null);
-    draw(proposals, [policy, challenger, fallback, steering, decision?.proposed, loop.mode], () =>
+    const proposer = steering === "policy" && loop.experiment?.arm === "rival" ? "rival" : (steering ?? "policy");
+    const proposedBy = (role) => proposed(proposer === role ? decision?.proposed : null);
+    draw(proposals, [policy, challenger, fallback, proposer, decision?.proposed, loop.mode], () =>
       table(
         ["Name", "#Last proposal"],
         [

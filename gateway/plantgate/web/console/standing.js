@@ -1,7 +1,7 @@
 // What the overview says of a loop. To show a new state, add a line to STATES. To count it, filter by it or sort by
 // it, add one to _MARKS in web/overview.py as well.
 
-import { clock, overdue, setpoints } from "./words.js";
+import { clock, label, overdue, setpoints } from "./words.js";
 
 const substituted = (loop) => Object.entries(loop.inputs).filter(([, input]) => input.substitute);
 const standsIn = ([name, { substitute }]) => `It stands in for ${name} until ${clock(substitute.until)}.`;
@@ -30,6 +30,11 @@ const STATES = [
 
 /** Every state that the loop is in, as [kind, word, particulars]. None, if it is normal. */
 export function standing(loop, now) {
+  const { experiment } = loop;
+  return [...troubles(loop, now), ...(experiment ? [["experiment", label(experiment.kind), experiment.message]] : [])];
+}
+
+function troubles(loop, now) {
   const states = STATES.map(([kind, word, tell]) => [kind, word, tell(loop, now)]).filter(([, , told]) => told);
   if (states.length || !trouble(loop)) return states;
   return [loop.mode === "off" ? ["warning", "Fault", trouble(loop).message] : ["hold", "Holding", trouble(loop).message]];

@@ -1,0 +1,96 @@
+// Trials and step tests on a loop's page: the banner while one runs, and the panel that starts a trial and judges it.
+
+import { call, loopPath, may, read } from "./api.js";
+import { confirm } from "./confirm.js";
+import { draw, fill, h, icon } from "./dom.js";
+import { clock } from "./words.js";
+
+const DCS = "dcs";
+
+export function experimentBanner(command) {
+  const [node, message, particulars] = [h("fieldset.commands"), h("b"), h("p")];
+
+  async function end(kind, loop) {
+    const answer = await confirm({
+      title: `End the ${kind.replace("_", " ")} on ${loop}?`,
+      text: "It cannot be continued. The loop goes back to the mode that it had before, or to shadow if the DCS has it.",
+      action: "End it",
+    });
+    if (answer) await command("DELETE", `/${kind.replace("_", "-")}`);
+  }
+
+  function update({ experiment, name }) {
+    draw(node, experiment?.kind ?? null, () =>
+      experiment &&
+      h(
+        "div.notice.hold",
+        { role: "status" },
+        icon("experiment"),
+        h("div", message, particulars),
+        may("engineer") && h("button", { onclick: () => end(experiment.kind, name) }, "End it early"),
+      ),
+    );
+    if (!experiment) return;
+    const ends = `${experiment.started_by} started it. It ends by ${clock(Math.round(Date.parse(experiment.ends_at) / 1000) * 1000)}`;
+    draw(message, experiment.message, () => experiment.message);
+    draw(particulars, ends, () => `${ends}, or for good as soon as you lower the mode or take over.`);
+  }
+
+  return { node, update };
+}
+
+export function trialPanel(first, command) {
+  let loop = first;
+  const verdict = h("div", { "aria-live": "polite" });
+  const start = h("button", { onclick: ask }, "Start a trial");
+  const tools = h("div.policy-tools", may("engineer") && start, h("button", { onclick: judge }, "Show the benefit"));
+  const node = h("section.panel", { "aria-label": "Trial" }, h("header", h("h2", "Trial")), tools, verdict);
+
+  async function ask() {
+    const { revision, policy, handshake } = loop;
+    const others = (await read(`${loopPath(loop.name)}/policies`))?.available.filter((name) => name !== policy.name);
+    const against = h(
+      "select",
+      { required: true },
+      handshake !== "none" && h("option", { value: DCS }, "The DCS’s own control"),
+      others?.map((name) => h("option", { value: name }, `Policy ${name}`)),
+    );
+    const minutes = h("input", { type: "number", min: 0, step: "any", placeholder: "60, or more on a slow loop" });
+    const periods = h("input", { type: "number", min: 2, step: 2, placeholder: "120" });
+    const answer = await confirm({
+      title: `Start a trial of ${policy.name} on ${loop.name}?`,
+      text: `It takes turns with its rival, and nobody is asked to approve a move. The loop is in auto until the trial ends, and then in ${loop.mode}.`,
+      details: [h("label", "Against", against), h("label", "Minutes in a period", minutes), h("label", "Periods", periods)],
+      action: "Start",
+      loop,
+      scorecardOf: "policy",
+    });
+    if (!answer) return;
+    const given = (input, scale) => (input.value ? scale * input.valueAsNumber : undefined);
+    const plan = { against: against.value, period_s: given(minutes, 60), periods: given(periods, 1) };
+    if (await command("POST", "/trial", { ...plan, expected_revision: revision })) fill(verdict);
+  }
+
+  /** Only when asked, since it reads the whole trial from the journal. */
+  async function judge() {
+    const path = `${loopPath(loop.name)}/benefit`;
+    fill(verdict, h("p.quiet", "Reading the journal…"));
+    await call("GET", path).then(
+      ({ headline, standing, outlook }) =>
+        fill(
+          verdict,
+          h("p", h("b", headline)),
+          h("p.quiet.small", standing, " ", outlook),
+          h("a", { href: `/api/v1${path}/page`, target: "_blank" }, "Open the full page"),
+        ),
+      (error) => fill(verdict, h("p.quiet", error.message)),
+    );
+  }
+
+  function update(latest) {
+    loop = latest;
+    start.disabled = Boolean(loop.experiment);
+  }
+
+  return { node, update };
+}
