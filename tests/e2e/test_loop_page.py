@@ -15,6 +15,7 @@ from playwright.async_api import expect
 
 from plantgate.core.records import Event, EventKind, Mode
 from plantgate.demo.starter import write_starter
+from plantgate.runtime.closing import Closing
 from plantgate.runtime.ports import Entry
 from plantgate.web import history
 from plantgate_policies.saving import save_policy
@@ -42,7 +43,7 @@ def quick_tanks(folder, endpoint):
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def web(tmp_path_factory):
-    """pump2 has the manual's PID, which subtracts the pressure from its target. The tanks are behind `web.proxy`."""
+    """pump2 has the manual's PID, which subtracts the pressure from its target, and stages. The tanks have a proxy."""
     folder = tmp_path_factory.mktemp("site")
     copy_policy(folder / "policies/greedy", interval_s=INTERVAL_S, selection="greedy")
     error = {"name": "error", "input": "target", "minus": "pressure", "unit": "kPa"}
@@ -54,6 +55,9 @@ async def web(tmp_path_factory):
         header = {"node": "s=PT101.PV", "unit": "kPa", "valid": [-2, 60], "on_bad": {"keep_last_s": 600}}
         site["loops"]["pump2"]["inputs"]["header"] = header
         site["loops"]["pump2"]["policy"] = "policies/pid"
+        speed = site["loops"]["pump2"]["outputs"]["speed"]
+        staged = {"values": [30, 40, 50, 60], "min_dwell_s": 10}
+        site["loops"]["pump2"]["outputs"]["speed"] = {key: speed[key] for key in ("node", "readback", "unit")} | staged
         site["plants"]["cellar"], site["loops"]["tanks"] = quick_tanks(folder, proxy.endpoint)
 
     async with (
@@ -126,6 +130,18 @@ async def test_the_measurement_is_what_the_site_says_and_a_substitute_is_plain(w
     await expect(page.locator(".notices").first).to_contain_text("A permissive is not met")
     await expect(page.get_by_text("Holding")).to_have_count(0)
     await look(page, "loop-off")
+
+
+async def test_a_staged_output_reads_as_a_stage_and_the_log_names_its_dwell(web, page):
+    await page.goto("/#/loops/pump2")
+    await web.rig.gateway.set_input("pump2", "target", 40, "ada")
+    await web.rig.engage(loop="pump2")
+    await button(page, "Decisions").click()
+    await expect(region(page, "Log")).to_contain_text("Speed: least time at a stage")
+    await expect(page.locator(".output .reading > .value")).to_have_text(re.compile(r"^[45]0Hz$"))
+    await expect(region(page, "Log")).to_contain_text("No move allowed")
+    await look(page, "loop-staged")
+    await web.rig.gateway.set_mode("pump2", Mode.OFF, "ada")
 
 
 async def test_a_cause_that_cannot_be_seen_is_never_said_to_have_cleared(web, page):
@@ -212,9 +228,12 @@ async def test_the_log_goes_back_to_its_first_row_and_then_says_so(web, page):
     await web.rig.gateway.journal.commit([Entry(loop.setup, now, None, notes)], 30)  # a page ends amid one time
     await page.goto("/#/loops/pump2")
     log = region(page, "Log")
-    for rows in (40, 80):
-        await expect(log.get_by_role("row").filter(has_text=re.compile("note"))).to_have_count(rows)
+    rows = log.locator("tbody tr")
+    await expect(rows).to_have_count(40)
+    while await button(page, "Show older").is_visible():
+        before = await rows.count()
         await button(page, "Show older").click()
+        await expect(rows).not_to_have_count(before)
     await expect(log).to_contain_text("The journal has nothing older.")
     await expect(log.get_by_role("row").last).to_contain_text("Gateway started")
     assert await log.get_by_role("cell", name="note").all_inner_texts() == [note.text for note in reversed(notes)]
@@ -258,12 +277,28 @@ async def test_an_outcome_stays_and_a_half_typed_reason_goes_on_to_the_next_card
     await button(page, "Show the new one").click()
     await expect(card.get_by_label("Reason for rejecting")).to_have_value("Too much at once")
     await look(page, "loop-next-card")
+    await expect(button(page, "Reject")).to_be_enabled()
     await button(page, "Reject").press("Enter")
     await expect(card.get_by_role("status")).to_be_focused()
     await expect(card.get_by_role("status")).to_contain_text("Rejected by omar: Too much at once. Nothing was written.")
     await web.rig.gateway.stop_all("ada")
     await page.reload()
     await expect(card).to_contain_text(re.compile(r"The last one, closed at .* Nothing was written\."))
+
+
+async def test_an_unanswered_approval_stays_on_its_card_if_the_gateway_has_forgotten_it(web, page, monkeypatch):
+    async def lose_the_reply(route):
+        await route.fetch()
+        await route.abort()
+
+    await web.recommendation()
+    monkeypatch.setattr(Closing, "of", lambda *_: None)  # as after a restart
+    monkeypatch.setattr(web.rig.gateway.loops["pump"], "_closed", None)
+    await page.route("**/approve", lose_the_reply, times=1)
+    await button(page, "Approve").click()
+    await page.mouse.move(0, 0)
+    await web.rig.scans(14)  # of the tanks too, which takes longer than a closed card lingers
+    await expect(region(page, "Recommendation").get_by_role("status")).to_contain_text("check in the DCS")
 
 
 async def test_the_tanks_card_opens_with_no_jump_and_shows_its_reasons_and_forecasts(web, page):

@@ -104,10 +104,11 @@ export function decisionRows(decisions, loop) {
   ];
 }
 
-function result({ verdict, written, events, mode }) {
+function result({ verdict, written, events, mode, limits }) {
   const trip = events.find(({ kind }) => kind === "trip");
   if (trip) return heading(trip);
   if (written in FAILED_WRITES) return h("span.bad", FAILED_WRITES[written]);
+  if (verdict === "stay" && limits.length) return "No move allowed";
   if (verdict === "hold" && mode === "off") return "Off";
   return VERDICTS[verdict] ?? (events.length ? heading(events[0]) : "No decision");
 }

@@ -68,11 +68,12 @@ export function drawTrend(node, chart, trend, timeline) {
   function mark(event) {
     const title =
       event.kind === "fallback" && !event.subject ? "Policy" : (MARKS[event.kind] ?? MODES.get(event.subject));
+    const told = [title, event.who, event.kind !== "start" && event.text];
     return {
       x: Date.parse(event.at) / 1000,
       trip: event.kind === "trip",
       label: kind === "input" && title,
-      text: `${clock(event.at)} ${[title, event.who, event.text].filter(Boolean).join(": ")}`.slice(0, 130),
+      text: kind === "input" && `${clock(event.at)} ${told.filter(Boolean).join(": ")}`.slice(0, 130),
     };
   }
   const drawing = {
@@ -91,7 +92,7 @@ export function drawTrend(node, chart, trend, timeline) {
   drawChart(node, drawing, "trends");
 }
 
-const told = (chart, look, text, unit) => `${look === "measured" ? chart.title : label(look)} ${text} ${unit}`;
+const valueLine = (chart, look, text, unit) => `${look === "measured" ? chart.title : label(look)} ${text} ${unit}`;
 
 /** A bucket knows its extremes and not their times, so it is told as a range over a stretch of time. */
 function bucketsAt(chart, { times, step_s, series, scanS }, x, perPx) {
@@ -102,7 +103,12 @@ function bucketsAt(chart, { times, step_s, series, scanS }, x, perPx) {
     const { low = [], high = [], unit } = series.get(key) ?? {};
     const values = places.flatMap((i) => [low[i], high[i]]).filter((value) => value != null);
     if (!values.length) return look === "measured" && `${chart.title}: no good value`;
-    return told(chart, look, [...new Set([Math.min(...values), Math.max(...values)].map(short))].join(" to "), unit);
+    return valueLine(
+      chart,
+      look,
+      [...new Set([Math.min(...values), Math.max(...values)].map(short))].join(" to "),
+      unit,
+    );
   });
   const when = to - from > 1 ? `Between ${clock(from * 1000)} and ${clock(to * 1000)}` : clock(from * 1000);
   return [when, ...ranges.filter(Boolean)];
@@ -115,7 +121,7 @@ function recordAt(chart, { recorded }, x, reach) {
   const values = chart.lines.flatMap(([look, key]) => {
     const line = recorded.get(key);
     const value = line?.values[line.times.indexOf(at)];
-    return value == null ? [] : [told(chart, look, short(value), line.unit)];
+    return value == null ? [] : [valueLine(chart, look, short(value), line.unit)];
   });
   return values.length ? [`Recorded at ${clock(at * 1000)}`, ...values] : [];
 }
