@@ -55,7 +55,7 @@ def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
     survey, handshake = _sense(setup, state, scan)
     handshake, fault = ride_through.assess(setup, handshake, survey, scan.now)
     if isinstance(running := state.experiment, RunningTrial) and running.rests:
-        fault = trial.fault_at_rest(setup, running, survey, scan.now)
+        fault = trial.fault_at_rest(setup, running, handshake, survey, scan)
     authority = judge(setup, state.authority, Attempt.SCAN, fault)
     if readback.settles_a_move(state.handshake.sent, scan):
         authority = judge(setup, authority, Attempt.MOVE, readback.lost_move(setup, scan))

@@ -87,7 +87,6 @@ class Ending(StrEnum):
     MODE = "mode"
     STOP = "stop"
     TRIP = "trip"
-    TAKEOVER = "takeover"  # by an operator, while the DCS had the loop
     POLICY = "policy"
     RELOAD = "reload"
     RESTART = "restart"  # in no event: a reader finds the loop's next start, and no end before it

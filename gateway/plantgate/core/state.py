@@ -60,6 +60,8 @@ class RunningTrial(Experiment, frozen=True, tag="trial"):
     since: float = 0.0  # when that began
     arm: Arm = Arm.POLICY
     seen_at: float = 0.0  # when the plant was last in view
+    resting: tuple[int, ...] | None = None  # the tests of `in_control` that hold even while the DCS has the loop
+    modes: tuple[WordReading, ...] = ()  # as the trial found them, until its next period
 
     @property
     def rests(self) -> bool:

@@ -1,12 +1,27 @@
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
 from plantgate.core import guard
 from plantgate.core.conditions import Condition, Finding
+from plantgate.core.decide import decide
 from plantgate.core.experiments import trial
-from plantgate.core.records import EndExperiment, Mode, PolicyChanged, Proposal, StartExperiment, TrialPlan
-from support.desk import Desk
+from plantgate.core.records import (
+    Acknowledge,
+    EndExperiment,
+    Feedback,
+    Mode,
+    PolicyChanged,
+    Proposal,
+    Scan,
+    SetMode,
+    StartExperiment,
+    TrialPlan,
+    Written,
+)
+from plantgate.core.state import State
+from support.desk import Desk, pump_setup
 
 LINK_DOWN = (Finding(Condition.LINK_DOWN),)
 
@@ -107,6 +122,94 @@ def test_a_gateway_that_slept_through_the_dcs_period_does_not_take_the_loop_on_w
 )
 def test_a_plan_that_can_show_nothing_is_refused(plan, remedy):
     assert remedy in Desk().scan(StartExperiment("ada", plan)).refusals[0]
+
+
+@pytest.mark.parametrize(
+    ("handshake", "why"),
+    [("none", "no handshake"), ({"engage": [], "in_control": "s=In", "heartbeat": "s=Beat"}, "Only an operator")],
+)
+def test_a_loop_that_the_gateway_cannot_hand_back_and_take_again_is_not_tried_against_the_dcs(handshake, why):
+    assert why in trial.obstacle(pump_setup(handshake=handshake), TrialPlan(100, 6, 20))
+
+
+class ModeBlock:
+    """A block with a mode word, which the gateway sets, and a state that it must be in. `tags` are the operator's."""
+
+    def __init__(self, started_from, **tags):
+        handshake = {
+            "engage": [{"node": "s=Mode", "value": 80}],
+            "release": [{"node": "s=Mode", "value": 16}],
+            "in_control": [{"node": "s=Actual", "equals": 80}, {"node": "s=Automatic", "equals": True}],
+            "heartbeat": {"node": "s=Timer", "kind": "reload"},
+            "permit": "s=Permit",
+        }
+        self.setup, self.state, self.now = pump_setup(handshake=handshake), State(), 0.0
+        self.tags, self.sent = {"mode": 16.0, "automatic": 1.0, "permit": 1.0} | tags, None
+        self.scan(SetMode("ada", started_from))
+        self.scans(3)
+        assert self.scan(StartExperiment("ada", TrialPlan(20, 6, 2))).refusals == ("",)
+
+    def scan(self, *commands):
+        self.now += 1
+        mode, automatic, permit = self.tags.values()
+        scan = Scan(self.now, 2, (20.0, 30.0), (Feedback(40.0),), (), (mode, automatic), None, (mode,), permit)
+        scan = replace(scan, proposal=Proposal((), (0,)), written=self.sent and Written.OK, commands=commands)
+        self.state, decision, _ = decide(self.setup, self.state, scan)
+        self.sent = decision.writes
+        for step in self.sent.steps if self.sent else ():
+            self.tags["mode"] = float(self.setup.spec.handshake.writes[step].value)
+        return decision
+
+    def scans(self, count):
+        return [self.scan() for _ in range(count)]
+
+    def run_to(self, period):
+        while self.state.experiment.period < period:
+            self.scan()
+        self.scans(5)
+
+
+@pytest.mark.parametrize("started_from", [Mode.SHADOW, Mode.AUTO])
+@pytest.mark.parametrize("period", [0, 2])
+@pytest.mark.parametrize(
+    ("tag", "value", "told"),
+    [("mode", 8.0, "s=Mode went to 8"), ("automatic", 0.0, "s=Automatic went to 0"), ("permit", 0.0, "permit is off")],
+)
+def test_a_takeover_for_one_scan_of_the_dcs_period_ends_it_for_good(started_from, period, tag, value, told):
+    block = ModeBlock(started_from)
+    block.run_to(period)
+    assert (block.state.authority.arm, block.state.phase) == ("dcs", "idle")
+    before = dict(block.tags)
+    block.tags[tag] = value
+    block.scan()
+    assert told in block.state.trip.message
+    block.tags = before
+    block.scan(Acknowledge("bo"))
+    assert not any(each.writes for each in block.scans(100))
+    assert (block.state.mode, block.state.experiment) == (Mode.SHADOW, None)
+
+
+def test_the_mode_that_a_trial_finds_is_no_takeover_until_an_operator_chooses_it_again():
+    block = ModeBlock(Mode.SHADOW, mode=8.0)
+    block.run_to(2)
+    assert not block.state.trip
+    block.tags["mode"] = 8.0
+    block.scan()
+    assert block.state.trip.condition == "control_lost"
+
+
+def test_a_mode_that_cannot_be_read_for_a_scan_is_no_takeover():
+    block = ModeBlock(Mode.AUTO)
+    block.run_to(2)
+    block.tags |= {"mode": "BadNoCommunication", "automatic": "BadNoCommunication"}
+    block.scan()
+    block.tags |= {"mode": 16.0, "automatic": 1.0}
+    endings = [event.subject for each in block.scans(100) for event in each.events if event.kind == "experiment_end"]
+    assert (endings, block.state.mode) == (["finished"], Mode.AUTO)
+
+
+def test_both_sides_are_read_between_decisions_too():
+    assert trial.reading_gap_s(pump_setup(interval_s=6)) == 2
 
 
 def test_a_slow_loop_gets_longer_periods():

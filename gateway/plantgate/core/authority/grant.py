@@ -4,7 +4,7 @@ from plantgate.config.handshake import HandshakeSpec, ModeTag
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Scan, WordReading
 from plantgate.core.sensing import words
-from plantgate.core.state import Handshake
+from plantgate.core.state import Handshake, RunningTrial
 
 _FLAG = (0, 1)
 
@@ -72,6 +72,27 @@ def still_ours(spec: HandshakeSpec, handshake: Handshake, scan: Scan) -> tuple[i
         for tag, reading in held.items()
     }
     return tuple([len(spec.engage) + place for place in range(len(spec.release)) if ours.get(place, rest)])
+
+
+def holding(spec: HandshakeSpec, scan: Scan) -> tuple[int, ...]:
+    """The places of those tests of `in_control` that hold."""
+    tests = enumerate(zip(spec.in_control, scan.in_control, strict=True))
+    return tuple([place for place, (test, reading) in tests if words.matches(reading, test.accepted)])
+
+
+def taken_over(spec: HandshakeSpec, handshake: Handshake, trial: RunningTrial, scan: Scan) -> Finding | None:
+    """Whether an operator has changed the mode in the DCS's own turn. To engage again would overrule that."""
+    at_grant = dict(zip(spec.mode_tags, handshake.modes or (), strict=False))
+    as_found = dict(zip(spec.mode_tags, trial.modes, strict=False))
+    changed = [
+        (tag.node, reading)
+        for tag, reading in zip(spec.mode_tags, scan.modes, strict=True)
+        if reading != as_found.get(tag) and _is_chosen(tag, reading, at_grant.get(tag))
+    ]
+    held = holding(spec, scan)
+    changed += [(spec.in_control[at].node, scan.in_control[at]) for at in trial.resting or () if at not in held]
+    told = [f"{node} went to {words.shown(read)}" for node, read in changed if not isinstance(read, str)]
+    return Finding(Condition.CONTROL_LOST, f"{', and '.join(told)} in the DCS's own turn") if told else None
 
 
 def _is_chosen(tag: ModeTag, reading: WordReading, at_grant: WordReading | None) -> bool:

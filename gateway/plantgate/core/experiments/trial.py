@@ -1,11 +1,12 @@
 """A trial: the active policy and a rival take turns, in pairs of periods. Chance decides the order in each."""
 
+from plantgate.core.authority import grant
 from plantgate.core.conditions import Condition, Consequence, Finding
 from plantgate.core.records import Arm, Ending, Event, EventKind, Mode, Phase, Scan, TrialPlan
 from plantgate.core.sensing.plant_heartbeat import NO_BEAT_YET
-from plantgate.core.sensing.readings import Survey
+from plantgate.core.sensing.readings import Survey, is_unread
 from plantgate.core.setup import Setup
-from plantgate.core.state import Authority, Motion, RunningTrial, Standby
+from plantgate.core.state import Authority, Handshake, Motion, RunningTrial, Standby
 
 PERIODS = 120
 MOST_PERIODS = 1000
@@ -24,14 +25,11 @@ def reading_gap_s(setup: Setup) -> float:
 
 
 def obstacle(setup: Setup, plan: TrialPlan) -> str:
-    if plan.rival is Arm.DCS and not setup.spec.handshake:
-        return "This loop has no handshake, so the DCS cannot be given its turn. Try it against another policy."
-    if (
-        plan.rival is Arm.DCS
-        and setup.spec.handshake
-        and not (setup.spec.handshake.engage and setup.spec.handshake.release)
-    ):
-        return "Only an operator switches this loop's mode, so the gateway cannot take turns with the DCS."
+    if plan.rival is Arm.DCS:
+        if not (spec := setup.spec.handshake):
+            return "This loop has no handshake, so the DCS cannot be given its turn. Try it against another policy."
+        if not (spec.engage and spec.release):
+            return "Only an operator switches this loop's mode, so the gateway cannot take turns with the DCS."
     if plan.period_s < (least_s := 2 * max(setup.spec.interval_s, 2 * setup.scan_s)):
         return f"A period of {plan.period_s:g} s is too short for this loop. Give a period_s of {least_s:g} or more."
     if plan.settle_s > (most_s := plan.period_s - max(setup.spec.interval_s, 2 * setup.scan_s)):
@@ -63,19 +61,33 @@ def advance(
     A period outlasts a fault, and the handshake that began it. Else a short one would hide a grant that never came.
     """
     if trial.rests and not any(map(_is_passing, survey.faults)):
-        authority = authority.but(experiment=trial.but(seen_at=scan.now))
-    if survey.fault or phase is not (Phase.IDLE if trial.rests else Phase.ENGAGED):
-        return authority
-    if scan.now - trial.since < trial.plan.period_s - setup.jitter_s:
-        return authority
+        trial = trial.but(seen_at=scan.now)
+    is_over = scan.now - trial.since >= trial.plan.period_s - setup.jitter_s
+    if (
+        phase is Phase.IDLE
+        and not survey.fault
+        and (spec := setup.spec.handshake)
+        and (trial.resting is None or is_over)
+    ):
+        trial = trial.but(resting=grant.holding(spec, scan), modes=scan.modes)
+    if survey.fault or not is_over or phase is not (Phase.IDLE if trial.rests else Phase.ENGAGED):
+        return authority.but(experiment=trial)
     if trial.period + 1 == trial.plan.periods:
         return Ending.FINISHED, f"All {trial.plan.periods} periods have run."
     return _enter(authority, trial, trial.period + 1, scan)
 
 
-def fault_at_rest(setup: Setup, trial: RunningTrial, survey: Survey, now: float) -> Finding | None:
+def fault_at_rest(
+    setup: Setup, trial: RunningTrial, handshake: Handshake, survey: Survey, scan: Scan
+) -> Finding | None:
     """The DCS's turn rides through what the policy's would. After a longer gap, a takeover may have gone unseen."""
-    if (unseen_s := now - trial.seen_at) < setup.watchdog_s:
+    if (
+        (spec := setup.spec.handshake)
+        and not is_unread(scan)
+        and (taken := grant.taken_over(spec, handshake, trial, scan))
+    ):
+        return taken
+    if (unseen_s := scan.now - trial.seen_at) < setup.watchdog_s:
         return next((fault for fault in survey.faults if not _is_passing(fault)), None)
     paused = Finding(Condition.GATEWAY_PAUSED, f"it did not see the plant for {unseen_s:.1f} s")
     return next((fault for fault in survey.faults if fault.is_grave), paused)
@@ -94,4 +106,6 @@ def _is_passing(fault: Finding) -> bool:
 def _enter(authority: Authority, trial: RunningTrial, period: int, scan: Scan) -> Authority:
     arm = Arm.POLICY if policy_steers(period, trial.arm is Arm.POLICY, scan.nonce) else trial.plan.rival
     event = Event(EventKind.PERIOD, arm, f"Period {period + 1} of {trial.plan.periods}.")
-    return authority.after(event, experiment=trial.but(period=period, since=scan.now, arm=arm, seen_at=scan.now))
+    return authority.after(
+        event, experiment=trial.but(period=period, since=scan.now, arm=arm, seen_at=scan.now, modes=())
+    )

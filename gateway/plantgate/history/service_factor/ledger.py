@@ -31,7 +31,7 @@ _KINDS = (
     EventKind.PERIOD,
     EventKind.EXPERIMENT_END,
 )
-_TAKEOVERS = ((EventKind.TRIP, Condition.CONTROL_LOST), (EventKind.EXPERIMENT_END, Ending.TAKEOVER))
+_TAKEOVERS = ((EventKind.TRIP, Condition.CONTROL_LOST), (EventKind.TRIP, Condition.PERMIT_OFF))
 _RANK: dict[str, int] = {mode: rank for rank, mode in enumerate(Mode)}
 
 
@@ -237,6 +237,4 @@ def _follow_control(loop: LoopLedger, stored: StoredEvent) -> None:
             loop.cause = Lost.TRIAL
         case EventKind.EXPERIMENT_END:
             loop.stepping, loop.returning = False, None if event.subject == Ending.MODE else stored.decision
-            if event.subject == Ending.TAKEOVER:
-                loop.mode, loop.cause = Mode.SHADOW, Lost.TAKEOVER
     loop.engaged &= loop.mode in WRITING_MODES

@@ -25,7 +25,6 @@ class Lost(StrEnum):
     RESTART = "restart"
     RELOAD = "reload"
     SHADOW = "shadow"
-    TAKEOVER = "takeover"  # in the DCS's turn of a trial. At any other time it is a trip.
     STOP_ALL = "stop_all"
     ENGAGING = "engaging"
     TRIAL = "trial"
@@ -57,7 +56,6 @@ _WORDS = {
     Lost.RESTART: "Not resumed after a restart",
     Lost.RELOAD: "Not resumed after a reload",
     Lost.SHADOW: "A person left the loop in shadow",
-    Lost.TAKEOVER: "An operator took over during a trial",
     Lost.STOP_ALL: "Stop all",
     Lost.ENGAGING: "Waiting for the DCS to grant control",
     Lost.TRIAL: "The DCS's turn in a trial",
