@@ -1,5 +1,6 @@
 """Getting a unit back into service from the console."""
 
+import re
 import tomllib
 
 from playwright.async_api import expect
@@ -31,7 +32,7 @@ async def test_one_confirmed_action_resumes_every_loop_that_can_be(tmp_path):
         await expect(page.get_by_role("row").filter(has_text="To resume")).to_contain_text("was auto")
         await button(page, "Resume all").click()
         await button(page, "Resume 3 loops").click()
-        await expect(page.get_by_role("status")).to_contain_text("Resumed 2 of 3 loops. pump3: ")
+        await expect(page.get_by_role("status")).to_contain_text(re.compile("Resumed 2 of 3 loops.*pump3: .*not Good"))
         assert [loop.state.mode for loop in rig.gateway.loops.values()] == ["auto", "advisory", "shadow"]
         assert rig.state("pump3").trip
         assert rig.state("pump3").resume_mode is Mode.AUTO
