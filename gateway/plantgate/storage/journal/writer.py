@@ -75,7 +75,8 @@ class SqliteJournal:
             await asyncio.wait([committed], timeout=within_s / _SLICES)
             if committed.done():
                 return committed.result()
-        committed.cancel()  # which cancels the job, unless the thread has begun it
+        done.cancel()  # at once, and not on the event loop's next turn. It fails if the thread has begun the job.
+        committed.cancel()
         with self._changed:
             self._fail(f"no commit within {within_s:g} s")
             self._submit(_Job(_probe))
