@@ -1,12 +1,13 @@
-"""The journal's tools on a long journal: time and peak memory, and what they cost a gateway that is committing.
+"""The journal's tools on a small and a ten times larger journal, and what they cost a gateway that is committing.
 
-    nice -n 15 python benchmarks/journal.py [--decisions 1000000]
+    nice -n 15 python benchmarks/journal.py [--decisions 1000000] [--loops 10]
 
-Needs Linux or macOS, and about 600 MB in the temporary folder for a million decisions.
+Needs Linux or macOS, and about 500 MB in the temporary folder for a million decisions.
 """
 
 import argparse
 import asyncio
+import itertools
 import multiprocessing
 import os
 import subprocess
@@ -15,18 +16,18 @@ import tempfile
 import time
 from pathlib import Path
 
-LOOPS = 10
+RUNS = 10  # which differ in their noise and targets. Further loops repeat them.
 LOAD_LOOPS, LOAD_PERIOD_S = 100, 0.1  # 1,000 decisions a second
 
 
-def simulated(folder):
+def simulated(folder, seed=0):
     """The starter site's pump in auto with a noisy sensor, and a new target every hour."""
     from plantgate.design.closed_loop import ClosedLoop
     from plantgate.service.site_file import load_site
     from plantgate_sim.pump import Pump
 
     loaded = load_site(folder / "site.toml")
-    return ClosedLoop(loaded.site.loops["pump"], loaded.policies["pump"], Pump(noise=True), {"target": 30})
+    return ClosedLoop(loaded.site.loops["pump"], loaded.policies["pump"], Pump(noise=True, seed=seed), {"target": 30})
 
 
 def setups(loop, count):
@@ -35,27 +36,83 @@ def setups(loop, count):
     return [replace(loop.setup, name=f"pump{number}") for number in range(count)]
 
 
-def fill(folder, decisions):
-    """Each of the loops gets the same run, which ends now."""
+def fill(folder, decisions, loops):
+    """One commit for each scan, as a gateway makes them. The run ends now."""
     from contextlib import closing
 
+    from plantgate.core.records import Event, EventKind
     from plantgate.demo.starter import write_starter
     from plantgate.runtime.ports import Entry
+    from plantgate.service.upkeep import tally
     from plantgate.storage.journal.writer import SqliteJournal
     from plantgate.storage.state_dir import make_state_dir
 
     write_starter(folder)
-    loop, steps = simulated(folder), decisions // LOOPS
-    named, starts_at, entries = setups(loop, LOOPS), time.time() - 5 * steps, []
-    with closing(SqliteJournal(make_state_dir(folder / "state"))) as journal:
+    runs, steps = [simulated(folder, seed) for seed in range(min(RUNS, loops))], decisions // loops
+    named, starts_at = setups(runs[0], loops), time.time() - 5 * steps
+    start = [Event(EventKind.START, "shadow"), Event(EventKind.MODE, "auto", who="ada"), Event(EventKind.ENGAGE)]
+
+    async def write(journal):
+        def so_far():
+            """The writer's CPU time, and the journal's size."""
+            found, size = [], "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            journal.maintain(
+                lambda link: found.extend((time.thread_time(), *link.db.execute(size).fetchone()))
+            ).result()
+            return found
+
+        await journal.commit([Entry(setup, starts_at, None, start) for setup in named], 60)
+        before = so_far()
         for step in range(steps):
-            loop.held["target"] = (30, 10, 38, 20)[step // 720 % 4]
-            beat = loop.step()
-            entries += [Entry(setup, starts_at + beat.time_s, beat.record, beat.decision.events) for setup in named]
-            if len(entries) >= 5000 or step == steps - 1:
-                asyncio.run(journal.commit(entries, 60))
-                journal.record_results([(entry, "ok", "") for entry in entries if entry.record.decision.writes])
-                entries = []
+            for number, run in enumerate(runs):
+                run.held["target"] = (30, 10, 38, 20)[(step // 720 + number) % 4]
+            beats = zip(named, itertools.cycle([run.step() for run in runs]))
+            entries = [
+                Entry(setup, starts_at + each.time_s, each.record, each.decision.events) for setup, each in beats
+            ]
+            await journal.commit(entries, 60)
+            journal.record_results([(entry, "ok", "") for entry in entries if entry.record.decision.writes])
+        cpu_s, size = (after - then for after, then in zip(so_far(), before, strict=True))
+        print(f"\n{decisions:,} decisions of {loops:,} loops: {size / decisions:.0f} bytes and ", end="")
+        print(f"{1e6 * cpu_s / decisions:.1f} µs each to write", flush=True)
+        await tally(journal)
+
+    with closing(SqliteJournal(make_state_dir(folder / "state"))) as journal:
+        asyncio.run(write(journal))
+
+
+def routes(folder):
+    """What the history routes ask of the journal, with no HTTP."""
+    from functools import partial
+
+    from plantgate.core.records import EventKind
+    from plantgate.service.evidence import scorecard_json
+    from plantgate.service.service_factor import LiveServiceFactor
+    from plantgate.storage.journal.reader import History
+
+    def page(read, **how):
+        with History(state) as past:
+            return list(itertools.islice(read(past, "pump0", newest_first=True, page=101, **how), 101))
+
+    state, now, digest = folder / "state", time.time(), simulated(folder).setup.policy_digest
+    factor = partial(LiveServiceFactor(partial(History, state)), None, now - 30 * 86400, now)
+    for title, call in {
+        "decisions route": partial(page, History.decisions, readings=False),
+        "events route": partial(page, History.events),
+        "a trend's marks": partial(page, History.events, kinds=[EventKind.MODE, EventKind.TRIP]),
+        "scorecard": partial(scorecard_json, state, "pump0", digest, 365),
+        "service factor": factor,
+        "and again": factor,
+    }.items():
+        started = time.process_time()
+        call()
+        print(f"{title:18} CPU {1000 * (time.process_time() - started):6.1f} ms", flush=True)
+
+
+def apart(work, *arguments):
+    process = multiprocessing.Process(target=work, args=arguments)
+    process.start()
+    process.join()
 
 
 def measure(title, *arguments):
@@ -119,27 +176,32 @@ async def beside_commits(folder):
         print(f"It removed {history.pruned_through() / 10:,.0f} a second; file {before_mb:.0f} to {after_mb:.0f} MB.")
 
 
+def everything(folder, decisions, loops):
+    apart(fill, folder, decisions, loops)
+    site = folder / "site.toml"
+    measure("replay, one core", "replay", site, "--jobs", 1)
+    measure("replay", "replay", site)
+    for title, arguments, name in (
+        ("export CSV", ("export", site, "--out"), "out.csv"),
+        ("export Parquet", ("export", site, "--out"), "out.parquet"),
+        ("report, all of it", ("report", site, "--since", "400d", "--out"), "out.html"),
+    ):
+        measure(title, *arguments, folder / name)
+        print(f"{'':18} wrote {(folder / name).stat().st_size / 1e6:.1f} MB")
+        (folder / name).unlink()
+    measure("backup", "backup", site, folder / "backup")
+    apart(routes, folder)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--decisions", type=int, default=1_000_000)
-    decisions = parser.parse_args().decisions
+    parser.add_argument("--loops", type=int, default=10)
+    asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        filler = multiprocessing.Process(target=fill, args=(folder, decisions))
-        filler.start()
-        filler.join()
-        site = folder / "site.toml"
-        print(f"{decisions:,} decisions take {(folder / 'state/journal.db').stat().st_size / 1e6:.0f} MB")
-        measure("replay", "replay", site)
-        for title, arguments, name in (
-            ("export CSV", ("export", site, "--out"), "out.csv"),
-            ("export Parquet", ("export", site, "--out"), "out.parquet"),
-            ("report, all of it", ("report", site, "--since", "400d", "--out"), "out.html"),
-        ):
-            measure(title, *arguments, folder / name)
-            print(f"{'':18} wrote {(folder / name).stat().st_size / 1e6:.1f} MB")
-            (folder / name).unlink()
-        measure("backup", "backup", site, folder / "backup")
+        for name, decisions in (("small", asked.decisions // 10), ("large", asked.decisions)):
+            (folder := Path(scratch, name)).mkdir()
+            everything(folder, decisions, asked.loops)
         asyncio.run(beside_commits(folder))
 
 

@@ -184,3 +184,15 @@ def test_a_candidate_that_fits_no_loop_fails_with_the_reason(state, tmp_path):
     done = command("replay", state, "--policy", copy_policy(tmp_path / "slow", interval_s=60))
     assert done.exit_code == 1
     assert "was made for 60 s" in done.stdout
+
+
+def test_several_processes_find_just_what_one_finds(tmp_path, monkeypatch):
+    monkeypatch.setattr("plantgate.history.replay.parallel.PART", 7)
+    state = asyncio.run(eventful_run(timed_site(tmp_path), World(1.8e9)))
+    sql(state, "DELETE FROM results WHERE decision % 2")
+    sql(state, "UPDATE decisions SET at = at + 0.5 WHERE id IN (12, 25)")
+    sql(state, "UPDATE decisions SET record = x'00' WHERE id = 20")
+    one, many = (command("replay", state, "--jobs", jobs) for jobs in (1, 2))
+    assert (many.exit_code, many.stdout) == (1, one.stdout)
+    assert "Decision 12" in one.stdout
+    assert "before it could record the result" in one.stdout

@@ -98,7 +98,7 @@ def test_an_emptied_or_missing_journal_is_refused_but_a_first_start_with_account
 
 
 def spoil_a_page_of_decisions(state):
-    ((record,),) = sql(state, "SELECT record FROM decisions WHERE id = 20")
+    ((record,),) = sql(state, "SELECT record FROM decisions WHERE id = 1")
     sql(state, "PRAGMA wal_checkpoint(TRUNCATE)")
     place = (state / "journal.db").read_bytes().index(record)
     with (state / "journal.db").open("r+b") as file:

@@ -68,7 +68,7 @@ def test_an_edit_to_who_did_what_is_found_whether_it_comes_before_retention_or_a
 
 
 def test_the_file_shrinks_to_its_limit_and_keeps_as_much_as_fits(state):
-    grow(state, 12000)
+    grow(state, 16000)
     assert (state / schema.FILE).stat().st_size > 0.6e6
     assert prune(state, 0, journal_max_mb=0.5).outcome is Backlog.DONE
     assert 0.4e6 < (state / schema.FILE).stat().st_size <= 0.5e6

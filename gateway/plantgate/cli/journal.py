@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -52,10 +53,14 @@ def replay(
     head: Annotated[
         str, typer.Option("--head", metavar="HEAD", help="An earlier head that the chain must still pass through.")
     ] = "",
+    jobs: Annotated[
+        int | None, typer.Option(min=1, max=60, metavar="N", help="Processes for a large journal. Left out: up to 4.")
+    ] = None,
 ) -> None:
     """Verify every record, and repeat this release's decisions. Exits 1 and shows the first difference, if any."""
     from plantgate.history.replay import verify
     from plantgate.history.replay.candidate import Candidate
+    from plantgate.history.replay.parallel import default_jobs, replay_in_parts
     from plantgate.history.replay.summary import comparison, verdict
     from plantgate_policies.loading import load_policy
 
@@ -65,7 +70,11 @@ def replay(
         _progress("Replaying", lambda: history.count(loop, *span)) as progress,
     ):
         candidate = Candidate(loaded, history) if loaded else None
-        result = verify.replay(history, loop, span, progress, candidate.watch if candidate else None, head.strip())
+        if candidate:  # whose history runs from each record to the next
+            result = verify.replay(history, loop, span, progress, candidate.watch, head.strip())
+        else:
+            again = partial(type(history), history.state_dir)
+            result = replay_in_parts(again, loop, span, progress, head.strip(), jobs or default_jobs())
     unasked = bool(candidate and not candidate.loops)
     for line in (*(comparison(candidate, span) if candidate else ()), *verdict(result, span)):
         _say(line)

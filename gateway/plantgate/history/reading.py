@@ -31,9 +31,10 @@ class Reader:
         return next(Reader(self.past).decisions(loop, since, until, newest_first=newest, page=1), None)
 
 
-def with_damage(past: Past, loop: str | None, since: float, until: float, **how: Any) -> Iterator[Found]:
+def with_damage(
+    past: Past, loop: str | None, since: float, until: float, beyond: int | None = None, **how: Any
+) -> Iterator[Found]:
     """`how` is as for `Past.decisions`."""
-    beyond = None
     while True:
         try:
             yield from past.decisions(loop, since, until, beyond=beyond, **how)

@@ -6,13 +6,14 @@ Each record holds the state before it, so each is repeated alone.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from plantgate.history.reading import Progress, with_damage
+from plantgate.history.reading import Found, Progress, with_damage
 from plantgate.history.timespan import Span
-from plantgate.runtime.journal_reading import Cause, DamagedRecordError, EventFacts, Past, StoredDecision
+from plantgate.runtime.journal_reading import Audit, Cause, DamagedRecordError, EventFacts, Past, StoredDecision
 from plantgate.runtime.recording import LOGIC, repeat
 
 # The constraint filter's sums may round differently on another processor. Every other number must agree exactly.
@@ -39,7 +40,26 @@ class Replayed:
     first: Difference | None = None
     unconfirmed: int = 0  # the gateway ended between recording these writes and recording their result
     head: str = ""
+    ids: range = range(0)  # from the first record to the last
+    loops: set[str] = field(default_factory=set)
+    awaited: set[str] = field(default_factory=set)  # loops whose last record has setpoints, and no write result
     _differing: set[int] = field(default_factory=set)
+
+    def extend(self, later: "Replayed") -> None:
+        self.verified += later.verified
+        self.decisions += later.decisions
+        self.foreign += later.foreign
+        self.differences += later.differences
+        self.first = self.first or later.first
+        self.unconfirmed += later.unconfirmed + len(self.awaited & later.loops)
+        self.ids = range(self.ids.start, later.ids.stop) if self.ids and later.ids else self.ids or later.ids
+        self.loops, self.awaited = self.loops | later.loops, (self.awaited - later.loops) | later.awaited
+        self._differing |= later._differing
+
+    def take(self, audit: Audit) -> None:
+        self.head = audit.head
+        for flaw in audit.flaws:
+            self.differ(Difference(None, flaw.cause), flaw.decisions)
 
     def differ(self, difference: Difference, about: range = range(0)) -> None:
         """A record that differs also breaks its link of the chain, and counts once."""
@@ -58,11 +78,24 @@ def replay(
     head: str = "",
 ) -> Replayed:
     """Up to the newest decision when it starts, so that it ends beside a live gateway."""
-    result, last_id = Replayed(past.pruned_through(), span == Span()), past.last_id()
-    first = last = 0
-    awaited: set[str] = set()  # loops whose last record has setpoints, and no write result
-    for stored in with_damage(past, loop, *span):
-        if (number := stored.decision if isinstance(stored, DamagedRecordError) else stored.id) > last_id:
+    result = replay_records(past, loop, span, range(1, past.last_id() + 1), progress, watcher)
+    result.take(past.audit(None if result.whole or head else result.ids, head))
+    return result
+
+
+def replay_records(
+    past: Past,
+    loop: str | None,
+    span: Span,
+    ids: range,
+    progress: Progress = lambda: None,
+    watcher: Watcher | None = None,
+) -> Replayed:
+    """Those with these ids, but not their chain."""
+    result, first, last = Replayed(past.pruned_through(), span == Span()), 0, -1
+    awaited = result.awaited
+    for stored in _read_ahead(with_damage(past, loop, *span, beyond=ids.start - 1)):
+        if (number := stored.decision if isinstance(stored, DamagedRecordError) else stored.id) >= ids.stop:
             break
         first, last = first or number, number
         result.verified += 1
@@ -74,6 +107,7 @@ def replay(
         if not facts.readings_only:
             result.decisions += own
             result.foreign += not own
+        result.loops.add(name)
         if name in awaited:
             awaited.remove(name)
             result.unconfirmed += 1
@@ -86,10 +120,14 @@ def replay(
             result.differ(Difference(number, cause, stored))
         elif watcher:
             watcher(stored)
-    result.head, flaws = past.audit(None if result.whole or head else range(first, last + 1), head)
-    for flaw in flaws:
-        result.differ(Difference(None, flaw.cause), flaw.decisions)
+    result.ids = range(first, last + 1)
     return result
+
+
+def _read_ahead(records: Iterator[Found]) -> Iterator[Found]:
+    """Reading many and then deciding many is quicker than taking turns, as each stays in the processor's cache."""
+    while some := list(islice(records, 100)):
+        yield from some
 
 
 def _decided_otherwise(stored: StoredDecision) -> str:

@@ -1,7 +1,9 @@
 """Turns the runtime's entries into rows."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -10,10 +12,13 @@ from plantgate.core.setup import Setup
 from plantgate.runtime.journal_reading import Cause, EventFacts
 from plantgate.runtime.ports import Entry, Kept
 from plantgate.runtime.recording import cause_of, facts_of, finding_of, proposal_facts, summary_of
-from plantgate.storage.journal import chain, schema
+from plantgate.storage.journal import chain, packing, schema
 from plantgate.storage.journal.chain import Transaction
 
 _SAMPLE_BYTES = 4000
+_RECORD, _SAMPLE = 6, 7  # columns
+_Row = list[Any]
+_Shape = tuple[str, str, object, int]  # a record's mode, verdict, hold and length
 
 
 class Inserter:
@@ -26,6 +31,7 @@ class Inserter:
 
     def insert(self, entries: Sequence[Entry], open_link: Transaction) -> None:
         decisions, blocks = [], set()
+        alike: dict[_Shape, list[_Row]] = defaultdict(list)
         for entry in entries:
             if not entry.setup:
                 for e in entry.events:
@@ -36,26 +42,47 @@ class Inserter:
                 entry.id = open_link.decisions = open_link.decisions + 1
                 facts = facts_of(made.state, made.scan, made.decision, proposal_facts(made.challenger))
                 record, block = self._encode((facts, (made.state, made.scan))), entry.id >> schema.BLOCK_BITS
-                shape = (facts.mode, facts.verdict, facts.hold and facts.hold.condition, len(record) // 64)
-                sample, like = self._samples.get(shape) or self._sample(open_link, shape, record[:_SAMPLE_BYTES])
-                checksum, packed = (
-                    schema.checksum(entry.id, loop, entry.at, setup, record),
-                    schema.deflate(record, like),
-                )
-                decisions.append(
-                    (entry.id, block, loop, entry.at, setup, checksum, packed, sample, facts.readings_only, facts.free)
-                )
+                checksum = schema.checksum(entry.id, loop, entry.at, setup, record)
+                row: _Row = [
+                    entry.id,
+                    block,
+                    loop,
+                    entry.at,
+                    setup,
+                    checksum,
+                    record,
+                    None,
+                    facts.readings_only,
+                    facts.free,
+                ]
+                alike[facts.mode, facts.verdict, facts.hold and facts.hold.condition, len(record)].append(row)
+                decisions.append(row)
                 blocks.add((block, entry.at))
             for e in entry.events:
                 open_link.add_event(loop, entry.at, entry.id, EventFacts(e.kind, e.subject, e.text, e.who))
             if entry.kept:
                 open_link.change_loops("UPDATE loops SET kept = ? WHERE id = ?", _write_kept(entry.kept), loop)
+        for shape, rows in alike.items():
+            for first in range(0, len(rows), packing.MOST):
+                self._pack(open_link, shape, rows[first : first + packing.MOST])
         open_link.db.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", decisions)
         open_link.db.executemany(
             "INSERT INTO blocks VALUES (?, ?, ?) ON CONFLICT (block) DO UPDATE"
             " SET first_at = min(first_at, excluded.first_at), last_at = max(last_at, excluded.last_at)",
             [(block, at, at) for block, at in blocks],
         )
+
+    def _pack(self, open_link: Transaction, shape: _Shape, rows: list[_Row]) -> None:
+        """A row's `sample` is one of that table. If it is 0 or less, it leads from the row's id to its stencil's."""
+        records, like = [row[_RECORD] for row in rows], (*shape[:-1], shape[-1] // 64)
+        number, sample = self._samples.get(like) or self._sample(open_link, like, records[0][:_SAMPLE_BYTES])
+        shared = packing.share_stencil(records)
+        if shared and sum(map(len, shared)) < len(rows) * len(packing.deflate(records[-1], sample)):
+            for row, own in zip(rows, shared, strict=True):
+                row[_RECORD], row[_SAMPLE] = own, rows[0][0] - row[0]
+        else:
+            for row in rows:
+                row[_RECORD], row[_SAMPLE] = packing.deflate(row[_RECORD], sample), number
 
     def _sample(self, open_link: Transaction, shape: object, record: bytes) -> tuple[int, bytes]:
         row = (open_link.db.execute("INSERT INTO samples VALUES (NULL, ?)", [record]).lastrowid or 0, record)

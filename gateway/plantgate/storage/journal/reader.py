@@ -23,11 +23,11 @@ from plantgate.runtime.journal_reading import (
     StoredEvent,
     Summary,
 )
-from plantgate.storage.journal import audit, chain, migration, schema
+from plantgate.storage.journal import audit, chain, migration, packing, schema
 from plantgate.storage.journal.tallies import Tallies
 
 _RECORD = msgspec.msgpack.Decoder(tuple[Facts, msgspec.Raw])
-_UNREADABLE = (*chain.DAMAGE, KeyError, AttributeError, struct.error, zlib.error)
+_UNREADABLE = (*chain.DAMAGE, LookupError, AttributeError, struct.error, zlib.error)
 _TRAVEL_S = 60
 _PAGE = 1000
 _FIRST_PAGE = 10  # a reader that steps over damage starts again after each damaged record
@@ -53,7 +53,7 @@ class History:
         with schema.opening(state_dir / schema.FILE):
             self._db = schema.connect(state_dir / schema.FILE, writable=False)
             migration.migrate(self._db, writable=False)
-        self._on_damage, self.tallies = on_damage, Tallies(self._db)
+        self.state_dir, self._on_damage, self.tallies = state_dir, on_damage, Tallies(self._db)
         self._setup = lru_cache(maxsize=8192)(self._read_setup)
         self._sample = lru_cache(maxsize=1024)(self._read_sample)
 
@@ -94,22 +94,27 @@ class History:
         """
         past, order = ("<", "DESC") if newest_first else (">", "ASC")
         query = f"""
-            SELECT p.*, r.result, r.detail FROM (
+            SELECT p.*, f.record, r.result, r.detail FROM (
                 SELECT d.id, d.loop, d.at, d.setup, d.record, d.checksum, d.sample {_source(loop)}
                 AND b.block {past}= :beyond >> {schema.BLOCK_BITS} AND d.id {past} :beyond
                 ORDER BY b.block {order}, d.id {order} LIMIT :page
-            ) p LEFT JOIN results r ON r.decision = p.id ORDER BY p.id {order}
+            ) p LEFT JOIN decisions f ON f.id = CASE WHEN p.sample < 0 THEN p.id + p.sample END
+            LEFT JOIN results r ON r.decision = p.id ORDER BY p.id {order}
         """
         beyond = beyond if beyond is not None else _LAST_ID if newest_first else 0
         asked, size = {"loop": loop, "since": since, "until": until, "readings": readings}, min(page, _FIRST_PAGE)
         while rows := self._db.execute(query, asked | {"beyond": beyond, "page": size}).fetchall():
             size = page
-            for beyond, loop_row, at, setup, record, checksum, sample, result, detail in rows:
+            for beyond, loop_row, at, setup, record, checksum, sample, first, result, detail in rows:
                 try:
                     if sample is None:
                         facts, given = migration.read_record(record), msgspec.Raw()
                     else:
-                        facts, given = _RECORD.decode(record := schema.inflate(record, self._sample(sample)))
+                        if sample > 0:
+                            record = packing.inflate(record, self._sample(sample))
+                        else:
+                            record = packing.through_stencil(*(record, first) if sample else (None, record))
+                        facts, given = _RECORD.decode(record)
                     intact = checksum == schema.checksum(beyond, loop_row, at, setup, record)
                     summary = self._setup(setup)
                 except _UNREADABLE as error:
@@ -172,6 +177,12 @@ class History:
         for (row,) in self._db.execute(f"{query} ORDER BY s.id", {"loop": loop}).fetchall():
             with suppress(*_UNREADABLE):
                 yield self._setup(row)
+
+    def ids(self, since: float = -math.inf, until: float = math.inf) -> range:
+        """Among which all decisions of that time lie."""
+        query = "SELECT min(block), max(block) + 1 FROM blocks WHERE last_at >= ? AND first_at < ?"
+        first, end = ((block or 0) << schema.BLOCK_BITS for block in self._db.execute(query, [since, until]).fetchone())
+        return range(max(1, first), min(end, self.last_id() + 1))
 
     def last_id(self) -> int:
         return int(self._db.execute("SELECT coalesce(max(id), 0) FROM decisions").fetchone()[0])

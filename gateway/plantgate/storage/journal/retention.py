@@ -6,6 +6,7 @@ start and change of policy, stays for good. Age is counted in the time that gate
 
 import math
 import time
+from collections import Counter
 from datetime import UTC, datetime
 from enum import Enum, auto
 from itertools import takewhile
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 
 from plantgate.config.site import ServiceSpec, Site
 from plantgate.runtime.journal_reading import EventFacts
-from plantgate.storage.journal import audit, chain, migration, schema
+from plantgate.storage.journal import audit, chain, migration, packing, schema
 from plantgate.storage.journal.chain import ChainLink, Transaction
 
 STEP_DECISIONS = 250
@@ -42,9 +43,15 @@ class Pruned(NamedTuple):
 def outlook(site: Site) -> str:
     """How much history the journal will hold if no loop is off. Sizes are those of a loop in auto."""
     service, rate, commits = site.service, 0.0, dict.fromkeys(site.plants, 0.0)
-    for loop in site.loops.values():
-        rate += (140 + 12 * len(loop.inputs) + 45 * len(loop.outputs) + 80 * bool(loop.constraints)) / loop.interval_s
-        commits[loop.plant] = max(commits[loop.plant], 1 / loop.interval_s)
+    alike = Counter(
+        (loop.plant, loop.interval_s, len(loop.inputs), len(loop.outputs), bool(loop.constraints))
+        for loop in site.loops.values()
+    )
+    for (plant, interval_s, inputs, outputs, constrained), loops in alike.items():
+        together = min(packing.MOST, loops * site.plants[plant].scan_s / interval_s)  # on one scan
+        own = 12 * inputs + 45 * outputs + 80 * constrained
+        rate += loops * (own + (min(140, 40 + 400 / together) if together >= packing.FEWEST else 140)) / interval_s
+        commits[plant] = max(commits[plant], 1 / interval_s)
     mb_a_day = (rate + 60 * sum(commits.values())) * _DAY_S / 1e6
     days = min(service.journal_keep_days, service.journal_max_mb / mb_a_day if mb_a_day else math.inf)
     text = f"the journal grows by about {mb_a_day:,.0f} MB a day, so journal_max_mb = {service.journal_max_mb:g} holds "

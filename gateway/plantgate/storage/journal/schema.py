@@ -20,7 +20,6 @@ RESTORE = (
     "Restore a backup. To start afresh, with no history, latched trips or held inputs, move journal.db* and trends.db* "
     "out of the state folder."
 )
-_WINDOW_BITS = -12  # raw deflate, which looks back 4 KB
 _ROW = struct.Struct("<qqdq")
 
 
@@ -119,13 +118,3 @@ def quick_check(db: sqlite3.Connection) -> str:
 def checksum(decision: int, loop: int, at: float, setup: int, record: bytes) -> int:
     """Lets a reader leave out a damaged record without following the chain."""
     return zlib.crc32(record, zlib.crc32(_ROW.pack(decision, loop, at, setup)))
-
-
-def deflate(record: bytes, sample: bytes) -> bytes:
-    """A record is stored as what it adds to a sample: an earlier record of the same shape."""
-    packer = zlib.compressobj(9, zlib.DEFLATED, _WINDOW_BITS, 3, zlib.Z_FIXED, sample)
-    return packer.compress(record) + packer.flush()
-
-
-def inflate(packed: bytes, sample: bytes) -> bytes:
-    return zlib.decompressobj(_WINDOW_BITS, sample).decompress(packed)

@@ -1,0 +1,72 @@
+"""Like records of one commit share a stencil."""
+
+import random
+from dataclasses import replace
+
+import pytest
+from msgspec import structs
+
+from plantgate.history.reading import Reader
+from plantgate.runtime.ports import Entry
+from plantgate.storage.journal import packing
+from plantgate.storage.journal.reader import History
+from support.journals import a_move, append, prune, records, replayed, sql
+
+LOOPS = 300
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_records_come_back_as_they_were(seed):
+    chance = random.Random(seed)
+    sources = chance.choices(range(chance.choice((1, 9, 900))), k=chance.choice((1, 40, 700)))
+    constant, made = chance.randbytes(900), []
+    for _ in range(chance.randint(packing.FEWEST, packing.MOST)):
+        own = chance.randbytes(900)
+        made.append(bytes(own[place] if place % 3 else constant[place] for place in sources))
+    first, *others = packing.share_stencil(made)
+    assert [packing.through_stencil(own, first) for own in (None, *others)] == made
+    assert len(others[0]) <= len({place for place in sources if place % 3})
+
+
+@pytest.fixture
+def state(tmp_path):
+    """Two scans of many loops, each with its own readings."""
+    (setup, move), chance = a_move(), random.Random(0)
+    entries = [
+        Entry(
+            replace(setup, name=f"p{number % LOOPS}"),
+            1.8e9 + number // LOOPS,
+            structs.replace(move, scan=structs.replace(move.scan, inputs=(chance.uniform(10, 30), 20.0))),
+        )
+        for number in range(2 * LOOPS)
+    ]
+    append(tmp_path, entries, each=LOOPS)
+    assert [stored.facts.inputs for stored in records(tmp_path)] == [entry.record.scan.inputs for entry in entries]
+    return tmp_path
+
+
+def test_a_record_takes_little_more_than_what_sets_it_apart(state):
+    assert sql(state, "SELECT avg(length(record)) FROM decisions")[0][0] < 8 + 5
+    assert [stored.id for stored in records(state, "p200")] == [201, 501]
+
+
+@pytest.mark.parametrize(
+    ("statement", "lost"),
+    [
+        ("UPDATE decisions SET record = x'00' WHERE id = 5", 1),
+        ("UPDATE decisions SET record = 'text' WHERE id = 5", 1),
+        ("UPDATE decisions SET sample = -3 WHERE id = 5", 1),
+        ("UPDATE decisions SET record = substr(record, 1, 50) WHERE id = 1", packing.MOST),
+        ("DELETE FROM decisions WHERE id = 1", packing.MOST),
+    ],
+)
+def test_damage_is_found_and_stays_within_one_group(state, statement, lost):
+    sql(state, statement)
+    with History(state) as history:
+        assert len(list(Reader(history).decisions(None, 0, 2e9))) == 2 * LOOPS - lost
+    assert replayed(state).differences
+
+
+def test_retention_never_parts_a_record_from_its_stencil(state):
+    prune(state, 0, journal_max_mb=0.001)
+    assert [stored.intact for stored in records(state)] == [True] * LOOPS
