@@ -51,7 +51,7 @@ def against_rivals(plant: str, folder: Path) -> tuple[float, str]:
     site, test, model = EXAMPLES / plant / "site.toml", folder / "steps.csv", folder / "model.toml"
     twin_type = HeaterLab if plant == "heaters" else TWINS[plant]
     test.write_text("\n".join(step_test(plant, twin_type=twin_type)), encoding="utf-8")
-    roles = {"--inputs": twin_type.outputs, "--loads": twin_type.loads, "--outputs": twin_type.inputs}
+    roles = {"--setpoints": twin_type.outputs, "--loads": twin_type.loads, "--measurements": twin_type.inputs}
     columns = [f"{role}={','.join(signal.name for signal in signals)}" for role, signals in roles.items() if signals]
     cpu_s = plantgate("identify", test, *columns, "--out", model)
     cpu_s += plantgate("policy", "train", "--site", site, "--plant", model, "--out", folder / "learned")

@@ -43,7 +43,7 @@ def test_a_site_with_no_policy_or_model_yet_binds_by_name(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        ("valve =", "drain =", r"outputs.drain: the twin has no output .* valve \(%\)"),
+        ("valve =", "drain =", r"outputs.drain: the twin has no setpoint .* valve \(%\)"),
         ("level =", "height =", "inputs.height: has a target, but the twin has no measurement"),
         ('"s=F", unit = "%"', '"s=F", unit = "t/h"', "inputs.inflow.unit: is 't/h', but the twin's inflow is in '%'"),
         ("[10, 90]", "[10, 120]", "outputs.valve.range: goes beyond the 0 to 100"),

@@ -83,7 +83,7 @@ def identified(file, columns):
 
 
 HEATER, STEAM = "--inputs heater --outputs temp", "--inputs steam --outputs temp"
-LEVEL = "--inputs valve --loads inflow --outputs level"
+LEVEL = "--setpoints valve --loads inflow --measurements level"
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_the_zero_of_a_unit_changes_no_bound():
     ("extra", "message"),
     [
         ("--outputs speed", "cannot be in both"),
-        ("--loads pressure", "cannot be in both --loads and --outputs"),
+        ("--loads pressure", "cannot be in both --loads and --measurements"),
         ("--inputs speed", "repeated"),
         ("--unit flow=l/s", "flow is not in the model"),
         ("--period-s nan", "above 0"),
@@ -155,7 +155,7 @@ async def test_a_model_comes_from_the_journal_of_a_loop_in_auto(folder):
     command = "identify site/site.toml --out model.toml --loop"
     for wrong, message in [
         ("pump", "its loops: simulated"),
-        ("simulated", "Give --outputs"),
+        ("simulated", "Give --measurements"),
         ("simulated --outputs flow", "flow does not fit"),
         ("simulated --outputs pressure --hours 0.05", "37 rows cannot identify"),
     ]:

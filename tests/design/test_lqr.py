@@ -84,8 +84,8 @@ def test_a_dead_time_is_met_by_remembering_the_moves_on_their_way():
 @pytest.mark.parametrize(
     ("outputs", "targets", "message"),
     [
-        ({"y": output({"u": 1})}, {"z": "t"}, "z: is not an output of the model"),
-        ({"y": output({"u": 1}), "z": output({"u": 2})}, {}, "cannot hold 2 outputs on target"),
+        ({"y": output({"u": 1})}, {"z": "t"}, "z: is not a measurement of the model"),
+        ({"y": output({"u": 1}), "z": output({"u": 2})}, {}, "cannot hold 2 measurements on target"),
         ({"y": output({"u": 1, "v": 1}), "z": output({"u": 2, "v": 2})}, {}, "cannot move them independently"),
     ],
 )

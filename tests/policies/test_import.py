@@ -111,7 +111,7 @@ def test_a_network_that_would_need_a_guess_is_refused(import_, name, settings, m
 def test_the_trainers_answers_choose_among_several_outputs(import_):
     Path("answers.csv").write_text("error,speed\n-4,2\n4,-2\n")
     result = import_(LAYOUTS / "version-first.onnx", [ERROR], CLIPPED, "--known-answers=answers.csv")
-    assert "the model's output deterministic_continuous_actions" in result.stdout
+    assert "the network's output deterministic_continuous_actions" in result.stdout
     assert ask_one(load_policy(Path("new")), pressure=26, target=20).actions == (-3,)
 
 

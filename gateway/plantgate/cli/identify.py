@@ -28,12 +28,15 @@ def identify(
     out: Annotated[
         Path, typer.Option(metavar="FILE", help="The model file to write. The fit report goes beside it, as .html.")
     ],
-    inputs: Annotated[
-        list[str] | None, typer.Option(help="The setpoints that the loop writes: NAME or NAME=HEADING, with commas.")
+    setpoints: Annotated[
+        list[str] | None,
+        typer.Option("--setpoints", "--inputs", help="What the loop writes: NAME or NAME=HEADING, with commas."),
     ] = None,
-    outputs: Annotated[list[str] | None, typer.Option(help="The measurements to predict, in the same form.")] = None,
+    measurements: Annotated[
+        list[str] | None, typer.Option("--measurements", "--outputs", help="What to predict, in the same form.")
+    ] = None,
     loads: Annotated[
-        list[str] | None, typer.Option(help="Measurements that act on the outputs, such as a feed, in the same form.")
+        list[str] | None, typer.Option(help="Measured disturbances, such as a feed rate, in the same form.")
     ] = None,
     loop: Annotated[
         str | None,
@@ -47,7 +50,7 @@ def identify(
         typer.Option(metavar="FILE", help="The model to compare with. Left out: the loop's constraint model."),
     ] = None,
     degree: Annotated[
-        int | None, typer.Option(min=1, max=3, help="Of the polynomial in each input. Left out: chosen by the fit.")
+        int | None, typer.Option(min=1, max=3, help="Of the polynomial in each setpoint. Left out: the best fit.")
     ] = None,
     period_s: Annotated[
         float | None, typer.Option(callback=_positive, help="The loop's interval_s. Left out: the step of the data.")
@@ -77,14 +80,14 @@ def identify(
         raise ProblemError(Problem(str(out), "", "cannot be the model file", "Give --out a new name ending in .toml."))
     if out.exists() and not force:
         raise ProblemError(Problem(str(out), "", "already exists", "Name another file, or add --force to replace it."))
-    moved, measured, units = _pairs("--inputs", inputs), _pairs("--outputs", outputs), _pairs("--unit", unit, "")
-    acting = _pairs("--loads", loads)
-    roles = {"--inputs": moved, "--loads": acting, "--outputs": measured}
+    moved, measured = _pairs("--setpoints", setpoints), _pairs("--measurements", measurements)
+    acting, units = _pairs("--loads", loads), _pairs("--unit", unit, "")
+    roles = {"--setpoints": moved, "--loads": acting, "--measurements": measured}
     for (one, first), (other, second) in itertools.combinations(roles.items(), 2):
         if both := first.keys() & second.keys() or set(first.values()) & set(second.values()):
             raise typer.BadParameter(f"{', '.join(sorted(both))} cannot be in both {one} and {other}")
     if max(map(len, roles.values())) > MAX_VARIABLES:
-        raise typer.BadParameter(f"a model has at most {MAX_VARIABLES} each of inputs, loads and outputs")
+        raise typer.BadParameter(f"a model has at most {MAX_VARIABLES} each of setpoints, loads and measurements")
 
     earlier, renewing = load_model(old) if old else None, False
     if loop:
@@ -100,7 +103,7 @@ def identify(
         spelling = Spelling(time, day_first, decimal, Timing(setpoints_stood) if setpoints_stood else None, period_s)
         recording = replace(read_historian(source, moved, measured | acting, spelling), loads=tuple(acting))
     else:
-        raise typer.BadParameter("give --inputs and --outputs with a CSV file, or --loop with a site file")
+        raise typer.BadParameter("give --setpoints and --measurements with a CSV file, or --loop with a site file")
     if unknown := units.keys() - {*recording.inputs, *recording.outputs}:
         raise typer.BadParameter(f"{', '.join(sorted(unknown))} is not in the model", param_hint="--unit")
 
@@ -122,7 +125,7 @@ def lqr(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The policy folder to make.")],
     track: Annotated[
         list[str] | None,
-        typer.Option(help="The outputs to hold on target: NAME, or NAME=INPUT unless its target is NAME_target."),
+        typer.Option(help="The measurements to hold on target: NAME, or NAME=INPUT unless its target is NAME_target."),
     ] = None,
     move_weight: Annotated[
         float,

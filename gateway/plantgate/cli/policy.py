@@ -99,7 +99,7 @@ def import_(
         allow_flat=allow_flat,
     )
     if output := policy.manifest.action_output:
-        typer.echo(f"The actions are the model's output {output}.")
+        typer.echo(f"The actions are the network's output {output}.")
     if known_answers:
         typer.echo(f"It gives all {len(policy.known_observations):,} known answers.")
     else:

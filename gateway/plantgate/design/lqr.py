@@ -51,15 +51,15 @@ def lqr_policy(
         raise ProblemError(*problems)
     design, plants = _Design(dynamics, list(targets)), list(_variants(dynamics))
     if design.gain(move_weight) is None:
-        cause = f"no gain can hold {', '.join(targets)} on target: the inputs cannot move them independently"
-        raise ProblemError(Problem(file, "", cause, "Track other outputs, or fewer."))
+        cause = f"no gain can hold {', '.join(targets)} on target: the setpoints cannot move them independently"
+        raise ProblemError(Problem(file, "", cause, "Track other measurements, or fewer."))
     for weight in move_weight * 2.0 ** np.arange(_DOUBLINGS):
         gain = design.gain(weight)
         if gain is not None and (peak := worst_peak(plants, design.controller(gain))) <= WORST_PEAK:
             break
     else:
         cause = "no LQR holds every plant inside the model's bounds on gain and dead time"
-        raise ProblemError(Problem(file, "", cause, "Identify the model from a longer test, or track fewer outputs."))
+        raise ProblemError(Problem(file, "", cause, "Identify the model from a longer test, or track less."))
 
     errors = [
         {"name": f"{name}_error", "input": name, "minus": target, "unit": model.outputs[name].unit}
@@ -106,9 +106,9 @@ def _obstacles(
     outputs = ", ".join(dynamics.outputs)
     for name in targets:
         if name not in dynamics.outputs:
-            yield name, "is not an output of the model", f"Track some of {outputs}."
+            yield name, "is not a measurement of the model", f"Track some of {outputs}."
     if len(targets) > len(dynamics.inputs):
-        cause = f"{len(dynamics.inputs)} input(s) cannot hold {len(targets)} outputs on target"
+        cause = f"{len(dynamics.inputs)} setpoint(s) cannot hold {len(targets)} measurements on target"
         yield "", cause, f"Choose among {outputs} with --track."
     if interval_s and interval_s != dynamics.period_s:
         yield "", "a model of format 1 has one period", "Leave out --interval-s, or identify the model again."

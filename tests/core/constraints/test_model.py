@@ -58,7 +58,7 @@ def test_a_model_survives_the_journal():
         ({"inputs": {"u": {"range": [60, 15]}}}, "not below"),
         ({"outputs": {"y": output({"v": 1})}}, "refers to v"),
         ({"outputs": {"y": output({"u": 1}, {"z": [0.5]})}}, "refers to z"),
-        ({"outputs": {"y": output({})}}, "no input has an effect"),
+        ({"outputs": {"y": output({})}}, "no setpoint has an effect"),
         ({"outputs": {"y": output({"u": 1}, noise=[0, 1])}}, "greater than 0"),
     ],
 )

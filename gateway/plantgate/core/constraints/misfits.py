@@ -42,8 +42,8 @@ def misfits(
     for name, covered in model.inputs.items():
         low, high = covered.range
         if name not in ranges:
-            cause = f"the model's input {name} is not an output of the loop"
-            found.append((cause, f"Name the model's inputs like the loop's outputs: {', '.join(ranges)}."))
+            cause = f"the model's setpoint {name} is not an output of the loop"
+            found.append((cause, f"Name the model's setpoints like the loop's outputs: {', '.join(ranges)}."))
         elif high <= ranges[name][0] or ranges[name][1] <= low:
             cause = (
                 f"the model covers {name} from {low:g} to {high:g}, "
@@ -51,18 +51,18 @@ def misfits(
             )
             found.append((cause, "Check the units, or identify it from data inside the loop's range."))
     found += [
-        (f"the model does not know what {name} does", f"Identify it again with {name} among --inputs.")
+        (f"the model does not know what {name} does", f"Identify it again with {name} among --setpoints.")
         for name in ranges
         if name not in model.inputs
     ]
     found += [
         (f"the model's {role} {name} is not an input of the loop", f"Add {name} to the loop's inputs, or rename it.")
-        for role, names in (("output", model.outputs), ("load", model.loads))
+        for role, names in (("measurement", model.outputs), ("load", model.loads))
         for name in names
         if name not in measured
     ]
     found += [
-        (f"the model does not predict {name}", f"Identify it again with {name} among --outputs, or remove the limit.")
+        (f"the model does not predict {name}", f"Identify it with {name} among --measurements, or remove the limit.")
         for name in limited
         if name not in model.outputs
     ]

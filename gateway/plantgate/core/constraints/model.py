@@ -184,12 +184,12 @@ class Model(_Table):
             if unknown := unknown | (output.paths.keys() - self.sources.keys()):
                 raise BadValueError(
                     f"outputs.{name} refers to {', '.join(sorted(unknown))}",
-                    "Name only the model's inputs and loads under paths or effects, and its outputs under past.",
+                    "Name only the model's setpoints and loads under paths or effects, and measurements under past.",
                 )
             if output.drift_per_s and not output.integrates:
                 raise BadValueError(f"outputs.{name} drifts, but no path to it integrates", "Remove drift_per_s.")
         if not any(output.effects or output.paths.keys() & self.inputs.keys() for output in self.outputs.values()):
-            raise BadValueError("no input has an effect on any output", "Identify the model again.")
+            raise BadValueError("no setpoint has an effect on any measurement", "Identify the model again.")
         if self.longest_dead_time_s > MAX_DEAD_PERIODS * self.period_s:
             raise BadValueError(f"a dead time is over {MAX_DEAD_PERIODS:,} periods", "Use a longer period_s.")
         return self

@@ -17,7 +17,7 @@ MORE_STEPS = "Record a longer test, with larger steps up and down that each stan
 def require_rows(recording: Recording) -> None:
     if len(recording.times_s) < MIN_SAMPLES:
         cause = f"{len(recording.times_s)} rows cannot identify a model: a few points fit many models perfectly"
-        raise recording.refusal(cause, f"Record at least {MIN_SAMPLES} samples, with steps in every input.")
+        raise recording.refusal(cause, f"Record at least {MIN_SAMPLES} samples, with steps in every setpoint.")
 
 
 def levels(column: Array) -> int:

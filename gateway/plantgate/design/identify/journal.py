@@ -56,10 +56,11 @@ def read_journal(
         inputs = tuple(inputs or spec.outputs)
         outputs = tuple(outputs or (name for name, i in spec.inputs.items() if (i.min, i.max) != (None, None)))
         if not (outputs := tuple(name for name in outputs if name not in loads)):
-            raise refusal("has no constraints to say what to predict", f"Give --outputs, of {', '.join(spec.inputs)}.")
+            names = ", ".join(spec.inputs)
+            raise refusal("has no constraints to say what to predict", f"Give --measurements, of {names}.")
         outputs += tuple(loads)
         if unknown := sorted({*inputs} - spec.outputs.keys() | {*outputs} - spec.inputs.keys()):
-            remedy = f"Take --inputs from {', '.join(spec.outputs)}, and the others from {', '.join(spec.inputs)}."
+            remedy = f"Take --setpoints from {', '.join(spec.outputs)}, and the others from {', '.join(spec.inputs)}."
             raise refusal(f"{', '.join(unknown)} does not fit", remedy)
         units = {name: spec.outputs[name].unit for name in inputs} | {name: spec.inputs[name].unit for name in outputs}
         since, until = newest.at - 3600 * hours if hours else -math.inf, math.inf

@@ -8,16 +8,20 @@ from plantgate.core.constraints.model import Model
 from plantgate_common.problems import file_errors
 
 _HEAD = """\
-# A process model from `plantgate identify`. An output is its rest, plus one path from each input or load. With d the
-# distance of that input or load from its rest, or else from the middle of its range, a path is
+# A process model from `plantgate identify`. Its [inputs] are the setpoints that the loop writes, and its [outputs] are
+# the measurements that it predicts. A measurement is its rest, plus one path from each setpoint or load. With d the
+# distance of that setpoint or load from its rest, or else from the middle of its range, a path is
 #
 #   gain · (d + bend[0] · d² + bend[1] · d³) · e^(-dead_time_s · s) · (lead_s · s + 1) / Π (lags_s[i] · s + 1)
 #
 # and is divided by s if it integrates. With damping, its one lag τ stands for τ² s² + 2 · damping · τ s + 1.
 #
+# period_s    the interval that a twin or an LQR policy takes by default
 # range       what the data covered, and any older model that this one renews
+# rest        a measurement's value with every setpoint and load at rest
+# drift_per_s how fast a measurement that integrates moves there
 # step        a load's largest change in one period, for which the filter leaves room inside each limit
-# noise       the standard deviation of the noise, at each end of the output's range
+# noise       the standard deviation of the noise, at each end of the measurement's range
 # gain_error  the share by which a predicted change may be wrong
 # max_offset  how far the plant may stand from the model before the loop trips
 """

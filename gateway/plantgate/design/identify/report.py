@@ -53,16 +53,16 @@ def write_fit_report(path: Path, found: Identified, changes: Sequence[Change] = 
         for name, output in model.outputs.items()
     ]
     about = (
-        f"{_extent(found)} The figures in brackets are bounds. A free run is the model driven by the recorded inputs "
-        f"and loads alone. The plots close up long gaps, and thin a long record to {MAX_PLOTTED:,} points."
+        f"{_extent(found)} The figures in brackets are bounds. A free run is the model driven by the "
+        f"setpoints and loads alone. The plots close up long gaps, and thin a long record to {MAX_PLOTTED:,} points."
     )
     shown = slice(None, None, math.ceil(len(minutes) / MAX_PLOTTED))
     sources = zip(found.recording.sources, samples.sources[shown].T, strict=True)
     units = ", ".join({item.unit: None for item in model.sources.values()})
-    moves = _figure("Inputs and loads", "minutes", units, *(Curve(n, minutes[shown], x, "step") for n, x in sources))
+    moves = _figure("Setpoints and loads", "minutes", units, *(Curve(n, minutes[shown], x, "step") for n, x in sources))
     tables = [
         Table(["From", "To", "Gain", "Lags", "Dead time"], paths),
-        Table(["Output", "Free-run error", "Noise, low end", "Noise, high end", "Gain error allowed"], outputs),
+        Table(["Measurement", "Free-run error", "Noise, low end", "Noise, high end", "Gain error allowed"], outputs),
     ]
     sections = [Section("Fit", [about, *found.recording.notes, *map(Notice, _cautions(found)), *tables, moves])]
     if changes:

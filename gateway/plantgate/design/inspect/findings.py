@@ -37,7 +37,7 @@ class OutputLimits(NamedTuple):
 
 def findings_of(policy: Policy, limits: Sequence[OutputLimits] = ()) -> list[PolicyFinding]:
     swept = sweeps(policy)
-    remedy = "Unless that is meant, check each observation's scaling and the model's output, and export it again."
+    remedy = "Unless that is meant, check each observation's scaling and the network's output, and export it again."
     found = [PolicyFinding("Flat", f"The proposal for {cause}.", remedy) for cause in flat_actions(policy)]
     if isinstance(policy.rule, QTable):
         found += [*_untrained_rows(policy, policy.rule), *_untried_actions(policy.rule)]
@@ -107,7 +107,7 @@ def _gaps(policy: Policy, swept: Sequence[Sweep]) -> Iterator[PolicyFinding]:
     if len(points):
         summary = f"At {len(points):,} of the points swept the policy gives no usable action. There the loop holds."
         places = _first(place_of(policy, point) for point in points)
-        yield PolicyFinding("No action", summary, "Check the model's outputs against the actions.", places)
+        yield PolicyFinding("No action", summary, "Check the network's outputs against the actions.", places)
 
 
 def _resting_errors(policy: Policy) -> Iterator[PolicyFinding]:

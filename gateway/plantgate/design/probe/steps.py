@@ -52,7 +52,7 @@ def _model(binding: Binding, point: Mapping[str, float]) -> Model:
     ranges = {name: output.range for name, output in spec.outputs.items()}
     ranges |= {load.name: _load_range(binding, load) for load in twin.loads}
     if max(len(spec.outputs), len(twin.loads), len(binding.measured)) > MAX_VARIABLES:
-        raise refusal(binding, f"has more than {MAX_VARIABLES} outputs, loads or measurements", "Split the loop.")
+        raise refusal(binding, f"has more than {MAX_VARIABLES} setpoints, loads or measurements", "Split the loop.")
     at = {**binding.setpoints, **twin.nominal_loads, **point}
     may_ramp = np.isin(binding.measured, list(_restless(binding)))
     tests = {name: _step_test(binding, twin, at, name, ends, may_ramp) for name, ends in ranges.items()}

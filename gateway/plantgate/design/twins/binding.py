@@ -165,7 +165,7 @@ def _misfits(twin: Twin, spec: LoopSpec, worked_out: list[Signal]) -> Iterator[t
     outputs = {signal.name: signal for signal in twin.outputs}
     for name, output in spec.outputs.items():
         if (signal := outputs.get(name)) is None:
-            yield f"outputs.{name}", "the twin has no output of this name", _use_one_of(twin.outputs)
+            yield f"outputs.{name}", "the twin has no setpoint of this name", _use_one_of(twin.outputs)
             continue
         yield from _unit_misfit(f"outputs.{name}", output, signal)
         if output.range[0] < signal.low or output.range[1] > signal.high:
