@@ -22,7 +22,7 @@ export OPENBLAS_NUM_THREADS ?= 1
 # These alone must cover every branch of plantgate.core. Measuring slows a test by a third, so the rest run without.
 COVERING := tests/core tests/service/test_site_file.py tests/runtime/test_control.py
 
-.PHONY: help demo test test-sb3 test-3.14 lint mutate soak bench bench-control lock clean
+.PHONY: help demo test test-sb3 test-3.14 lint docs mutate soak bench bench-control lock clean
 
 help:
 	@sed -n 's/^\([a-z0-9-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-15s %s\n", $$1, $$2}'
@@ -51,6 +51,9 @@ lint: .venv/.dev ## Style, types (for Windows too) and import layers
 	$(RUN)/mypy
 	$(RUN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(RUN)/lint-imports
+
+docs: .venv/.runtime ## Write the site file's schema and the generated parts of the manual again
+	$(RUN)/python docs/generate.py
 
 # mutmut names a module by its path below src/, so it works on a copy that is laid out that way.
 mutate: .venv-mutate/.mutate ## Break the guard, the limits and authority, and list what no test notices

@@ -1,14 +1,14 @@
 """The manual keeps up with the code."""
 
 import re
+import runpy
 import tomllib
 
 import pytest
 
+from plantgate.config.templates import expand
 from plantgate.config.values import SiteTable
-from plantgate.core.authority import handshake, modes
-from plantgate.core.conditions import MEANINGS
-from plantgate.core.records import Mode
+from plantgate.core.conditions import Condition
 from plantgate.service.site_file import load_site
 from plantgate_policies.bundled import PUMP
 from plantgate_policies.loading import load_policy
@@ -24,32 +24,10 @@ def page(name):
     return (ROOT / "docs" / name).read_text(encoding="utf-8")
 
 
-def test_the_conditions_page_is_the_table_in_the_code():
-    rows = [
-        f"| `{name}` | {name.number} | {row.message} | {row.consequence} | {row.remedy} |"
-        for name, row in MEANINGS.items()
-    ]
-    assert [line for line in page("conditions.md").splitlines() if line.startswith("| `")] == rows
-
-
-def table(*rows):
-    return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
-
-
-def mode_table():
-    causes = [*Mode, *modes.Lowering]
-    rows = ([f"`{mode}`", *(to.get(cause, "") for cause in causes)] for mode, to in modes.TRANSITIONS.items())
-    return table(["From", *causes], *rows)
-
-
-def phase_table():
-    moves = ((phase, when, to) for phase, row in handshake.TRANSITIONS.items() for when, to in row.items())
-    return table(["From", "When", "To"], *([f"`{phase}`", when, f"`{to}`"] for phase, when, to in moves))
-
-
-def test_the_architecture_shows_the_transitions_of_the_code():
-    assert mode_table() in page("architecture.md")
-    assert phase_table() in page("architecture.md")
+def test_all_that_is_generated_is_up_to_date():
+    files = runpy.run_path(str(ROOT / "docs/generate.py"))["generated"]()
+    assert [path.name for path, text in files.items() if path.read_text(encoding="utf-8") != text] == [], "make docs"
+    assert all(f"`{name}` ({name.number})" in page("conditions.md") for name in Condition)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +50,7 @@ def test_the_scan_that_the_architecture_walks_through():
 
 
 def test_every_key_of_the_site_file_is_documented():
-    manual = page("site.md") + page("journal.md") + page("constraints.md")
+    manual = "".join(path.read_text(encoding="utf-8") for path in PAGES)
     keys = {key for table in SiteTable.__subclasses__() for key in table.model_fields}
     assert {key for key in keys if not re.search(rf"\b{key}\b", manual)} == set()
 
@@ -80,7 +58,12 @@ def test_every_key_of_the_site_file_is_documented():
 def test_the_examples_on_the_site_page_load(tmp_path):
     single, many = (tomllib.loads(block) for block in re.findall(r"```toml\n(.*?)```", page("site.md"), re.S))
     assert list(load_site(write_site(tmp_path, single)).site.loops) == ["pump"]
-    assert list(load_site(write_site(tmp_path, single | many)).site.loops) == ["pump101", "pump102", "pump103"]
+    loops = expand(*many["loops"].popitem())
+    assert {name: loop["outputs"]["speed"]["range"][1] for name, loop in loops} == {
+        "pump101": 60,
+        "pump102": 55,
+        "pump103": 55,
+    }
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))

@@ -30,6 +30,14 @@ def init(
 
 
 @commands.command()
+def schema() -> None:
+    """Print the site file's JSON Schema. Save it as site.schema.json beside the site, for your editor."""
+    from plantgate.demo.starter import SCHEMA
+
+    print(SCHEMA.read_text(encoding="utf-8"), end="")
+
+
+@commands.command()
 def check(
     site: SiteFile,
     offline: Annotated[bool, typer.Option("--offline", help="Check the files only.")] = False,

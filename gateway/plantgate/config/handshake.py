@@ -33,9 +33,12 @@ class TagTest(SiteTable):
     """A permissive, or one of the signs that the DCS follows the gateway."""
 
     node: NodeId
+    """The node to read."""
     equals: Word | None = None
     one_of: Annotated[tuple[Word, ...], Field(min_length=1, max_length=64)] | None = None
-    message: Annotated[str, Field(min_length=1, max_length=200)] | None = None  # the site's own words for a failure
+    """The value that passes, or a list of them."""
+    message: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """What operators see on a failure, such as `"The pump is stopped"`."""
 
     @model_validator(mode="after")
     def _has_one_way(self) -> Self:
@@ -56,7 +59,9 @@ class TagTest(SiteTable):
 class TagWrite(SiteTable):
     node: NodeId
     value: Word
-    pulse: Annotated[bool, Field(strict=True)] = False  # set back to false, 0 or no text on a later scan
+    """What to write, and where."""
+    pulse: Annotated[bool, Field(strict=True)] = False
+    """Set the node back to false, 0 or no text on a later scan."""
 
 
 class ModeTag(NamedTuple):
@@ -84,9 +89,13 @@ class Watchdog(StrEnum):
 class HeartbeatSpec(SiteTable):
     node: NodeId | None = None
     kind: Annotated[Watchdog, BeforeValidator(lower_case)] = Watchdog.COUNTER
-    wrap: Annotated[Count, Field(ge=2, le=2**31)] | None = None  # a counter goes back to 0 instead of reaching it
-    source: NodeId | None = None  # what an echo copies, if not the plant's heartbeat
-    value: Positive | None = None  # what a reload writes, if not watchdog_s
+    """Where the gateway writes its heartbeat, and what kind of watchdog reads it."""
+    wrap: Annotated[Count, Field(ge=2, le=2**31)] | None = None
+    """A `counter` goes back to 0 instead of reaching this. The default is 32768."""
+    source: NodeId | None = None
+    """The node that an `echo` copies, if not the plant's heartbeat."""
+    value: Positive | None = None
+    """What a `reload` writes, if not `watchdog_s`."""
 
 
 def _request(value: bool) -> Callable[[dict[str, Any]], tuple[TagWrite, ...]]:
@@ -114,14 +123,22 @@ _Tests = Annotated[tuple[TagTest, ...], BeforeValidator(_listed), Field(min_leng
 
 class HandshakeSpec(SiteTable):
     request: NodeId | None = None
+    """A flag that the gateway sets to ask for the loop, and clears to hand it back."""
     engage: _Writes = Field(default_factory=_request(True))
     release: _Writes = Field(default_factory=_request(False))
+    """In place of `request`, the ordered writes that take the loop and hand it back."""
     in_control: Annotated[_Tests, _in_full(equals=True)]
+    """A flag, or a list of tests, which shows that the DCS follows the gateway."""
     heartbeat: Annotated[HeartbeatSpec | None, _in_full(), BeforeValidator(none_by_name)]
+    """The node that the gateway counts in, a table for another kind of watchdog, or `"none"`."""
     permit: Annotated[TagTest | None, _in_full(equals=True)] = None
+    """The operator's permit, as a flag or a test, so that a trip can name it."""
     commit: NodeId | None = None
+    """A counter that changes once all setpoints of a move have landed, so that the DCS can take them together."""
     watchdog_s: Seconds = 5
+    """The watchdog time that is set in the DCS."""
     engage_timeout_s: Seconds | None = None
+    """Overrides the loop's key of this name."""
 
     @cached_property
     def writes(self) -> tuple[TagWrite, ...]:
@@ -147,7 +164,10 @@ class FaceplateSpec(SiteTable):
 
     mode: NodeId | None = None
     condition: NodeId | None = None
+    """The gateway writes the numbers of its mode and condition here."""
     recommendation: NodeId | None = None
-    recommended: dict[str, NodeId] = Field(default_factory=dict)  # by output
+    recommended: dict[str, NodeId] = Field(default_factory=dict)
+    """It writes the open recommendation's number here, and its values by output."""
     approve: NodeId | None = None
     reject: NodeId | None = None
+    """The operator answers by copying that number here."""

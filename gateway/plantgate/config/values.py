@@ -59,7 +59,7 @@ def _word(value: Any) -> bool | float | str:
     raise BadValueError(f"{value!r:.60} is no value of a tag", "Give true or false, a number, or a short text.")
 
 
-Word = Annotated[bool | float | str, PlainValidator(_word)]
+Word = Annotated[bool | float | str, PlainValidator(_word, json_schema_input_type=bool | float | str)]
 """A state of a tag. True and false are 1 and 0, as Boolean tags read, and text may be an enumeration's name."""
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]

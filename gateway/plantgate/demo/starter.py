@@ -10,6 +10,7 @@ from plantgate_sim.blocks.kinds import BlockKind
 from plantgate_sim.blocks.recipes import BLOCKS
 from plantgate_sim.layouts import layouts
 
+SCHEMA = Path(__file__).parents[1] / "config/site.schema.json"
 EXAMPLES = Path(__file__).parent / "examples"
 RECIPES = Path(__file__).parent / "recipes"
 
@@ -28,7 +29,7 @@ def write_starter(folder: Path, plant: str = "pump", block: BlockKind = BlockKin
         for source, target in sources.items()
         for file in sorted(source.rglob("*"))
         if file.is_file()
-    }
+    } | {SCHEMA: folder / SCHEMA.name}
     if taken := [copy for copy in copies.values() if copy.exists()]:
         raise ProblemError(*(Problem(str(copy), "", "already exists", "Choose another folder.") for copy in taken))
     with file_errors(folder, "cannot be written", "Choose another folder."):
@@ -36,8 +37,10 @@ def write_starter(folder: Path, plant: str = "pump", block: BlockKind = BlockKin
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         site = folder / "site.toml"
+        text = site.read_text(encoding="utf-8")
         if block != BlockKind.PLANTGATE:
-            site.write_text(_with_recipe(site.read_text(encoding="utf-8"), plant, block), encoding="utf-8")
+            text = _with_recipe(text, plant, block)
+        site.write_text(f"#:schema ./{SCHEMA.name}\n\n{text}", encoding="utf-8")
     return site
 
 
