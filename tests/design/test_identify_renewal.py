@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from plantgate.core.constraints.dynamics import Dynamics
+from plantgate.design.identify.fit import identify
+from plantgate.design.identify.recording import Recording, Timing
 from plantgate.design.identify.renewal import changes, renew, with_paths
 from support import models
 from support.stepped_loops import SteppedLoop, pi
@@ -52,3 +54,11 @@ def test_a_model_of_format_1_is_read_for_its_gain_lag_and_dead_time():
     old = models.model({"y": models.output({"u": {"delay": 3, "coefficients": [[0.1, 0.001]]}}, {"y": [0.9]})})
     path = with_paths(old).outputs["y"].paths["u"]
     assert (path.gain, *path.bend, path.total_lag_s, path.dead_time_s) == pytest.approx((2, 0.005, 47.5, 15), 0.01)
+
+
+def test_the_level_that_a_test_leaves_at_once_is_no_evidence_of_a_bend():
+    rows = [(40, 13.072)] * 2 + [(42, 14.531)] + [(42, 14.533)] * 15 + [(38, 11.698)] + [(38, 11.68)] * 22
+    times_s, (setpoints, measured) = np.r_[0, 0.05 + 0.1 * np.arange(40)], np.hsplit(np.array(rows), 2)
+    taken = Recording("test", ("u",), ("y",), times_s, setpoints, measured, Timing.BEFORE, {})
+    output = identify(taken, 0.1).model.outputs["y"]
+    assert (output.paths["u"].gain, output.paths["u"].bend, output.gain_error) == (pytest.approx(0.713, 0.01), (), 0.2)

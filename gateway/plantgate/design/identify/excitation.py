@@ -10,6 +10,7 @@ MIN_SAMPLES = 40
 REAL_MOVE = 0.05  # of a source's range
 LEAST_SURPRISE = 0.002  # of an input's range
 MOST_ALIKE = 0.98  # the share of one input's variance that the others may explain
+_OPENING = 0.08  # of the record
 
 MORE_STEPS = "Record a longer test, with larger steps up and down that each stand until the process settles."
 
@@ -23,6 +24,11 @@ def require_rows(recording: Recording) -> None:
 def levels(column: Array) -> int:
     """The distinct values that a source takes. One that stands still takes one."""
     return len(np.unique(_bands(column)))
+
+
+def highest_degree(column: Array) -> int:
+    """Of a curve that its levels can fix. One that is left at once shows nothing: the plant need not start at rest."""
+    return max(levels(column[int(_OPENING * len(column)) :]) - 1, 1)
 
 
 def require_excitation(recording: Recording, samples: Samples, degree: int) -> None:

@@ -11,7 +11,7 @@ from plantgate.core.constraints.dynamics import Array, Dynamics
 from plantgate.core.constraints.model import FORMAT, MAX_DEAD_PERIODS, MAX_DEGREE, Model
 from plantgate.core.constraints.responses import responses
 from plantgate.design.identify.bounds import PathBounds, path_bounds
-from plantgate.design.identify.excitation import MORE_STEPS, levels, require_excitation, require_rows
+from plantgate.design.identify.excitation import MORE_STEPS, highest_degree, levels, require_excitation, require_rows
 from plantgate.design.identify.recording import Recording, Timing
 from plantgate.design.identify.regression import NOISE_FLOOR, Fit, Regression, Shape
 from plantgate.design.identify.sampling import Indices, Samples, sample
@@ -52,9 +52,9 @@ def identify(
     samples = sample(recording)
     require_excitation(recording, samples, degree or 1)
     degrees = {
-        source: [degree] if degree and source < len(recording.inputs) else range(1, min(count, MAX_DEGREE + 1))
-        for source, count in enumerate(map(levels, samples.sources.T))
-        if count > 1
+        source: [degree] if degree and source < len(recording.inputs) else range(1, min(highest_degree(column), MAX_DEGREE) + 1)
+        for source, column in enumerate(samples.sources.T)
+        if levels(column) > 1
     }
     degrees |= {source: [1] for source in degrees if recording.sources[source] in straight}
     fits = [choose(Regression.of(samples, column), degrees) for column in range(len(recording.predicted))]
