@@ -71,7 +71,7 @@ function nothingWaiting(loop) {
 }
 
 function makeCard(loop, showNext) {
-  const { id, values, readbacks, raised_at, expires_at } = loop.recommendation;
+  const { id, values, readbacks, raised_at, expires_at, step_test } = loop.recommendation;
   const [raised, expires] = [Date.parse(raised_at) / 1000, Date.parse(expires_at) / 1000];
   const left = h("span.left", { title: `Raised at ${clock(raised_at)}` });
   const bar = h("progress", { max: expires - raised, "aria-label": "Time left" });
@@ -104,5 +104,5 @@ function makeCard(loop, showNext) {
       h("b.to", amount(values[name], output)),
     ),
   );
-  return { ...answer, update, content: layout(loop, { ...answer, header: title(next, left), bar, moves, why }) };
+  return { ...answer, update, content: layout(loop, { ...answer, header: title(next, step_test && badge("experiment", "Step test"), left), bar, moves, why }) };
 }

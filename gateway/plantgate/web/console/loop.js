@@ -9,6 +9,7 @@ import { logPanel } from "./log.js";
 import { policyPanel } from "./policy.js";
 import { comparePanel } from "./scorecard.js";
 import { unguarded } from "./standing.js";
+import { stepTestPanel } from "./steptest.js";
 import { makeTimeline } from "./timeline.js";
 import { trendsPanel } from "./trends.js";
 import { troublesPanel } from "./troubles.js";
@@ -18,7 +19,7 @@ import { MODES, controller, overdue, settingsOf } from "./words.js";
 function panelsOf(loop, { command, timeline, shell }) {
   return {
     first: [controlPanel(loop, command), troublesPanel({ command, timeline, shell }), experimentBanner(command)],
-    beside: [recommendationCard(), policyPanel(loop, command), trialPanel(loop, command)], // disabled out of contact
+    beside: [recommendationCard(), policyPanel(loop, command), trialPanel(loop, command), stepTestPanel(loop, command)], // disabled out of contact
     below: [trendsPanel(loop, timeline), logPanel(loop, timeline), comparePanel(loop)],
   };
 }

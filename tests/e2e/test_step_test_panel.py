@@ -1,0 +1,51 @@
+"""A step test from the console, in Chromium."""
+
+import pytest
+from playwright.async_api import expect
+
+from plantgate.core.records import Mode
+from support.browser import button, chromium, log_in, look, new_page, serious_findings
+from support.web import served
+
+
+@pytest.mark.asyncio
+async def test_an_engineer_starts_a_step_test_sees_it_run_and_ends_it_with_enough_data(tmp_path):
+    def edit(site):
+        site["loops"]["pump"]["interval_s"] = 0.1
+
+    async with served(tmp_path, edit) as web, chromium() as browser:
+        page = await new_page(browser, web.address)
+        await log_in(page, "erin")
+        panel, banner = page.get_by_role("region", name="Step test"), page.get_by_text("A step test is running.")
+
+        async def start():
+            await button(panel, "Start a step test").click()
+            await page.get_by_label("Speed: step in Hz").fill("2")
+            await page.get_by_label("Minutes").fill("0.8")
+            await page.get_by_role("dialog").get_by_role("combobox").select_option("Set the policy aside")
+            await look(page, "step-test-question")
+            await button(page, "Start").click()
+            await expect(banner).to_contain_text("It steps speed by 2 Hz, for 48 s, with the policy set aside.")
+
+        await expect(panel).to_contain_text("It needs advisory or auto.")
+        await expect(button(panel, "Start a step test")).to_be_disabled()
+        await web.rig.engage(Mode.ADVISORY)
+        await start()
+        await expect(page.get_by_role("region", name="Recommendation").locator("header")).to_contain_text("Step test")
+        await expect(panel).to_contain_text("Not enough data yet.")
+        await look(page, "step-test-advisory")
+        await button(page, "Stop all").click()
+        await expect(panel).to_contain_text("It ended at")
+        await expect(banner).to_be_hidden()
+
+        await web.calm()
+        await web.rig.engage()
+        await start()
+        await expect(panel).to_contain_text("It has enough data, and may be ended.")
+        assert not await serious_findings(page)
+        await button(page, "End it early").click()
+        await button(page, "End it").click()
+        await expect(panel).to_contain_text("by erin")
+        await expect(panel).to_contain_text("plantgate identify SITE --loop pump")
+        await look(page, "step-test-ended")
+        assert (web.rig.state().experiment, web.rig.state().mode, page.complaints) == (None, Mode.AUTO, [])
