@@ -131,7 +131,12 @@ async def test_before_the_first_connect_only_the_gateways_own_inputs_show(tmp_pa
     assert seen.values("handshake_missing") == [0, 1]
 
     page = (ROOT / "docs/monitoring.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"^# TYPE (plantgate_\w+)", seen.text, re.M)) == set(re.findall(r"`(plantgate_\w+)`", page))
+    listed = {
+        name: set(filter(None, more.split(","))) for name, more in re.findall(r"`(plantgate_\w+)\{?([\w,]*)", page)
+    }
+    assert set(re.findall(r"^# TYPE (plantgate_\w+)", seen.text, re.M)) == set(listed)
+    labels = {each.name: set(each.labels) - {"plant", "loop"} for each in seen.samples if each.name in listed}
+    assert labels == {name: listed[name] for name in labels}
 
 
 def test_a_users_text_stays_one_label():

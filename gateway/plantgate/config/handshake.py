@@ -134,7 +134,8 @@ class HandshakeSpec(SiteTable):
     permit: Annotated[TagTest | None, _in_full(equals=True)] = None
     """The operator's permit, as a flag or a test, so that a trip can name it."""
     commit: NodeId | None = None
-    """A counter that changes once all setpoints of a move have landed, so that the DCS can take them together."""
+    """A counter that changes once all setpoints of a move have landed, so that the DCS can take them together.
+    Without it, a partial write trips the loop."""
     watchdog_s: Seconds = 5
     """The watchdog time that is set in the DCS."""
     engage_timeout_s: Seconds | None = None

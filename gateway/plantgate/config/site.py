@@ -214,7 +214,7 @@ class InputSpec(SiteTable):
 
 class OutputSpec(SiteTable):
     node: NodeId
-    """The remote setpoint, which the gateway writes."""
+    """The remote setpoint, which the gateway writes. It may be a Float, a Double or an integer."""
     readback: NodeId
     """The DCS's working setpoint, which confirms each write."""
     unit: str
@@ -230,7 +230,7 @@ class OutputSpec(SiteTable):
     max_move: Positive
     """The largest change in one decision."""
     max_travel_per_min: Positive | None = None
-    """The largest sum of moves, up and down, in any 60 s."""
+    """The largest sum of moves, up and down, in any 60 s, even across a restart."""
     deadband: Annotated[Number, Field(ge=0)] = 0
     """Smaller moves are not made."""
     skip_bands: tuple[Span, ...] = ()
