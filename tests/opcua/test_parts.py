@@ -1,8 +1,10 @@
 """Elements, bits, text and enumerations, against node-opcua."""
 
 import asyncio
+from io import BytesIO
 
 import pytest
+from asyncua.ua.ua_binary import nodeid_from_binary
 
 from plantgate.config.nodes import Node
 from plantgate.core.records import Text
@@ -21,7 +23,8 @@ def requests(monkeypatch):
     seen = []
 
     async def noted(self, service, items, *rest, original=PlantSession._in_batches):
-        if service in ("read", "write") and (tags := [i.NodeId.Identifier for i in items if i.NodeId.NamespaceIndex]):
+        nodes = [nodeid_from_binary(BytesIO(item)) for item in items if isinstance(item, bytes)]
+        if tags := [node.Identifier for node in nodes if node.NamespaceIndex]:
             seen.append((service, *(str(tag).removeprefix("Odd.") for tag in tags)))
         return await original(self, service, items, *rest)
 

@@ -6,14 +6,15 @@ from typing import NamedTuple
 from asyncua import ua
 from asyncua.ua.object_ids import ObjectIds
 
-from plantgate.opcua.session import attribute, good_value
+from plantgate.opcua.encoding import Result, read_item
+from plantgate.opcua.session import good_value
 from plantgate.runtime.ports import LinkError
 
 MAINTENANCE, NO_DATA, HEALTHY = 0, 1, 200
 _STATES = {state.value: state.name for state in ua.ServerState}
 
 HEALTH_READS = [
-    attribute(ua.NodeId(node))  # type: ignore[arg-type]
+    read_item(ua.NodeId(node))  # type: ignore[arg-type]
     for node in (ObjectIds.Server_ServerStatus_State, ObjectIds.Server_ServiceLevel)
 ]
 
@@ -27,7 +28,7 @@ class Health(NamedTuple):
     level: int | None = None  # None from a server that does not keep one
 
     @classmethod
-    def of(cls, results: Sequence[ua.DataValue], *, use_level: bool) -> "Health":
+    def of(cls, results: Sequence[Result], *, use_level: bool) -> "Health":
         """From the answers to `HEALTH_READS`. A server that leaves one Bad or empty has said nothing against itself."""
         state, level = map(good_value, results)
         name = _STATES.get(state, f"number {state}") if isinstance(state, int) else "Running"

@@ -13,9 +13,10 @@ from plantgate.config.site import PlantSpec
 from plantgate.opcua.connection import Connection
 from plantgate.opcua.credentials import load_login
 from plantgate.opcua.describe import describe, namespace_index, to_node_id
+from plantgate.opcua.encoding import Result
 from plantgate.opcua.health import HEALTH_READS, MAINTENANCE, Health, UnfitError
 from plantgate.opcua.namespace_pins import load_ties, save_ties, ties_path
-from plantgate.opcua.session import MAX_BATCH, attribute
+from plantgate.opcua.session import MAX_BATCH
 from plantgate.opcua.trust import command_line
 from plantgate.opcua.values import KINDS, Slot, facts_of_part, reading, refusal
 from plantgate.opcua.writing import SessionWriter
@@ -48,7 +49,7 @@ class _Tags:
         self.only_whole: set[int] = set()
         self.polls: dict[int, Poll] = {}
         self.blank: list[Raw] = [_UNKNOWN] * len(nodes)  # what the other nodes read as
-        self.reads: tuple[list[tuple[int, int, Slot, Poll]], list[ua.ReadValueId]] = ([], [])
+        self.reads: tuple[list[tuple[int, int, Slot, Poll]], list[bytes]] = ([], [])
         self.spelling: dict[ua.NodeId, Node] = {}
         self.uris: list[str] = []
         self.described: dict[ua.NodeId, NodeFacts] = {}  # of the nodes that were found, under these URIs
@@ -68,7 +69,7 @@ class _Tags:
         self.usable.pop(place, None)
         self.blank[place] = _UNKNOWN if facts.cause else WRONG_TYPE
         if variable and not facts.cause and facts.scalar and whole.data_type in KINDS:
-            self.usable[place] = Slot(variable, KINDS[whole.data_type], node.element, node.bit)
+            self.usable[place] = Slot.of(variable, KINDS[whole.data_type], node.element, node.bit)
         (self.only_whole.add if facts.only_whole else self.only_whole.discard)(place)
         self.polls[place] = self.polled(place, facts) if self.polled else Poll.ANY_GOOD
         return facts
@@ -76,9 +77,9 @@ class _Tags:
     def plan_reads(self) -> None:
         """Each variable is asked for once, however many of its parts are named. A place has its answer's number."""
         polled = [(place, slot) for place, slot in sorted(self.usable.items()) if self.polls[place] is not Poll.NEVER]
-        answers: dict[ua.NodeId, int] = {}
-        places = [(p, answers.setdefault(slot.variable, len(answers)), slot, self.polls[p]) for p, slot in polled]
-        self.reads = places, [attribute(variable) for variable in answers]
+        answers: dict[bytes, int] = {}
+        places = [(p, answers.setdefault(slot.to_read, len(answers)), slot, self.polls[p]) for p, slot in polled]
+        self.reads = places, list(answers)
 
     def refusal(self, place: int, value: float | str) -> str:
         if place not in self.usable:
@@ -123,7 +124,7 @@ class OpcUaPlant:
         self._earlier = tags = _Tags(SessionWriter(session), nodes, polled)
         try:
             with self._ending_on_failure(tags):
-                self._require_fit(await session.read(HEALTH_READS))
+                self._require_fit(await session.read_values(HEALTH_READS))
                 facts = await self._resolve(tags, range(len(nodes)), earlier if session.follows_on else None)
         except UnfitError:
             if self.health.level == MAINTENANCE:  # which asks clients to leave
@@ -135,7 +136,7 @@ class OpcUaPlant:
     async def check_health(self) -> None:
         """Every `read` does this too, in the same request."""
         with self._ending_on_failure(self._tags) as tags:
-            self._require_fit(await tags.session.read(HEALTH_READS))
+            self._require_fit(await tags.session.read_values(HEALTH_READS))
 
     async def describe(self, places: Sequence[int]) -> Sequence[NodeFacts]:
         with self._ending_on_failure(self._tags) as tags:
@@ -164,7 +165,7 @@ class OpcUaPlant:
     async def read(self) -> Sequence[Raw]:
         with self._ending_on_failure(self._tags) as tags:
             (places, requests), readings = tags.reads, tags.blank.copy()
-            results = await tags.session.read(requests + HEALTH_READS)
+            results = await tags.session.read_values(requests + HEALTH_READS)
             self._require_fit(results[len(requests) :])
         for place, at, slot, poll in places:
             readings[place] = reading(results[at], slot, poll)
@@ -174,7 +175,7 @@ class OpcUaPlant:
         with self._ending_on_failure(self._tags) as tags:
             if not (slot := tags.usable.get(place)):
                 return tags.blank[place]
-            (result,) = await tags.session.read([attribute(slot.variable)])
+            (result,) = await tags.session.read_values([slot.to_read])
         return reading(result, slot, tags.polls[place])
 
     async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str]:
@@ -200,7 +201,7 @@ class OpcUaPlant:
         self._tags = self._earlier = None
         await self._link.drop()
 
-    def _require_fit(self, results: Sequence[ua.DataValue]) -> None:
+    def _require_fit(self, results: Sequence[Result]) -> None:
         self.health = Health.of(results, use_level=self._spec.use_service_level)
         self.health.require_fit()
 

@@ -12,6 +12,7 @@ from asyncua import ua
 from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
 
+from plantgate.opcua import encoding
 from plantgate.opcua.channel import Channel, RequestRefusedError, TooLargeError
 from plantgate.runtime.ports import LinkError
 
@@ -29,14 +30,16 @@ _TOO_LARGE = {"BadTooManyOperations", "BadRequestTooLarge"}
 _ANSWER_TOO_LARGE = {"BadResponseTooLarge", "BadEncodingLimitsExceeded"}
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Reply = TypeVar("Reply")
 
 
 def attribute(node: ua.NodeId, which: int = AttributeIds.Value) -> ua.ReadValueId:
     return ua.ReadValueId(NodeId=node, AttributeId=which)
 
 
-def good_value(result: ua.DataValue) -> Any:
+def good_value(result: encoding.Result) -> Any:
+    if not isinstance(result, ua.DataValue):
+        return result
     good = result.StatusCode is None or result.StatusCode.is_good()
     return result.Value.Value if good and result.Value else None
 
@@ -75,19 +78,19 @@ class PlantSession:
             raise LinkError("the server does not list its namespaces", "Let this user read the Server object.")
         return [uri or "" for uri in uris]
 
-    async def read(self, items: Sequence[ua.ReadValueId], deadline: float | None = None) -> list[ua.DataValue]:
-        # Timestamps are no test of freshness, and take as long to decode as the values.
-        request = partial(ua.ReadParameters, MaxAge=0, TimestampsToReturn=ua.TimestampsToReturn.Neither)
-        return await self._in_batches(
-            "read", items, lambda batch: self._services.read(request(NodesToRead=batch)), deadline
-        )
+    async def read(self, items: Sequence[ua.ReadValueId]) -> list[ua.DataValue]:
+        return await self._in_batches("read", items, lambda batch: self._services.read(encoding.how_to_read(batch)))
 
-    async def write(self, items: Sequence[ua.WriteValue], deadline: float) -> list[ua.StatusCode]:
-        """All batches share one deadline, so that the last cannot leave late."""
+    async def read_values(self, items: Sequence[bytes], deadline: float | None = None) -> list[encoding.Result]:
+        """For what is read again and again. Each item is a `read_item`."""
+        return await self._in_batches("read", items, partial(encoding.read, self._services), deadline)
 
-        async def send(batch: list[ua.WriteValue]) -> list[ua.StatusCode]:
+    async def write(self, items: Sequence[bytes], deadline: float) -> list[ua.StatusCode]:
+        """Each item is a `write_item`. All batches share one deadline, so that the last cannot leave late."""
+
+        async def send(batch: list[bytes]) -> list[ua.StatusCode]:
             try:
-                return await self._services.write(ua.WriteParameters(NodesToWrite=batch))
+                return await encoding.write(self._services, batch)
             except (ua.uaerrors.BadUserAccessDenied, ua.uaerrors.BadWriteNotSupported) as error:
                 return [ua.StatusCode(error.code)] * len(batch)
 
@@ -111,10 +114,10 @@ class PlantSession:
         self,
         service: str,
         items: Sequence[Item],
-        send: Callable[[list[Item]], Awaitable[list[Result]]],
+        send: Callable[[list[Item]], Awaitable[list[Reply]]],
         deadline: float | None = None,
-    ) -> list[Result]:
-        results: list[Result] = []
+    ) -> list[Reply]:
+        results: list[Reply] = []
         while batch := list(items[len(results) : len(results) + self.limits[service]]):
             try:
                 answer = await self.channel.call(partial(send, batch), deadline)

@@ -5,15 +5,16 @@
 
 import math
 import struct
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 from asyncua import ua
-from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.status_codes import StatusCodes
-from asyncua.ua.ua_binary import pack_uatype
+from msgspec import Struct
+from msgspec.structs import replace
 
 from plantgate.config.nodes import Node
 from plantgate.core.records import Text
+from plantgate.opcua.encoding import NUMBER_FORMATS, Result, read_item, write_item
 from plantgate.opcua.session import status_name
 from plantgate.runtime.ports import TEXTS, WRONG_TYPE, NodeFacts, Poll, Raw
 from plantgate.text import printable
@@ -23,25 +24,33 @@ NOT_GOOD = 0xC0000000  # the severity bits of a status: Good has neither, whatev
 WIDTHS = {"SByte": 8, "Byte": 8, "Int16": 16, "UInt16": 16, "Int32": 32, "UInt32": 32, "Int64": 64, "UInt64": 64}
 KINDS = {name: ua.VariantType[name] for name in ("Boolean", *WIDTHS, "Float", "Double", *TEXTS)}
 
-_NUMERIC = frozenset(kind for name, kind in KINDS.items() if name not in TEXTS)
 _NUMBERS = frozenset({float, int, bool})
-_REAL = (ua.VariantType.Float, ua.VariantType.Double)
+_TYPED_AS = {ua.VariantType.Float: float, ua.VariantType.Double: float, ua.VariantType.Boolean: bool}  # any other: int
 # Part 4, 7.39: the code is the upper half. The limit bits count only where the info type is DataValue.
 _CODE, _INFO_AND_LIMIT, _CONSTANT = 0xFFFF0000, 0x0F00, 0x0700
 _NO_ELEMENT = "BadIndexRangeNoData"
 
 
-class Slot(NamedTuple):
+class Slot(Struct, frozen=True):
     """Where a node's value lies on the server."""
 
     variable: ua.NodeId
     kind: ua.VariantType  # of the variable
-    element: int | None = None
-    bit: int | None = None
+    element: int | None
+    bit: int | None
+    number: struct.Struct | None  # how its kind is packed, unless that is a text
+    to_read: bytes  # the variable, as an item of a request
+    to_write: bytes  # the same for the variable or its element, up to where a number goes
+
+    @classmethod
+    def of(cls, variable: ua.NodeId, kind: ua.VariantType, element: int | None = None, bit: int | None = None) -> Self:
+        number = NUMBER_FORMATS.get(kind)
+        to_write = write_item(variable, kind, element, _typed(kind, 0))[: -number.size] if number else b""
+        return cls(variable, kind, element, bit, number, read_item(variable), to_write)
 
     @property
     def word(self) -> "Slot":
-        return self._replace(bit=None)
+        return replace(self, bit=None)
 
 
 def facts_of_part(node: Node, whole: NodeFacts) -> NodeFacts:
@@ -76,22 +85,24 @@ def _of_bit(bit: int, word: NodeFacts) -> NodeFacts:
     return word._replace(data_type="Boolean", unit=None, names=())
 
 
-def reading(result: ua.DataValue, slot: Slot, poll: Poll) -> Raw:
+def reading(result: Result, slot: Slot, poll: Poll) -> Raw:
     """`result` is of the whole variable."""
     value = held(result, slot, poll)
     if slot.bit is not None and not isinstance(value, str):
         return float(value >> slot.bit & 1) if type(value) is int else WRONG_TYPE
-    return value if isinstance(value, str | Text) else float(value)
+    return float(value) if isinstance(value, int) else value
 
 
-def held(result: ua.DataValue, slot: Slot, poll: Poll) -> Raw:
+def held(result: Result, slot: Slot, poll: Poll) -> Raw:
     """The variable's or the element's value. An integer stays one, since a float cannot hold all bits of a long one."""
+    if not isinstance(result, ua.DataValue):
+        return result if slot.number and slot.element is None else WRONG_TYPE
     status, variant = result.StatusCode, result.Value
     if status is not None and status.value and (doubt := _doubt(status, poll)):
         return doubt
     if variant is None:
         return WRONG_TYPE
-    value, number = variant.Value, variant.VariantType in _NUMERIC
+    value, number = variant.Value, variant.VariantType in NUMBER_FORMATS
     if slot.element is not None:
         if not isinstance(value, list | bytes):
             return WRONG_TYPE
@@ -99,7 +110,7 @@ def held(result: ua.DataValue, slot: Slot, poll: Poll) -> Raw:
             return _NO_ELEMENT
         # A server may send an array of Byte as a ByteString.
         value, number = value[slot.element], number or isinstance(value, bytes)
-    if slot.kind in _NUMERIC:
+    if slot.number:
         return value if number and type(value) in _NUMBERS else WRONG_TYPE
     return Text(text_of(value)) if variant.VariantType is slot.kind and not isinstance(value, list) else WRONG_TYPE
 
@@ -110,7 +121,7 @@ def text_of(value: str | ua.LocalizedText | None) -> str:
     return printable((text or "")[:MAX_TEXT].rstrip("\0"))[:MAX_TEXT]
 
 
-def holds(result: ua.DataValue, slot: Slot, value: float | str) -> bool:
+def holds(result: Result, slot: Slot, value: float | str) -> bool:
     if isinstance(value, str):
         return reading(result, slot, Poll.ANY_GOOD) == Text(text_of(value))
     if slot.kind is ua.VariantType.Float:
@@ -120,15 +131,15 @@ def holds(result: ua.DataValue, slot: Slot, value: float | str) -> bool:
 
 def refusal(slot: Slot, value: float | str) -> str:
     """The status for a value that the type cannot hold. No server converts, and every server takes NaN."""
-    if isinstance(value, str) == (slot.kind in _NUMERIC):
-        return WRONG_TYPE
     if isinstance(value, str):
-        return ""
+        return WRONG_TYPE if slot.number else ""
+    if not slot.number:
+        return WRONG_TYPE
     kind = slot.kind if slot.bit is None else ua.VariantType.Boolean
     if not math.isfinite(value) or (typed := _typed(kind, value)) != value:
         return "BadOutOfRange"
     try:
-        pack_uatype(kind, typed)
+        slot.number.pack(typed)
     except (struct.error, OverflowError):
         return "BadOutOfRange"
     return ""
@@ -143,19 +154,17 @@ def with_bits(word: int, kind: ua.VariantType, bits: dict[int, bool]) -> int:
     return (word + span // 2) % span - span // 2 if signed else word % span
 
 
-def write_request(slot: Slot, value: float | str) -> ua.WriteValue:
-    """An element goes by itself, under an IndexRange, so that the server leaves the others as they are."""
-    typed, alone = _typed(slot.kind, value), slot.element is None
-    variant = ua.Variant(typed if alone else [typed], slot.kind, is_array=not alone)
-    # With no timestamp and no status: many controllers refuse a write that carries either.
-    data, index_range = ua.DataValue(variant, None), None if alone else str(slot.element)
-    return ua.WriteValue(NodeId=slot.variable, AttributeId=AttributeIds.Value, IndexRange=index_range, Value=data)
+def write_request(slot: Slot, value: float | str) -> bytes:
+    typed = _typed(slot.kind, value)
+    if slot.number:
+        return slot.to_write + slot.number.pack(typed)
+    return write_item(slot.variable, slot.kind, slot.element, typed)
 
 
 def _typed(kind: ua.VariantType, value: float | str) -> Any:
     if isinstance(value, str):
         return ua.LocalizedText(value) if kind is ua.VariantType.LocalizedText else value
-    return value if kind in _REAL else bool(value) if kind is ua.VariantType.Boolean else int(value)
+    return _TYPED_AS.get(kind, int)(value)
 
 
 def _doubt(status: ua.StatusCode, poll: Poll) -> str:

@@ -7,9 +7,8 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from asyncua import ua
-
-from plantgate.opcua.session import PlantSession, attribute, status_name
+from plantgate.opcua.encoding import Result
+from plantgate.opcua.session import PlantSession, status_name
 from plantgate.opcua.values import NOT_GOOD, Slot, held, holds, with_bits, write_request
 from plantgate.runtime.ports import ACCEPTED, WRONG_TYPE, Poll
 
@@ -42,7 +41,7 @@ class SessionWriter:
         outcomes = [""] * len(changes)
         async with self._turn:
             present = await self._read_words(list(words), deadline) if words else {}
-            requests: list[tuple[list[int], ua.WriteValue]] = []
+            requests: list[tuple[list[int], bytes]] = []
             for at, (slot, value) in enumerate(changes):
                 if slot.bit is None:
                     requests.append(([at], write_request(slot, value)))
@@ -67,7 +66,7 @@ class SessionWriter:
     async def landed(self, changes: Sequence[Change], until: float, deadline: float | None = None) -> list[bool]:
         while True:
             results = await self._read([slot for slot, _ in changes], deadline)
-            there = [holds(results[slot.variable], slot, value) for slot, value in changes]
+            there = [holds(results[slot.to_read], slot, value) for slot, value in changes]
             if all(there) or asyncio.get_running_loop().time() >= until:
                 return there
             await asyncio.sleep(_LANDING_POLL_S)
@@ -77,10 +76,9 @@ class SessionWriter:
         if late := [self._unsettled.pop(word) for word in words if word in self._unsettled]:
             await self.landed([bit for each in late for bit in each.bits], max(each.until for each in late), deadline)
         results = await self._read(words, deadline)
-        values = {word: held(results[word.variable], word, Poll.LIVE) for word in words}
+        values = {word: held(results[word.to_read], word, Poll.LIVE) for word in words}
         return {word: value if isinstance(value, int | str) else WRONG_TYPE for word, value in values.items()}
 
-    async def _read(self, slots: Sequence[Slot], deadline: float | None) -> dict[ua.NodeId, ua.DataValue]:
-        variables = list(dict.fromkeys(slot.variable for slot in slots))
-        results = await self.session.read([attribute(variable) for variable in variables], deadline)
-        return dict(zip(variables, results, strict=True))
+    async def _read(self, slots: Sequence[Slot], deadline: float | None) -> dict[bytes, Result]:
+        items = list(dict.fromkeys(slot.to_read for slot in slots))
+        return dict(zip(items, await self.session.read_values(items, deadline), strict=True))
