@@ -4,6 +4,8 @@
     python benchmarks/bench.py one 2000 1       one such comparison: loops, rounds, and `encrypted` or `onnx`
     python benchmarks/bench.py hold 1000 30    this many loops for this many minutes: missed scans and memory
     python benchmarks/bench.py pressing 1000 5  the same, for loops of two outputs that press on their constraints
+    python benchmarks/bench.py policies 200 3  loops that each have their own policy, against one shared: loops, rounds
+    python benchmarks/bench.py plants 100 3    plants of one loop each: plants, rounds
     python benchmarks/bench.py fast            one loop at 20 decisions a second
     python benchmarks/bench.py crowd           100 loops under consoles, a long trend query and a login flood
     python benchmarks/bench.py console 1000    an operator in Chromium, who pages through and commands every loop
@@ -23,6 +25,7 @@ from fleet.compare import compare
 from fleet.console import console
 from fleet.crowd import crowd
 from fleet.pressing import pressing
+from fleet.shapes import plants, policies
 
 RUNS = [
     (1, 3, {}),
@@ -80,7 +83,8 @@ def one(folder, loops, rounds="1", *options):
 
 if __name__ == "__main__":
     name, *arguments = sys.argv[1:] or ["everything"]
-    scenarios = {scenario.__name__: scenario for scenario in (everything, hold, pressing, fast, crowd, console, one)}
+    runs = (everything, hold, pressing, policies, plants, fast, crowd, console, one)
+    scenarios = {scenario.__name__: scenario for scenario in runs}
     if name not in scenarios:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

@@ -174,9 +174,9 @@ def total(text, name):
 
 
 @contextmanager
-def fleet(folder, loops, **options):
+def fleet(folder, loops, kind=Fleet, **options):
     user = USER if options.get("encrypted") else False
     os.sched_setaffinity(0, SERVER_CORE)
     limits = {"max_operations": 100_000, "time_scale": 5 / options.get("period_s", 1)}
     with Peer(folder / "peer", pumps=loops, vary=True, user=user, **limits) as peer:
-        yield Fleet(folder, peer, loops, **options)
+        yield kind(folder, peer, loops, **options)
