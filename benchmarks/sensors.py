@@ -1,4 +1,4 @@
-"""How soon a frozen sensor trips on default settings, and how often a healthy one does, for docs/safety.md."""
+"""How soon a frozen sensor trips on default settings, and how often a healthy one does, for docs/performance.md."""
 
 import argparse
 import random

@@ -59,9 +59,9 @@ class TagTest(SiteTable):
 class TagWrite(SiteTable):
     node: NodeId
     value: Word
-    """What to write, and where."""
+    """The node, and what to write to it: true or false, a number, or text."""
     pulse: Annotated[bool, Field(strict=True)] = False
-    """Set the node back to false, 0 or no text on a later scan."""
+    """If true, the node is set back to false, 0 or empty text on a later scan."""
 
 
 class ModeTag(NamedTuple):
@@ -91,7 +91,7 @@ class HeartbeatSpec(SiteTable):
     kind: Annotated[Watchdog, BeforeValidator(lower_case)] = Watchdog.COUNTER
     """Where the gateway writes its heartbeat, and what kind of watchdog reads it."""
     wrap: Annotated[Count, Field(ge=2, le=2**31)] | None = None
-    """A `counter` goes back to 0 instead of reaching this. The default is 32768."""
+    """A `counter` goes back to 0 instead of reaching this. The default is 32768, if the node holds it."""
     source: NodeId | None = None
     """The node that an `echo` copies, if not the plant's heartbeat."""
     value: Positive | None = None
@@ -168,7 +168,7 @@ class FaceplateSpec(SiteTable):
     """The gateway writes the numbers of its mode and condition here."""
     recommendation: NodeId | None = None
     recommended: dict[str, NodeId] = Field(default_factory=dict)
-    """It writes the open recommendation's number here, and its values by output."""
+    """The gateway writes the open recommendation's number here, and its values by output."""
     approve: NodeId | None = None
     reject: NodeId | None = None
-    """The operator answers by copying that number here."""
+    """The operator answers by copying the recommendation's number here."""

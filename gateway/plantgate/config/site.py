@@ -91,9 +91,9 @@ class ServiceSpec(SiteTable):
     tls_key: str | None = None
     """The PEM files for HTTPS, with no passphrase."""
     allow_plain_http: bool = False
-    """Listen beyond loopback without TLS, behind a proxy that provides it."""
+    """If true, the gateway may listen beyond loopback without TLS. This is for a proxy that provides it."""
     public_metrics: bool = False
-    """Serve `/metrics` to anyone, with no token."""
+    """If true, anyone may read `/metrics`, which holds process values."""
     journal_keep_days: Positive = 365
     journal_max_mb: Positive = 20_000
     """The age and the size at which the oldest decisions are removed."""
@@ -120,7 +120,7 @@ class PlantSpec(SiteTable):
     standby_endpoints: Annotated[tuple[Annotated[str, AfterValidator(_endpoint)], ...], Field(max_length=7)] = ()
     """Up to seven redundant servers for the same plant."""
     use_service_level: Annotated[bool, Field(strict=True)] = True
-    """Avoid a server whose ServiceLevel is 0 or 1."""
+    """A server at ServiceLevel 0 or 1 is not used. Set this to false for one that shows 0 while in service."""
     security: Annotated[str, AfterValidator(_security)] = "best"
     """`"best"` signs and encrypts with the strongest security policy on offer. You can also name one, or `"none"`."""
     user: str | None = None
@@ -187,7 +187,7 @@ class InputSpec(SiteTable):
     initial: Number | None = None
     """The gateway holds the input, starting from this value. Operators set it, and it survives restarts."""
     unit: str
-    """It must match the policy's and the server's. Units are never converted."""
+    """The unit must match the policy's, and the server's if it gives one. Units are never converted."""
     server_unit: str | None = None
     """The server's spelling of the unit, such as `"degC"` for `"°C"`."""
     scale: Scale | None = None
@@ -197,7 +197,7 @@ class InputSpec(SiteTable):
     target: str | None = None
     """Marks this input as controlled, and names the input that holds its target."""
     entered: bool = False
-    """An operator enters the value, so it may stand still or read as forced."""
+    """Set this to true if an operator enters the value. It may then stand still, or read as forced."""
     trip_above: Number | None = None
     trip_below: Number | None = None
     """A reading beyond this limit trips the loop at once."""
@@ -234,7 +234,7 @@ class OutputSpec(SiteTable):
     deadband: Annotated[Number, Field(ge=0)] = 0
     """Smaller moves are not made."""
     skip_bands: tuple[Span, ...] = ()
-    """The setpoint never rests inside these, such as `[[44, 46]]`."""
+    """The setpoint never rests inside these bands, such as `[[44, 46]]`."""
     low_limit_node: NodeId | None = None
     high_limit_node: NodeId | None = None
     """The operator's live limits."""
@@ -282,7 +282,7 @@ class OutputSpec(SiteTable):
 class Bounds(SiteTable):
     min: Number | None = None
     max: Number | None = None
-    """The limit that the input must not cross."""
+    """The limits that the input must not cross."""
 
     def admit(self, value: float) -> bool:
         return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
@@ -294,7 +294,7 @@ class ConstraintsSpec(SiteTable):
     limits: Annotated[dict[str, Bounds], Field(min_length=1)]
     """The `min` or `max` of each constrained input."""
     horizon: Annotated[Count, Field(ge=1, le=500)] | None = None
-    """How many decisions ahead to predict. By default the model decides."""
+    """How many decisions ahead to predict. By default it follows from the model's settling time."""
 
 
 class ObjectiveSpec(SiteTable):
@@ -312,10 +312,10 @@ class EvidenceSpec(SiteTable):
     min_decisions: Count = 0
     min_approvals: Count = 0
     min_approval_rate: Share = 0
-    """The least that it must show."""
+    """The least that the scorecard must show. A rate runs from 0 to 1."""
     max_limited_share: Share = 1
     max_outside_trained_share: Share = 1
-    """The most that it may show. Rates and shares run from 0 to 1."""
+    """The most that the scorecard may show, from 0 to 1."""
 
 
 class LoopSpec(SiteTable):
@@ -347,7 +347,7 @@ class LoopSpec(SiteTable):
     handshake: Annotated[HandshakeSpec | None, BeforeValidator(none_by_name)]
     """How the gateway takes the loop and hands it back. A lab rig may say `"none"`."""
     constraints: ConstraintsSpec | None = None
-    """Limits on the process itself, which a model keeps."""
+    """Limits on the process itself. A model predicts whether a move would cross them."""
     require_for_auto: EvidenceSpec | None = None
     """What the policy's scorecard must show before the loop may go to `auto`."""
     objective: ObjectiveSpec | None = None

@@ -46,7 +46,9 @@ def path_bounds(regression: Regression, fit: Fit) -> list[PathBounds]:
         ends = min(1 - doubt, min(factors) - doubt / 2), max(1 / max(1 - doubt, 0.2), max(factors) + doubt / 2)
         curved = regression.solve(swapped(fit, path, shape._replace(degree=shape.degree + 1)))
         missed = np.abs(slopes(curved.polynomial(path), _ACROSS) - slopes(fit.polynomial(path), _ACROSS)).max()
-        shows = shape.degree < highest_degree(regression.sources[:, shape.source]) and curved.cost < fit.cost - price(regression)
+        shows = shape.degree < highest_degree(regression.sources[:, shape.source]) and curved.cost < fit.cost - price(
+            regression
+        )
         lags = [rival.shapes[path].total_lag for rival in (fit, plain, *early_rivals, *late_rivals)]
         spread = max(SIGMAS * errors.get((path, "total_lag"), 0), 0.5)
         lag = max(min(lags) - spread, 0), max(lags) + spread

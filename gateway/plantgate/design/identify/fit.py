@@ -52,7 +52,9 @@ def identify(
     samples = sample(recording)
     require_excitation(recording, samples, degree or 1)
     degrees = {
-        source: [degree] if degree and source < len(recording.inputs) else range(1, min(highest_degree(column), MAX_DEGREE) + 1)
+        source: [degree]
+        if degree and source < len(recording.inputs)
+        else range(1, min(highest_degree(column), MAX_DEGREE) + 1)
         for source, column in enumerate(samples.sources.T)
         if levels(column) > 1
     }
