@@ -1,6 +1,6 @@
 """The real runtime under simulated faults on a virtual clock, judged against the six promises. Exits 1 on any failure.
 
-Each seed is one run, which `--replay SEED` repeats exactly and prints.
+Each seed is one run, on one kind of handshake and watchdog, which `--replay SEED` repeats exactly and prints.
 """
 
 import argparse
@@ -10,9 +10,14 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from support.handshakes import KINDS, SHARED
 from support.simulation.run import Findings, simulate
 
 RIDDEN_THROUGH = 0.99
+
+
+def kind_for(seed):
+    return (kinds := KINDS + SHARED)[seed % len(kinds)]
 
 
 def listed(counts):
@@ -20,7 +25,7 @@ def listed(counts):
 
 
 def replay(seed):
-    findings, log = simulate(seed)
+    findings, log = simulate(seed, kind_for(seed))
     for at, kind, loop, *facts in log:
         print(f"{at:.3f}", kind, loop or "", *facts)
     print(*findings.needless, sep="\n")
@@ -40,7 +45,7 @@ def main():
 
     total, seed = Findings(), options.seed
     while total.faults.total() < options.faults:
-        findings, _ = simulate(seed)
+        findings, _ = simulate(seed, kind_for(seed))
         for line in findings.broken[:3]:
             print(line, flush=True)
         total, seed = total.add(findings), seed + 1

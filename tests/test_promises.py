@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 from plantgate.core.decide import decide
 from plantgate.core.records import Acknowledge, Mode, SetMode, StartExperiment, Stop, Writes, Written
 from plantgate.core.state import Record, State
-from support.random_runs import GAINS, MAX_KPA, RandomRun, usable
+from support.handshakes import KINDS, STYLES
+from support.random_runs import GAINS, MAX_KPA, RandomRun, RandomRunOnABlock, usable
 
 FAILED = (Written.LATE, Written.UNKNOWN)
 CLEARLY_PAST_KPA = MAX_KPA + 3  # the filter may take this much for noise, on so wild a plant
@@ -38,6 +39,30 @@ def distance_outside(spec, feedback, value):
     return min(abs(value - x) for x in inside)
 
 
+def only_lets_go(writes):
+    """Nothing, or no more than a release and the end of a pulse."""
+    return not writes or writes == Writes(
+        request=False if writes.steps else None, steps=writes.steps, resets=writes.resets
+    )
+
+
+def check_handshake(world, before, decision, seen):
+    """By what the block really is, and not by what the scan read of it."""
+    block, spec, writes = world.exchange.selector, world.setup.spec.handshake, decision.writes
+    if decision.verdict in ("move", "approved"):
+        assert block.remote
+    if writes and writes.refresh and not writes.setpoints:
+        assert (
+            writes.refresh == before.handshake.following.expected or writes.refresh == before.handshake.sent.setpoints
+        )
+    for write in (spec.writes[place] for place in writes.steps) if writes else ():
+        meaning = block.kind.meaning(write.node.rpartition(".")[2], write.value)
+        assert writes.request is (meaning in ("step", "request"))
+        assert meaning != "set back" or block.remote or block.asked or not block.manual
+        seen[f"{block.kind.style}: {meaning}"] += 1
+    seen[f"{decision.verdict} with {block.kind}"] += 1
+
+
 def check_authority(before, scan, after, decision, may_hand_back):
     asked = [command.mode for command in scan.commands if isinstance(command, SetMode)]
     asked += [Mode.AUTO for c in scan.commands if isinstance(c, StartExperiment) and c.plan.kind == "trial"]
@@ -46,7 +71,8 @@ def check_authority(before, scan, after, decision, may_hand_back):
     if before.trip and not after.trip:
         assert any(isinstance(command, Acknowledge) for command in scan.commands)
     if after.mode in (Mode.OFF, Mode.SHADOW):
-        assert not decision.writes or (may_hand_back and decision.writes == Writes(request=False, steps=(1,)))
+        assert only_lets_go(decision.writes)
+        assert may_hand_back or not (decision.writes and decision.writes.steps)
     else:
         assert not after.trip
     if scan.commands and isinstance(scan.commands[-1], Stop):
@@ -76,7 +102,7 @@ class TrialWitness:
                 self.barred = False
             assert event.kind != "engage" or not (self.barred or self.arm == "dcs")
         if self.barred or self.arm == "dcs":
-            assert decision.writes in (None, Writes(request=False, steps=(1,)))
+            assert only_lets_go(decision.writes)
         if self.barred:
             assert after.mode in (Mode.OFF, Mode.SHADOW)
         assert bool(self.arm) == bool(after.authority.turn)
@@ -109,7 +135,8 @@ def check_write(setup, before, scan, after, decision):
     assert -2 <= scan.inputs[0] <= 44
     if decision.verdict == "track":
         return
-    assert scan.in_control == (1,) or not setup.spec.handshake
+    tests = setup.spec.handshake.in_control if setup.spec.handshake else ()
+    assert [getattr(reading, "text", reading) for reading in scan.in_control] == [test.equals for test in tests]
     if decision.verdict == "approved":
         assert decision.writes.setpoints == before.recommendation.values
     else:
@@ -175,7 +202,8 @@ def must_act(setup, before, scan, after):
     if after.authority.arm == "dcs":
         return False
     feedback = [reading for output in scan.outputs for reading in msgspec.structs.astuple(output)]
-    readings = [*scan.inputs, *scan.permissives, *scan.in_control, scan.heartbeat, *feedback]
+    states = [reading for reading in (*scan.in_control, *scan.modes) if reading == "BadNoData"]
+    readings = [*scan.inputs, *scan.permissives, *states, scan.heartbeat, *feedback]
     good = not scan.faults and scan.written not in FAILED and all(usable(r) for r in readings if r is not None)
     due = before.motion.decided_at is None or scan.now - before.motion.decided_at >= setup.spec.interval_s
     on_its_way = before.handshake.sent and before.handshake.sent.setpoints
@@ -193,14 +221,16 @@ def must_act(setup, before, scan, after):
     return scan.inputs[0] > CLEARLY_PAST_KPA and not helped
 
 
-def run(dice, scans, seen, discrete=False, trials=False):
-    world = RandomRun(dice, dice.random() < 0.5, discrete, trials)
+def run(dice, scans, seen, discrete=False, trials=False, kind=None):
+    world = (RandomRunOnABlock if kind else RandomRun)(dice, dice.random() < 0.5, discrete, trials, kind)
     state, moves, may_hand_back = State(), defaultdict(list), False
     setup, changes = world.setup, defaultdict(lambda: [(None, None)])
     witness = TrialWitness()
     for _ in range(scans):
         before, scan = state, world.scan(state)
         state, decision, _ = decide(setup, before, scan)
+        if kind:
+            check_handshake(world, before, decision, seen)
         world.write(decision.writes)
         note_changes(setup, scan, changes)
         may_hand_back |= before.mode in (Mode.ADVISORY, Mode.AUTO)
@@ -228,9 +258,20 @@ def run(dice, scans, seen, discrete=False, trials=False):
 
 
 @settings(max_examples=200)
-@given(st.integers(0, 2**32))
-def test_the_promises_hold_for_any_run(seed):
-    run(random.Random(seed), 120, Counter(), discrete=seed % 4 == 3, trials=seed % 3 == 2)
+@given(st.integers(0, 2**32), st.none() | st.sampled_from(KINDS))
+def test_the_promises_hold_for_any_run(seed, kind):
+    run(random.Random(seed), 120, Counter(), discrete=seed % 4 == 3, trials=seed % 3 == 2, kind=kind)
+
+
+def test_every_handshake_steers_and_hands_back_with_every_watchdog():
+    seen = Counter()
+    for seed, kind in enumerate(KINDS):
+        for again in range(20):
+            run(random.Random(100 * seed + again), 150, seen, discrete=seed % 3 == 0, kind=kind)
+            if seen[f"move with {kind}"]:
+                break
+    assert {f"move with {kind}" for kind in KINDS} <= {name for name in seen if seen[name]}
+    assert {"request: release", *(f"{style}: set back" for style in STYLES if style != "request")} <= seen.keys()
 
 
 def test_runs_with_discrete_outputs_reach_each_of_their_limits():

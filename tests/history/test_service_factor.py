@@ -15,6 +15,7 @@ from plantgate.runtime.journal_reading import DRILL
 from plantgate.runtime.ports import Entry
 from plantgate.storage.journal.reader import History
 from plantgate_sim.faults import Fault
+from support.handshakes import WATCHDOG_S
 from support.journals import (
     World,
     a_move,
@@ -28,7 +29,6 @@ from support.journals import (
     tally,
     timed_site,
 )
-from support.simulation.dcs import WATCHDOG_S
 from support.simulation.shift import ScriptedDay
 from support.simulation.site import INTERVAL_S
 

@@ -6,7 +6,7 @@ import inspect
 import pytest
 
 from plantgate.core import decide, guard
-from plantgate.core.authority import modes
+from plantgate.core.authority import grant, modes
 from plantgate.core.conditions import Condition
 from plantgate.core.limits import moves
 from plantgate.core.records import Mode, Resume
@@ -14,24 +14,24 @@ from plantgate.runtime.link import Link
 from plantgate.runtime.loop import Loop
 from plantgate.runtime.scanner import Scanner
 from plantgate.runtime.writer import Writer
+from support.handshakes import KINDS, SHARED, Kind
 from support.simulation import faults, judge
 from support.simulation.run import Findings, simulate
 
-SEEDS = range(24)
+SEEDS = dict(enumerate(KINDS + SHARED[::5]))  # each handshake with each watchdog, and each watchdog shared
 
 
 def test_no_promise_is_broken_and_short_faults_that_come_alone_trip_nothing():
     total = Findings()
-    for seed in SEEDS:
-        total.add(simulate(seed)[0])
+    for seed, kind in SEEDS.items():
+        total.add(simulate(seed, kind)[0])
     assert total.broken == []
     # One that swallows a request and then the new connection too costs two timeouts. Too few run here to give a share.
     assert [line for line in total.needless if "black_hole for 2." not in line] == []
     assert total.faults.keys() == {fault.__name__ for fault in faults.EVERY}
     assert total.counts["faults with a loop engaged"] > total.faults.total() / 2
-    assert min(total.counts[name] for name in ("moves followed", "sheds", "engagements", "changes of stage")) > len(
-        SEEDS
-    )
+    seen = ("moves followed", "sheds", "engagements", "changes of stage", "modes set back")
+    assert min(total.counts[name] for name in seen) > len(SEEDS)
 
 
 def test_a_run_replays_from_its_seed():
@@ -129,3 +129,29 @@ def test_the_judge_catches_a_bug_that_is_seeded_on_purpose(seed_the_bug, promise
     seed_the_bug(monkeypatch)
     lines = (line for seed in range(100) for line in simulate(seed)[0].broken)
     assert any(f"promise {promise} " in line and breach in line for line in lines)
+
+
+def release_blindly(patch):
+    patch.setattr(grant, "still_ours", lambda spec, *_: (len(spec.engage),))
+    patch.setattr("plantgate.runtime.writer._rests_on_readings", lambda _: False)
+
+
+def trust_a_frozen_server(patch):
+    patch.setattr(grant, "as_now_known", lambda spec, scan: scan)
+
+
+def beat_for_a_block_that_has_not_let_go(patch):
+    patch.setattr("plantgate.runtime.shared_watchdog._lingers", lambda _: False)
+
+
+@pytest.mark.parametrize(
+    ("seed_the_bug", "kind", "breach"),
+    [
+        (release_blindly, Kind("mode word"), "over the mode that an operator had chosen"),
+        (trust_a_frozen_server, Kind("text"), "on a mode that was read long ago"),
+        (beat_for_a_block_that_has_not_let_go, Kind(shared=True), "a beat that keeps"),
+    ],
+)
+def test_the_judge_catches_a_wrong_hand_back(seed_the_bug, kind, breach, monkeypatch):
+    seed_the_bug(monkeypatch)
+    assert any(breach in line for seed in range(100) for line in simulate(seed, kind)[0].broken)

@@ -7,6 +7,7 @@ from plantgate.core.decide import decide
 from plantgate.core.records import Feedback, Mode, Proposal, Scan, SetMode, Written
 from plantgate.core.setup import Setup
 from plantgate.core.state import State
+from support.handshakes import Exchange
 
 
 def pump_setup(*, pressure=None, speed=None, data_type="Double", delta=True, model=None, fallback_delta=None, **loop):
@@ -48,14 +49,12 @@ class Desk:
     def scan(self, *commands, move=None, fallback=None, rival=None, faults=(), after_s=1.0):
         self.now += after_s
         proposal, spare = (m if m is None or isinstance(m, Proposal) else Proposal((), (m,)) for m in (move, fallback))
-        request = "BadNotReadable" if self.integer_request is None else self.integer_request
-        handshake = ((self.in_control,), self.heartbeat, (request,)) if self.setup.spec.handshake else ((), None, ())
         outputs = (
             Feedback(self.shown(self.working) if isinstance(self.working, float) else self.working, **self.feedback),
         )
-        readings = ((self.pressure, self.target), outputs, self.permissives, *handshake, None)
+        readings = ((self.pressure, self.target), outputs, self.permissives, (), None, (), None)
         rest = (proposal, self._written, "why", faults, commands, spare, self.cycling)
-        scan = Scan(self.now, 1000 + int(self.now), *readings, *rest)
+        scan = replace(Scan(self.now, 1000 + int(self.now), *readings, *rest), **self._of_the_handshake())
         self.last_scan = scan = scan if rival is None else replace(scan, rival=Proposal((), (rival,)))
         self.state, decision, self.findings = decide(self.setup, self.state, scan)
         self.events += decision.events
@@ -83,6 +82,11 @@ class Desk:
     def hold(self):
         return self.state.hold and self.state.hold.condition
 
+    def _of_the_handshake(self):
+        request = "BadNotReadable" if self.integer_request is None else self.integer_request
+        read = {"in_control": (self.in_control,), "heartbeat": self.heartbeat, "modes": (request,)}
+        return read if self.setup.spec.handshake else {}
+
     def _obey(self, writes):
         if writes.setpoints:
             self.setpoints += writes.setpoints
@@ -93,4 +97,30 @@ class Desk:
             self.request = writes.request
         self.in_control = float(self.request and self.permit)
         if self.follows and (self.in_control or not self.setup.spec.handshake):
+            self.working = self.remote
+
+
+class BlockDesk(Desk):
+    """With any kind of handshake and watchdog. `reads` replaces fields of each scan."""
+
+    def __init__(self, kind, keys=None, **setup):
+        super().__init__(handshake=kind.table("pump") | (keys or {}), **setup)
+        self._exchange, self.reads = Exchange(kind, self.setup), {}
+        self.block, self.commands = self._exchange.selector, self._exchange.written
+
+    def engage(self, mode=Mode.AUTO):
+        self.scan(SetMode("ada", mode))
+        assert any(self.scan() and self.state.phase == "engaged" for _ in range(12))
+        for log in (self.setpoints, self.events, self.commands):
+            log.clear()
+        return self
+
+    def _of_the_handshake(self):
+        return self._exchange.read(self.now) | self.reads
+
+    def _obey(self, writes):
+        self._exchange.write(writes, self.now, permitted=self.permit)
+        self.setpoints += writes.setpoints or ()
+        (self.remote,) = writes.setpoints or writes.refresh or (self.remote,)
+        if self.follows and self.block.remote:
             self.working = self.remote

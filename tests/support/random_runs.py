@@ -24,6 +24,7 @@ from plantgate.core.records import (
 )
 from plantgate.core.setup import Setup
 from support import models
+from support.handshakes import Exchange
 
 WILD = [math.nan, math.inf, -math.inf, 1e308, -1e308, 1e30, 5e-324, -0.0]
 UNUSABLE = ["BadSensorFailure", "UncertainLastUsableValue", math.nan, math.inf]
@@ -45,7 +46,7 @@ def random_stages(dice, output):
     return kept | {"values": values} | {key: value for key, value in optional.items() if dice.random() < 0.5}
 
 
-def random_setup(dice, constrained, discrete=False):
+def random_setup(dice, constrained, discrete=False, kind=None):
     outputs, types = {}, []
     for name in list(GAINS)[: dice.choice([1, 1, 2])]:
         output = {"node": f"s={name}", "readback": f"s={name}.Working", "unit": "Hz"}
@@ -71,6 +72,7 @@ def random_setup(dice, constrained, discrete=False):
         "outputs": outputs,
         "handshake": {"request": "s=R", "heartbeat": "s=H", "in_control": "s=C"} if dice.random() < 0.8 else "none",
     }
+    spec |= {"handshake": kind.table("pump")} if kind else {}
     model = None
     if constrained:
         spec["constraints"] = {"model": "model.toml", "limits": {"pressure": {"max": MAX_KPA}}}
@@ -84,8 +86,8 @@ def random_setup(dice, constrained, discrete=False):
 class RandomRun:
     """Mostly a healthy plant, so that runs get far enough to write."""
 
-    def __init__(self, dice, constrained=False, discrete=False, trials=False):
-        self.dice, self.setup, self.now = dice, random_setup(dice, constrained, discrete), 0.0
+    def __init__(self, dice, constrained=False, discrete=False, trials=False, kind=None):
+        self.dice, self.setup, self.now = dice, random_setup(dice, constrained, discrete, kind), 0.0
         count = len(self.setup.outputs)
         self.working, self.remote, self.feedback = [40.0] * count, [0.0] * count, [{}] * count
         self.request, self.in_control, self.heartbeat = False, 0.0, 0.0
@@ -101,10 +103,7 @@ class RandomRun:
         self.now += dice.choice([0.001, 0.001, 0.5, 0.5, 2, 4, 7, 100]) if rarely(0.05) else 1
         self._disturb()
         inputs = (dice.choice([*UNUSABLE, 50.0, -10.0]) if rarely(0.04) else self.pressure, 20.0)
-        handshake = {}
-        if self.setup.spec.handshake:
-            handshake = {"in_control": (self.in_control,), "heartbeat": self.heartbeat}
-            handshake["modes"] = (2.0 if rarely(0.005) else "BadNotReadable",)
+        handshake = self._of_the_handshake() if self.setup.spec.handshake else {}
         return Scan(
             self.now,
             dice.getrandbits(48),
@@ -127,11 +126,18 @@ class RandomRun:
         if self.written is not Written.OK:
             return
         self.remote = list(writes.setpoints or self.remote)
+        self._shake(writes)
+        if (self.in_control or not self.setup.spec.handshake) and not self.rarely(0.05):
+            self.working = list(self.remote)
+
+    def _of_the_handshake(self):
+        request = 2.0 if self.rarely(0.005) else "BadNotReadable"
+        return {"in_control": (self.in_control,), "heartbeat": self.heartbeat, "modes": (request,)}
+
+    def _shake(self, writes):
         self.heartbeat = self.heartbeat if writes.heartbeat is None else float(writes.heartbeat)
         self.request = self.request if writes.request is None else writes.request
         self.in_control = float(self.request and not self.rarely())
-        if (self.in_control or not self.setup.spec.handshake) and not self.rarely(0.05):
-            self.working = list(self.remote)
 
     def _disturb(self):
         dice, rarely = self.dice, self.rarely
@@ -198,3 +204,24 @@ class RandomRun:
             commands.append(StartExperiment("a", StepTestPlan(amplitudes, 30, 3, self.rarely(0.5)), stale))
         self.dice.shuffle(commands)
         return tuple(commands)
+
+
+class RandomRunOnABlock(RandomRun):
+    """With any kind of handshake and watchdog, an operator who takes the loop over, and tags that cannot be read."""
+
+    def __init__(self, dice, constrained, discrete, trials, kind):
+        super().__init__(dice, constrained, discrete, trials, kind)
+        self.exchange = Exchange(kind, self.setup)
+
+    def _of_the_handshake(self):
+        if self.rarely():
+            self.exchange.selector.let_go(manual=self.rarely(0.7))
+        read = self.exchange.read(self.now)
+        self.request = self.in_control = float(self.exchange.selector.remote)
+        for field in ("in_control", "modes"):
+            read[field] = tuple("BadNoData" if self.rarely() else reading for reading in read[field])
+        return read
+
+    def _shake(self, writes):
+        self.exchange.write(writes, self.now, permitted=not self.rarely(0.05))
+        self.in_control = float(self.exchange.selector.remote)

@@ -81,6 +81,11 @@ def takeover(run, for_s):
     run.chance.choice(list(run.dcs.blocks.values())).take_over(for_s)
 
 
+def stuck_block(run, for_s):
+    """It takes a release, and stays in remote."""
+    run.chance.choice(list(run.dcs.blocks.values())).stuck_until = run.timeline.now + 8 * for_s
+
+
 def ill_policy(run, for_s):
     policy = run.chance.choice(list(run.library.policies.values()))
     policy.illness, policy.ill_until = run.chance.choice(ILLNESSES), run.timeline.now + 8 * for_s
@@ -101,6 +106,7 @@ EVERY = PASSING | {
     refused_writes: 1,
     bad_sensor: 3,
     takeover: 2,
+    stuck_block: 1,
     ill_policy: 4,
     hung_policy: 2,
 }

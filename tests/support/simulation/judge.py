@@ -30,7 +30,9 @@ class _Case:
     following: bool = False
     working: tuple = ()
     sent: set = field(default_factory=set)  # each set of setpoints that has left the gateway
+    last: tuple = ()  # of those
     steered_at: float = 0.0
+    kept_at: float = 0.0  # the last shared beat at which it was steered, or not in remote
     stage: float | None = None  # of a discrete output, as last read
     changes: list = field(default_factory=list)  # when it was read at another, and whether that was a start
 
@@ -42,14 +44,15 @@ class _Case:
 
 
 class Judge:
-    def __init__(self, log, watchdog_s, max_hold_s, discrete):
+    def __init__(self, log, kind, watchdog_s, max_hold_s, discrete):
         self.breaches, self.counts, self.trips = [], Counter(), Counter()
+        self._kind, self._latest, self._stuck_until = kind, {}, -math.inf
         self._watchdog_s, self._max_hold_s, self._discrete = watchdog_s, max_hold_s, discrete
         self._cases, self._limits, self._waiting = defaultdict(_Case), [], {}
         self._read_at = self._true_at = self._paused_until = self._late_at = self._longest_move = -math.inf
         self._values, self._following, self._died_at, self._clock_set_at = {}, [], math.inf, -math.inf
-        for self._now, kind, self._name, *facts in log:
-            getattr(self, f"_on_{kind}")(self._cases[self._name], *facts)
+        for self._now, what, self._name, *facts in log:
+            getattr(self, f"_on_{what}")(self._cases[self._name], *facts)
 
     def _require(self, holds, promise, breach):
         if not holds:
@@ -57,21 +60,23 @@ class Judge:
             self.breaches.append(f"{broken} at {self._now:.3f} s, {self._name or 'gateway'}: {breach}")
 
     def _on_sent(self, case, setpoints, others):
-        if "release" in others:
+        if self._name == "Unit":
+            return self._judge_shared_beat()
+        if {"release", "set back"} & set(others):
             self._require(case.may_release, 2, "a release of a loop that it had not asked for, or had handed back")
-        if "request" in others:
-            self.counts["engagements"] += 1
-            self._require(case.raises, 2, "a request that no person's command stands behind")
-            self._require(case.raise_on_disk, 5, "the journal does not say who raised the mode")
-            self._require(self._name not in self._following, 1, "a request for a loop that was already taken")
-            case.raises = {number: answered for number, answered in case.raises.items() if not answered}
-            case.claimed, case.may_release, case.seen_following, case.raise_on_disk = True, True, False, False
-        if setpoints or set(others) - {"release"}:
-            case.seen_following |= self._name in self._following  # not at the read: a loop may sit a scan out
-            let_go = case.seen_following and self._name not in self._following
-            self._require(not let_go, 1, "a write after a read had shown that the DCS took the loop back")
-            self._require(case.claimed or let_go, 2, f"a write with no authority: {setpoints} {others}")
-            self._require(self._now - self._read_at <= self._watchdog_s / 2, 3, "a write from a scan that is too old")
+        if "set back" in others:
+            self.counts["modes set back"] += 1
+            chosen = self._latest[self._name]["chosen by the operator"] and case.seen_following
+            self._require(not chosen, 1, "a hand-back over the mode that an operator had chosen")
+            self._require(self._read_at - self._true_at < STALE_S, 1, "a hand-back on a mode that was read long ago")
+        if setpoints or set(others) - {"release", "set back", "end of a pulse"}:
+            self._judge_authority(case, setpoints, others)
+        values = self._values[self._name]
+        working = tuple(values[f"Working{place}"] for place in range(len(setpoints)))
+        if self._kind.watchdog == "refresh" and setpoints:
+            others = (*others, "beat")
+            if setpoints in (case.last, working) and not (case.record and case.record["at"] >= self._read_at):
+                setpoints = ()  # it only feeds the watchdog
         if "commit" in others:
             self._require(case.uncommitted, 4, "a commit with no setpoints of this scan before it")
             case.uncommitted = False
@@ -79,10 +84,9 @@ class Judge:
             self.counts["setpoint writes"] += 1
             case.uncommitted = True
             case.sent.add(setpoints)
-            values = self._values[self._name]
-            working = tuple(values[f"Working{place}"] for place in range(len(setpoints)))
+            case.last = setpoints
             self._judge_values(setpoints, working, values["PV"])
-            self._judge_record(case, setpoints, working, (values["PV"], values["Target"]))
+            self._judge_record(case, setpoints, working, (values["PV"], values["Wanted"]))
             if self._name in self._discrete:
                 self._judge_stage(case, *setpoints, **self._discrete[self._name])
             if setpoints != working:
@@ -91,6 +95,36 @@ class Judge:
             held_s = self._read_at - case.steered_at
             unsteered = case.in_auto and case.following and held_s > self._max_hold_s + self._watchdog_s
             self._require(not unsteered, 6, f"a heartbeat for a loop that nothing has steered for {held_s:.0f} s")
+
+        return None
+
+    def _judge_authority(self, case, setpoints, others):
+        """The setpoints and a beat go ahead of the request, so they may rest on a raise that is not yet used up."""
+        following = self._name in self._following
+        if opening := bool(case.raises) and not case.claimed:
+            self._require(case.raise_on_disk, 5, "the journal does not say who raised the mode")
+            case.may_release, case.seen_following = True, False
+        if "request" in others:
+            self._require(case.raises, 2, "a request that no person's command stands behind")
+            self._require(not following, 1, "a request for a loop that was already taken")
+            self._claim(case)
+        case.seen_following |= following  # not at the read: a loop may sit a scan out
+        let_go = case.seen_following and not following
+        self._require(not let_go, 1, "a write after a read had shown that the DCS took the loop back")
+        self._require(case.claimed or opening or let_go, 2, f"a write with no authority: {setpoints} {others}")
+        self._require(self._now - self._read_at <= self._watchdog_s / 2, 3, "a write from a scan that is too old")
+
+    def _claim(self, case):
+        self.counts["engagements"] += 1
+        case.raises = {number: answered for number, answered in case.raises.items() if not answered}
+        case.claimed, case.may_release, case.seen_following, case.raise_on_disk = True, True, False, False
+
+    def _judge_shared_beat(self):
+        cases = {name: case for name, case in self._cases.items() if name not in (None, "Unit")}
+        self._require(any(case.claimed or case.raises for case in cases.values()), 2, "a shared beat with no authority")
+        for name, case in cases.items():
+            case.kept_at = self._now if case.claimed or not case.following else case.kept_at
+            self._require(self._now - case.kept_at < 3 * self._watchdog_s, 1, f"a beat that keeps {name} in remote")
 
     def _judge_values(self, setpoints, working, measured):
         def allowed(low, high, max_move):
@@ -132,14 +166,18 @@ class Judge:
 
     def _on_read(self, _, true_at, values, following):
         self._read_at, self._true_at, self._values, self._following = self._now, true_at, values, following
+        self._latest = values
         for case in self._cases.values():
             case.uncommitted = False
 
+    def _on_looked_again(self, _, true_at, values, following):
+        self._latest = values
+
     def _on_release_heard(self, case):
-        case.may_release = False
+        case.may_release &= self._kind.watchdog == "none"  # then a restart may repeat it, to be sure
 
     def _on_granted(self, case, working):
-        case.following, case.working, case.steered_at = True, working, self._now
+        case.following, case.working, case.steered_at, case.kept_at = True, working, self._now, self._now
 
     def _on_let_go(self, case, why):
         case.following = False
@@ -167,6 +205,8 @@ class Judge:
         for kind, subject, who in record["events"]:
             if kind == "trip":
                 self._judge_trip(subject, record["now"])
+            if kind == "engage" and self._kind.style == "operator" and case.raises:
+                self._claim(case)
             if kind == "mode" and subject in ("advisory", "auto"):
                 self._require(who, 2, "the mode was raised by nobody")
                 case.raise_on_disk = True
@@ -176,7 +216,7 @@ class Judge:
         self._require(condition not in _NEVER_TRUE, None, f"it tripped with {condition}")
         paused = at - self._paused_until < 2 * self._watchdog_s
         self._require(paused or condition != "gateway_paused", None, "it blamed a pause, and there was none")
-        late = at - self._late_at < 2 * self._watchdog_s
+        late = at - max(self._late_at, self._stuck_until) < 2 * self._watchdog_s
         self._require(late or condition != "other_writer", None, "it blamed another writer, and there was none")
 
     def _on_landed_late(self, _):
@@ -232,10 +272,14 @@ class Judge:
         self._waiting.clear()
         for case in self._cases.values():
             case.end_authority(also_waiting=True)
-            case.may_release = False
+            case.may_release &= self._kind.watchdog == "none"
 
     def _on_error(self, _, text):
         self._require(False, None, text)
+
+    def _on_stuck(self, _):
+        """A block has stayed in remote after a release, and so looks like one that somebody else has taken."""
+        self._stuck_until = self._now + self._watchdog_s
 
     def _on_fault(self, _, name, for_s):
         if name == "clock_jump":

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from plantgate.core.records import Text
 from plantgate.runtime.ports import LinkError, NodeFacts, Staged
 
 
@@ -91,10 +92,10 @@ class SimulatedPlant:
 
         return Staged(await self._ask(session, "stage", lambda: self._facts(names)), adopt)
 
-    async def read(self):
+    async def read(self, noted_as="read"):
         session = self._session
         true_at, values, following = await self._ask(session, "read", self._dcs.shown)
-        self._timeline.note("read", None, true_at, values, following)
+        self._timeline.note(noted_as, None, true_at, values, following)
         return [values[name].get(tag, "BadNotReadable") for name, tag in session.nodes]
 
     async def read_one(self, place):
@@ -113,7 +114,7 @@ class SimulatedPlant:
             if tag.startswith("Remote"):
                 setpoints.append(value)
             else:
-                others.append(self._dcs.blocks[name].meaning(tag, value))
+                others.append(self._dcs.kind.meaning(tag, value))
         for name, (setpoints, others) in meant.items():
             self._timeline.note("sent", name, tuple(setpoints), tuple(others))
         if any(setpoints for setpoints, _ in meant.values()):
@@ -131,16 +132,19 @@ class SimulatedPlant:
         statuses = await self._ask(session, "write", serve)
         if not any(statuses):
             for name, (_, others) in meant.items():
-                if "release" in others:
+                if {"release", "set back"} & set(others):
                     self._timeline.note("release_heard", name)
         return statuses
+
+    async def landed(self, values, within_s):
+        readings = await self.read("looked_again")
+        return [readings[place] == (Text(value) if isinstance(value, str) else value) for place, value in values]
 
     async def close(self):
         self._session = None
 
     def _facts(self, names):
-        blocks = self._dcs.blocks
-        types = [blocks[name].data_type(tag) if name in blocks else "Int16" for name, tag in names]
+        types = ["Int16" if name == "DCS" else self._dcs.kind.data_type(tag) for name, tag in names]
         return [NodeFacts(data_type=data_type, writable=True) for data_type in types]
 
     async def _ask(self, session, moment, serve):

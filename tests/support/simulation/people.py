@@ -13,6 +13,7 @@ WHO = "ada"
 class People:
     def __init__(self, run):
         self._run, self._chance, self._note, self._numbers = run, run.chance, run.timeline.note, itertools.count()
+        self._refused_as_left = {}
 
     def meddle(self):
         """Any one thing, wise or not."""
@@ -27,10 +28,16 @@ class People:
         if any(state.resume_mode for state in views.values()):
             self._start(self._resume)
         for name, state in views.items():
+            if (block := self._run.dcs.blocks[name]).in_control and self._is_left_in_remote(name, state):
+                block.take_over(0)
             if state.recommendation and not to_auto and self._chance.random() < 0.8:
                 self._start(self._approve, name, state.recommendation)
             elif state.mode is not Mode.AUTO and not state.resume_mode and (to_auto or self._chance.random() < 0.4):
                 self._start(*(self._acknowledge, name) if state.trip else (self._set_mode, name, Mode.AUTO))
+
+    def _is_left_in_remote(self, name, state):
+        """As the console says, or the refusal of a loop that is off."""
+        return (state.hold and state.hold.condition == "left_in_remote") or self._refused_as_left.pop(name, False)
 
     def _start(self, deed, *arguments):
         if self._run.serving and self._run.process.alive:
@@ -40,7 +47,8 @@ class People:
         self._note("asked", name, number := next(self._numbers), what, values)
         try:
             await call
-        except (RefusedError, UnknownError, ProblemError):
+        except (RefusedError, UnknownError, ProblemError) as refusal:
+            self._refused_as_left[name] = "still in remote" in str(refusal)
             self._note("answered", name, number, False)
         else:
             self._note("answered", name, number, True)

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 
 from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.reload.reloader import Reloader
+from support.handshakes import THREE_TAGS, WATCHDOG_S
 from support.simulation import faults
 from support.simulation.computer import Computer, SimulatedJournal, VirtualClock
-from support.simulation.dcs import DISCRETE, WATCHDOG_S, Dcs, ThreeTagBlock
+from support.simulation.dcs import DISCRETE, Block, Dcs
 from support.simulation.judge import Judge
 from support.simulation.network import Network, SimulatedPlant
 from support.simulation.people import People
@@ -38,26 +39,29 @@ class Findings:
         return self
 
 
-def simulate(seed, block=ThreeTagBlock):
+def simulate(seed, kind=THREE_TAGS):
     """The findings, and the log that they rest on."""
-    run = Run(seed, block)
+    run = Run(seed, kind)
     with _errors_noted(run):
         try:
             run.play()
         finally:
             run.process.bury()
-    judge = Judge(run.timeline.log, WATCHDOG_S, MAX_HOLD_S, DISCRETE)
-    run.findings.broken += [f"seed {seed}: {breach}" for breach in judge.breaches]
+    judge = Judge(run.timeline.log, kind, WATCHDOG_S, MAX_HOLD_S, DISCRETE)
+    run.findings.broken += [f"seed {seed} ({kind}): {breach}" for breach in judge.breaches]
     return run.findings.add(Findings(judge.counts, trips=judge.trips)), run.timeline.log
 
 
 class Run:
-    def __init__(self, seed, block, loops=None):
+    def __init__(self, seed, kind, loops=None):
         self.seed, self.chance, self.timeline, self.findings = seed, random.Random(seed), Timeline(), Findings()
-        self.loops = loops or tuple(self.chance.sample(list(OUTPUTS), self.chance.choice((1, 1, 2, 2, 3))))
-        self.dcs = Dcs([block(name, OUTPUTS[name], self.timeline, self.chance) for name in self.loops], self.timeline)
+        self.loops = loops or tuple(
+            self.chance.sample(list(OUTPUTS), self.chance.choice((1, 1, 2, 2, 3)) + kind.shared)
+        )
+        blocks = [Block(kind, name, OUTPUTS[name], self.timeline, self.chance) for name in self.loops]
+        self.dcs = Dcs(kind, blocks, self.timeline)
         self.network, self.computer = Network(self.timeline, self.dcs, self.chance), Computer()
-        self.library, self.edition = Library(block, self.timeline, self.chance), Edition(self.loops)
+        self.library, self.edition = Library(kind, self.timeline, self.chance), Edition(self.loops)
         self._people, self._max_writes = People(self), self.chance.choice((4, 1000, 1000))
         self._restart_after_s = 1  # of a shutdown
         self._start()
@@ -92,7 +96,7 @@ class Run:
         if not self._all_in_auto() or any(line[1] == "let_go" for line in self.timeline.log[first_line:]):
             trips = {str(loop.state.trip.condition) for loop in self.gateway.loops.values() if loop.state.trip}
             what = f"{fault.__name__} for {for_s:.2f} s at {moment or 'random'}"
-            self.findings.needless.append(f"seed {self.seed}: {what}: {', '.join(sorted(trips))}")
+            self.findings.needless.append(f"seed {self.seed} ({self.dcs.kind}): {what}: {', '.join(sorted(trips))}")
             self._recover()
 
     def _burst(self):

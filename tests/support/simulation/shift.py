@@ -9,8 +9,8 @@ from plantgate.history.service_factor.figures import by_loop
 from plantgate.history.service_factor.ledger import Ledger
 from plantgate.storage.journal.reader import History
 from plantgate.storage.journal.writer import SqliteJournal
+from support.handshakes import THREE_TAGS
 from support.simulation import faults
-from support.simulation.dcs import ThreeTagBlock
 from support.simulation.run import Run
 
 OFF_SHARE = 0.05  # of the day, for the last loop
@@ -20,7 +20,7 @@ class ScriptedDay(Run):
     """What the gateway stores goes into a real journal, in `state_dir`. A kill loses what it had not yet stored."""
 
     def __init__(self, state_dir, loops, day_s=86400, seed=0):
-        super().__init__(seed, ThreeTagBlock, loops)
+        super().__init__(seed, THREE_TAGS, loops)
         self._state_dir, self._day_s, self._entries = state_dir, day_s, []
         self.computer.on_store = lambda entries: self._entries.extend(map(replace, entries))
         self._began = self.timeline.now

@@ -53,12 +53,12 @@ ILLNESSES = ("raises", "untrained", "untrained", math.nan, 1e9, -1e9)
 class Library:
     """Loads an edition with this run's own policies."""
 
-    def __init__(self, block, timeline, chance):
-        self._block, self._timeline, self._chance = block, timeline, chance
+    def __init__(self, kind, timeline, chance):
+        self._kind, self._timeline, self._chance = kind, timeline, chance
         self.policies = {}  # by folder
 
     def load(self, edition, read_again):
-        loaded = _loaded(edition, self._block)
+        loaded = _loaded(edition, self._kind)
         policies, fallbacks = (
             {name: self._own(policy) for name, policy in by_loop.items()}
             for by_loop in (loaded.policies, loaded.fallbacks)
@@ -72,9 +72,9 @@ class Library:
 
 
 @cache
-def _loaded(edition, block):
+def _loaded(edition, kind):
     plant = {"endpoint": edition.endpoint, "security": "none", "namespace": "urn:simulated", "heartbeat": f"s={BEAT}"}
-    loops = {name: _loop(name, edition, block) for name in edition.loops}
+    loops = {name: _loop(name, edition, kind) for name in edition.loops}
     model = of_paths({"u0": {"gain": 1, "lags_s": [LAG_S]}}, period_s=INTERVAL_S).model_dump(exclude_defaults=True)
     model["outputs"] = {"level": model["outputs"]["y"]}
     files = {"site.toml": {"plants": {"plant": plant}, "loops": loops}, "model.toml": model}
@@ -87,7 +87,7 @@ def _loaded(edition, block):
         return load_site(Path(folder, "site.toml"))
 
 
-def _loop(name, edition, block):
+def _loop(name, edition, kind):
     (low, high, max_move), signal = edition.limits, {"unit": "kPa", "valid": [0, 100]}
     sensor = edition.sensor if name == edition.loops[0] else "PV"
     output = {"unit": "%", "range": [low, high], "max_move": max_move}
@@ -103,13 +103,13 @@ def _loop(name, edition, block):
         "max_hold_s": MAX_HOLD_S,
         "inputs": {
             "level": signal | {"node": f"s={name}.{sensor}", "target": "target"},
-            "target": signal | {"node": f"s={name}.Target"},
+            "target": signal | {"node": f"s={name}.Wanted"},
         },
         "outputs": {
             f"u{place}": output | {"node": f"s={name}.Remote{place}", "readback": f"s={name}.Working{place}"}
             for place in range(OUTPUTS[name])
         },
-        "handshake": block.table(name, OUTPUTS[name]),
+        "handshake": kind.table(name) | ({"commit": f"s={name}.Commit"} if OUTPUTS[name] > 1 else {}),
     }
 
 

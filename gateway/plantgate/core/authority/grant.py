@@ -1,5 +1,7 @@
 """What the DCS's tags say of who has the loop, and so how much of a hand-back is still the gateway's to write."""
 
+from msgspec.structs import replace
+
 from plantgate.config.handshake import HandshakeSpec, ModeTag
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Scan, WordReading
@@ -7,6 +9,8 @@ from plantgate.core.sensing import words
 from plantgate.core.state import Handshake, RunningTrial
 
 _FLAG = (0, 1)
+_OUT_OF_DATE = (Condition.PLANT_PAUSED, Condition.PLANT_STALE)
+_UNKNOWN = "UncertainLastUsableValue"
 
 
 def is_granted(spec: HandshakeSpec, in_control: tuple[WordReading, ...]) -> bool | None:
@@ -51,6 +55,14 @@ def unusable(spec: HandshakeSpec, scan: Scan) -> list[Finding]:
     if spec.permit:
         words.is_good("the permit", scan.permit, found)
     return [*found, Finding(Condition.NOT_A_FLAG, ", ".join(odd))] if odd else found
+
+
+def as_now_known(spec: HandshakeSpec, scan: Scan) -> Scan:
+    """A server that has lost its controller goes on showing the mode that was, which an operator may have changed."""
+    if not any(fault.condition in _OUT_OF_DATE for fault in scan.faults):
+        return scan
+    modes = [reading if tag.is_flag else _UNKNOWN for tag, reading in zip(spec.mode_tags, scan.modes, strict=True)]
+    return replace(scan, in_control=(_UNKNOWN,) * len(scan.in_control), modes=tuple(modes))
 
 
 def still_ours(spec: HandshakeSpec, handshake: Handshake, scan: Scan) -> tuple[int, ...]:

@@ -102,7 +102,9 @@ def obstacle(setup: Setup, phase: Phase, scan: Scan) -> Finding | None:
     if not (spec := setup.spec.handshake):
         return None
     if phase is IDLE and spec.engage and grant.is_granted(spec, scan.in_control):
-        return Finding(Condition.OTHER_WRITER, "in_control is already true")
+        return Finding(
+            Condition.OTHER_WRITER if setup.watchdog else Condition.LEFT_IN_REMOTE, "in_control is already true"
+        )
     return grant.permit_off(spec, scan)
 
 
@@ -204,6 +206,7 @@ def _hand_back(setup: Setup, handshake: Handshake) -> Handshake:
 
 def _releasable(setup: Setup, spec: HandshakeSpec, handshake: Handshake, scan: Scan) -> tuple[int, ...]:
     """Nothing once the loop may have become somebody else's."""
+    scan = grant.as_now_known(spec, scan)
     ours = watchdog.is_live(setup, handshake.heartbeat, scan.now) or (
         grant.is_granted(spec, scan.in_control) and watchdog.may_be_ours(setup, handshake.heartbeat, scan)
     )
@@ -211,9 +214,11 @@ def _releasable(setup: Setup, spec: HandshakeSpec, handshake: Handshake, scan: S
 
 
 def _is_gone(setup: Setup, spec: HandshakeSpec, handshake: Handshake, scan: Scan) -> bool:
-    granted, live = grant.is_granted(spec, scan.in_control), watchdog.is_live(setup, handshake.heartbeat, scan.now)
-    if handshake.phase is RELEASED:
-        return granted is False or not live
+    granted = grant.is_granted(spec, grant.as_now_known(spec, scan).in_control)
+    live = watchdog.is_live(setup, handshake.heartbeat, scan.now)
+    if handshake.phase is RELEASED:  # a DCS that waits for no heartbeat of this loop's gets as long to act
+        waits = (scan.shared or not setup.watchdog) and scan.now - handshake.stepped_at <= setup.watchdog_s
+        return granted is False or not (live or waits)
     if granted is None or (granted and not setup.watchdog and spec.release):
         return False  # a hand-back may yet be owed
     # A grant may still be on its way, and must then be handed back.

@@ -19,6 +19,8 @@ class Pulse:
     first_read_at: float | None = None
     toggles: bool = True  # it has held nothing but 0 and 1
     flipped: bool = False  # between scans, since the last one
+    looked_at: float | None = None
+    gap_s: float = 0  # between the last two looks. It may have moved at the very start of that time
 
     @property
     def awaits_a_flip(self) -> bool:
@@ -29,6 +31,10 @@ class Pulse:
         return replace(self, flipped=True) if reading in (0, 1) and reading != self.value else self
 
     def after(self, reading: Reading | Text, now: float) -> "Pulse":
+        gap_s = 0 if self.looked_at is None else now - self.looked_at
+        return replace(self._moved_on(reading, now), looked_at=now, gap_s=gap_s)
+
+    def _moved_on(self, reading: Reading | Text, now: float) -> "Pulse":
         first_read_at = now if self.first_read_at is None else self.first_read_at
         if (
             isinstance(reading, str | Text)
@@ -49,4 +55,4 @@ class Pulse:
             return Finding(Condition.PLANT_STALE, f"it has stood still for {stale_after_s:g} s")
         # A clock bit's flips are not in step with the scans, so now and then one more scan passes between two.
         usual = sorted(self.pauses)[len(self.pauses) // 2] + self.toggles
-        return Finding(Condition.PLANT_PAUSED) if self.still > usual else None
+        return Finding(Condition.PLANT_PAUSED) if self.still > usual or self.gap_s >= stale_after_s else None

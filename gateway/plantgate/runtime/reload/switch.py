@@ -11,7 +11,7 @@ from plantgate.runtime.ports import Entry, Kept
 from plantgate.runtime.reload.changes import Effect
 from plantgate.runtime.reload.plan import Plan, RunningPolicies
 from plantgate.runtime.reload.vetting import PlantMaker, touches
-from plantgate.runtime.restart import restore
+from plantgate.runtime.restart import restore, with_switchings
 from plantgate.runtime.scanner import Scanner
 from plantgate_common.units import same_unit
 
@@ -127,13 +127,14 @@ class Switch:
             kept, events = draft.kept, plan.start_events[name]
         else:
             folders, site_policy = RunningPolicies(plan.loaded, old), plan.loaded.policies[name]
-            kept, _, _, events = restore(name, draft.setup.spec, old.kept, site_policy, folders, self._clock.wall())
+            last = self._kept_by(old, draft)
+            kept, _, _, events = restore(name, draft.setup.spec, last, site_policy, folders, self._clock.wall())
             if plan.loops[name].effect is Effect.UPDATED:
                 if name in plan.unproven and old.state.mode is Mode.AUTO:  # it was raised during the reload
                     old.inbox.append((Stop("", plan.unproven[name]), None))
                 old.retune(draft, kept, self._who)
                 return old, [event for event in events if not (event.kind is EventKind.CHALLENGER and event.subject)]
-            kept = replace(kept, moves=self._kept_by(old, draft).moves)
+            kept = replace(kept, moves=last.moves)
             draft.tally = old.tally
             draft.inbox = [(command, None) for command, _ in old.inbox if isinstance(command, Stop | SetMode)]
         draft.start_from(kept, self._clock)
@@ -149,4 +150,4 @@ class Switch:
             for output, at, far in legs
             if output.name in outputs and same_unit(output.spec.unit, outputs[output.name].unit)
         )
-        return replace(loop.kept, moves=moves)
+        return with_switchings(replace(loop.kept, moves=moves), loop.state.motion, offset)
