@@ -71,6 +71,10 @@ def problems(path):
         ({f"{PUMP}.policy": "policies/none"}, "policies/none"),
         ({f"{PUMP}.interval_s": 10}, "interval_s: is 10 s, but policy pump was made for 5 s"),
         ({f"{PUMP}.max_hold_s": 6}, "less than two intervals"),
+        (
+            {f"{PUMP}.handshake.heartbeat": {"kind": "refresh"}, f"{SPEED}.node": {"id": "s=Word", "bit": 1}},
+            "heartbeat.kind: cannot refresh speed",
+        ),
         ({f"{PUMP}.handshake": GONE}, 'handshake = "none"'),
         ({f"{PUMP}.handshake.watchdog_s": 2.9}, "watchdog_s: 2.9 s is less than 3 × scan_s"),
         ({f"{PUMP}.handshake.in_control": "s=P101.Request"}, "which loops.pump.handshake.request writes"),

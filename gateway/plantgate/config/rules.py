@@ -303,6 +303,9 @@ def _handshake_breaches(key: str, loop: LoopSpec, spec: HandshakeSpec, plant: Pl
     if kind is Watchdog.REFRESH:
         if heartbeat.node and parse_node(heartbeat.node) not in [parse_node(o.node) for o in loop.outputs.values()]:
             yield Breach(f"{key}.node", "is no setpoint, and a refresh writes only those", "Remove it.")
+        for name in (name for name, output in loop.outputs.items() if parse_node(output.node).bit is not None):
+            cause = f"cannot refresh {name}, since a bit is written only when it changes"
+            yield Breach(f"{key}.kind", cause, "Use another kind of heartbeat, or give the output a Boolean node.")
     elif not heartbeat.node:
         yield Breach(f"{key}.node", "is missing", f"Name the node that the {kind} is written to.")
     elif kind is Watchdog.ECHO and not heartbeat.source and plant and not plant.heartbeat:
