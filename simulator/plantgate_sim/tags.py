@@ -95,7 +95,7 @@ def _output_tags(unit: Unit, output: str) -> Iterator[RigTag]:
     def set_remote(value: float) -> None:
         if unit.refuses_write(output):
             raise WriteRefusedError("BadUserAccessDenied")
-        setpoint.remote = value
+        setpoint.remote = float(value)
         unit.handshake.watchdog.note_write(output)
 
     def set_limit(attribute: str, value: float) -> None:

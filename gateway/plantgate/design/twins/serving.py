@@ -52,6 +52,7 @@ def site_simulator(binding: Binding, plant: PlantSpec, options: Options) -> Simu
     own = {tag.name: tag for tag in rig_tags(rig, options)}
     held, faceplate = dict(_held_tags(binding, unit)), Faceplate(spec, plant)
     named, forms = {tag.key: tag for tag in tags(spec)}, dict(_forms(spec))
+    own |= _switches(spec, layout, own)
 
     def at_nodes(by_key: Mapping[str, RigTag]) -> dict[Node, RigTag]:
         return {
@@ -120,6 +121,16 @@ def _outputs(spec: LoopSpec, layout: Layout, own: Mapping[str, RigTag], keys: li
         f"outputs.{name}{key}": own[f"{layout.actuators[name]}.{_OUTPUT_TAGS[key]}"]
         for name in spec.outputs
         for key in keys
+    }
+
+
+def _switches(spec: LoopSpec, layout: Layout, own: Mapping[str, RigTag]) -> dict[str, RigTag]:
+    """A controller holds an output that is only on or off as a Boolean."""
+    return {
+        tag.name: replace(tag, data_type="Boolean")
+        for name, output in spec.outputs.items()
+        for key, scale in (("", output.scale), (".readback", output.readback_scale))
+        if output.values == (0, 1) and not scale and (tag := own[f"{layout.actuators[name]}.{_OUTPUT_TAGS[key]}"])
     }
 
 
