@@ -51,7 +51,8 @@ def site_of(folder, peer, *recipes):
 
 
 def blocks(peer, key, **orders):
-    return {recipe: loop[key] for recipe, loop in peer.ask(blocks=orders)["blocks"].items()}
+    loops = peer.ask(blocks=orders)["blocks"]
+    return {recipe: loops[recipe][key] for recipe in PLANTS}
 
 
 def each(value):
@@ -59,13 +60,19 @@ def each(value):
 
 
 @pytest.mark.usefixtures("no_pauses")
-async def test_each_recipe_passes_its_check_and_its_drill_and_is_left_as_it_was(tmp_path, peer):
+async def test_each_recipe_passes_its_check_and_its_drill_unless_its_block_returns_by_itself(tmp_path, peer):
     sites = [site_of(tmp_path / recipe, peer, recipe) for recipe in PLANTS]
     writes, tags, working = blocks(peer, "writes"), blocks(peer, "tags"), blocks(peer, "working")
     assert await asyncio.gather(*(live_problems(load_site(site)) for site in sites)) == [[]] * 3
     assert blocks(peer, "writes") == writes
 
-    for report in await asyncio.gather(*map(drill, sites)):
+    returning = site_of(tmp_path / "returning", peer, "rcas")
+    returning.write_text(returning.read_text().replace(f"{NAMESPACE}:rcas", f"{NAMESPACE}:returning"))
+    failed, *passed = await asyncio.gather(*map(drill, [returning, *sites]))
+    assert (failed.result, failed.handed_back) == (Result.FAIL, True)
+    assert "can return to remote by itself" in failed.text()
+    assert peer.ask()["blocks"]["returning"]["tags"] == tags["rcas"]
+    for report in passed:
         assert report.result is Result.PASS, report.text()
     unwatched = {"Watchdog": None, "WatchdogTimer": None}
     for recipe, left in blocks(peer, "tags").items():

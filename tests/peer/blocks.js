@@ -32,6 +32,10 @@ class RemoteCascade {
   }
 }
 
+class ReturningCascade extends RemoteCascade {
+  returns = true;
+}
+
 class ProgramCommands {
   static setpoints = ["PSet_SP", "Val_SP"];
   static commands = { PCmd_Prog: "Boolean", PCmd_Oper: "Boolean" };
@@ -99,11 +103,12 @@ const LOOPS = {
   plantpax: [ProgramCommands, longPipe(), { unit: "E701", sensor: "TT701", controller: "TIC701", drive: "TV701" }, 60, 50],
   mtp: [SourceModes, pump, { unit: "P101", sensor: "PT101", controller: "PIC101", drive: "P101" }, 17.43, 40],
 };
+LOOPS.returning = [ReturningCascade, ...LOOPS.rcas.slice(1)];
 
 function addLoop(namespace, [Block, process, names, value, working], { watchdogS, timeScale }) {
   const nowS = () => performance.now() / 1000;
   const block = new Block();
-  const loop = { value, target: value, working, remote: 0, inRemote: false, grants: 0, writes: 0, commands: 0, tags: block.tags };
+  const loop = { value, target: value, working, remote: 0, inRemote: false, writes: 0, commands: 0, tags: block.tags };
   const field = { heartbeat: 0, measured: value, inflow: 50, running: true };
   const add = (path, name, type, owner, key, onWrite) => {
     const folder = namespace.findNode(`s=${path}`) ?? addFolder(namespace, path);
@@ -124,20 +129,17 @@ function addLoop(namespace, [Block, process, names, value, working], { watchdogS
   setInterval(() => {
     const dtS = nowS() - lastS;
     lastS += dtS;
-    const inRemote = block.execute(lastS, dtS, watchdogS);
-    if (inRemote && !loop.inRemote) loop.grants++;
-    if ((loop.inRemote = inRemote)) loop.working = loop.remote; // with no check, so a stale setpoint makes a bump
+    loop.inRemote = block.execute(lastS, dtS, watchdogS);
+    if (loop.inRemote) loop.working = loop.remote; // with no check, so a stale setpoint makes a bump
     loop.value = process(loop.value, loop.working, dtS * timeScale);
     field.measured = loop.value + 0.02 * (Math.random() - 0.5);
     field.inflow = 50 + 0.02 * (Math.random() - 0.5);
     field.heartbeat = (field.heartbeat + 1) % 32768;
   }, EXECUTE_MS);
 
-  return ({ target, takeOver, set, returns } = {}) => {
+  return ({ target, takeOver } = {}) => {
     if (target !== undefined) loop.target = target;
-    if (returns !== undefined) block.returns = returns;
     if (takeOver) block.takeOver();
-    Object.assign(block.tags, set);
     return loop;
   };
 }
