@@ -35,7 +35,7 @@ def test_the_demo_goes_from_shadow_to_auto_trips_from_its_panel_and_leaves_nothi
             assert "set-cookie" not in browser.get(link).headers
             browser.headers["X-CSRF-Token"] = browser.get("/session").json()["csrf_token"]
             assert browser.patch("/demo/plant", json={"permit": False}).json()["sensor"] == "good"
-            assert wait_until(lambda: paste(read).json()["trip"])["condition"] == "control_lost"
+            assert wait_until(lambda: paste(read).json()["trip"])["condition"] == "permit_off"
             browser.patch("/demo/plant", json={"permit": True})
             browser.post("/loops/pump/acknowledge")
             browser.put("/loops/pump/mode", json={"mode": "auto"})

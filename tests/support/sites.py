@@ -13,7 +13,7 @@ TIME_SCALE = 40  # for the simulator: the pump then settles well within INTERVAL
 
 
 def pump_site(endpoint="opc.tcp://127.0.0.1:4840", *, interval_s=INTERVAL_S, pumps=1):
-    """The starter site as a dict, with a target that the gateway holds. Its waits allow for a busy machine."""
+    """The starter site as a dict, with no permit, and a target that the gateway holds. It allows for a busy machine."""
     text = (EXAMPLES / "pump/site.toml").read_text(encoding="utf-8")
     site = tomllib.loads(text)
     site["service"]["listen"] = "127.0.0.1:0"
@@ -21,6 +21,7 @@ def pump_site(endpoint="opc.tcp://127.0.0.1:4840", *, interval_s=INTERVAL_S, pum
     for number in range(1, pumps + 1):
         loop = tomllib.loads(text.replace("101.", f"{100 + number}."))["loops"]["pump"]
         loop |= {"interval_s": interval_s, "max_hold_s": 20, "readback_wait_s": 2}
+        del loop["handshake"]["permit"]
         loop["inputs"]["target"] = {"initial": 30, "unit": "kPa", "valid": [3, 40]}
         site["loops"]["pump" if number == 1 else f"pump{number}"] = loop
     return site
