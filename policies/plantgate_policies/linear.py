@@ -20,6 +20,8 @@ def load(manifest: Manifest, files: PolicyFiles) -> "Linear":
 
 
 class Linear(Rule):
+    shape = ()
+
     def __init__(self, manifest: Manifest, gain: Floats) -> None:
         self._gain = gain
         self._x0 = np.array([observation.x0 for observation in manifest.observations])

@@ -93,6 +93,7 @@ class Senses:
 
 class Neural(Rule):
     recurrent = True
+    shape = ()
 
     def __init__(self, manifest: Manifest, senses: Senses, weights: Weights) -> None:
         self._senses, self.weights, self._empty = senses, weights, np.zeros(len(senses.keep))

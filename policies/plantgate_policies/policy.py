@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import compress, groupby
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +50,16 @@ class Batch(NamedTuple):
     memories: Sequence[object]
     setpoints: Floats | None = None  # each output's read-back, for a rule that `reads_setpoints`
     discrete: NDArray[np.bool_] | None = None  # for each action, whether its output is
+    owners: Sequence["Policy"] = ()  # each row's own policy, where several of one `likeness` are asked together
+
+    def only(self, rows: list[int]) -> "Batch":
+        return Batch(
+            self.observations[rows],
+            [self.memories[row] for row in rows],
+            None if self.setpoints is None else self.setpoints[rows],
+            None if self.discrete is None else self.discrete[rows],
+            self.owners and [self.owners[row] for row in rows],
+        )
 
 
 class Proposals(NamedTuple):
@@ -65,9 +76,16 @@ class Rule:
 
     recurrent = False
     reads_setpoints = False
+    shape: object = None  # what rules of this kind must have in common to be asked together. None: it never is.
 
     def propose(self, batch: Batch) -> Proposals:
         raise NotImplementedError
+
+    def propose_for(self, shares: Sequence[tuple[Self, slice]], batch: Batch) -> Proposals:
+        """For rules of this one's `shape`, each with its rows. A kind that gives values or refusals has its own."""
+        parts = [rule.propose(Batch(batch.observations[rows], batch.memories[rows])) for rule, rows in shares]
+        memories = [memory for part in parts for memory in part.memories or ()]
+        return Proposals(np.concatenate([part.actions for part in parts]), None, memories)
 
     def explain(self, observations: Floats) -> list[Neighbour]:
         return []
@@ -94,6 +112,7 @@ class Policy:
         largest = np.finfo(float).max
         self._finite = np.array([(-largest, largest)] * len(manifest.observations)).T
         self._trained = np.array([item.trained or (-largest, largest) for item in manifest.observations]).T
+        self.likeness = _likeness(manifest, rule)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_reward": None}
@@ -101,8 +120,10 @@ class Policy:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _reward=reward_function(state["manifest"]))
 
-    def ask(self, questions: Sequence[Question]) -> list[Answer]:
-        ready = [question for question in questions if len(question.samples) >= self.history]
+    def ask(self, questions: Sequence[Question], owners: Sequence["Policy"] = ()) -> list[Answer]:
+        """With `owners`, each question is to the policy in its place there, which has this one's `likeness`."""
+        is_ready = [len(question.samples) >= self.history for question in questions]
+        ready, owners = list(compress(questions, is_ready)), list(compress(owners, is_ready))
         observations, setpoints = self.observe(ready), None
         if self.rule.reads_setpoints:
             outputs = [action.output for action in self.manifest.actions]
@@ -112,8 +133,8 @@ class Policy:
             discrete = np.array(
                 [[action.output in item.discrete for action in self.manifest.actions] for item in ready]
             )
-        answers = iter(self.answer(Batch(observations, [question.memory for question in ready], setpoints, discrete)))
-        return [next(answers) if len(item.samples) >= self.history else self._too_soon(item) for item in questions]
+        answers = iter(self.answer(Batch(observations, [item.memory for item in ready], setpoints, discrete, owners)))
+        return [next(answers) if fit else self._too_soon(item) for item, fit in zip(questions, is_ready, strict=True)]
 
     def observe(self, questions: Sequence[Question]) -> Floats:
         """One row for each question, which must hold enough samples."""
@@ -133,20 +154,19 @@ class Policy:
 
     def answer(self, batch: Batch, *, beyond_trained: bool = False) -> list[Answer]:
         """Answers to rows of ready-made observations, each from a loop of its own."""
-        low, high = self._finite if beyond_trained else self._trained
+        trained = np.stack([owner._trained for owner in batch.owners], axis=1) if batch.owners else self._trained
+        low, high = self._finite if beyond_trained else trained
         # Checked before the rule runs: given NaN, a network can return a plausible index and no error.
         usable = ((batch.observations >= low) & (batch.observations <= high)).all(axis=1)
         rows = list(map(tuple, batch.observations.tolist()))
         if usable.all():
             return self._propose(rows, batch)
         kept = np.flatnonzero(usable).tolist()
-        setpoints = None if batch.setpoints is None else batch.setpoints[kept]
-        discrete = None if batch.discrete is None else batch.discrete[kept]
-        rest = Batch(batch.observations[kept], [batch.memories[index] for index in kept], setpoints, discrete)
-        answers = iter(self._propose([rows[index] for index in kept], rest))
+        answers = iter(self._propose([rows[index] for index in kept], batch.only(kept)))
+        owners = batch.owners or [self] * len(rows)
         return [
-            next(answers) if fit else Answer(row, None, *self._why_unusable(row), memory)
-            for row, fit, memory in zip(rows, usable.tolist(), batch.memories, strict=True)
+            next(answers) if fit else Answer(row, None, *owner._why_unusable(row), memory)
+            for row, fit, memory, owner in zip(rows, usable.tolist(), batch.memories, owners, strict=True)
         ]
 
     def explain(self, observations: Sequence[float]) -> list[Neighbour]:
@@ -163,7 +183,9 @@ class Policy:
         if not rows:
             return []
         with np.errstate(all="ignore"):
-            proposals = self.rule.propose(batch)
+            proposals = (
+                self.rule.propose_for(_shares(batch.owners), batch) if batch.owners else self.rule.propose(batch)
+            )
         values: Sequence[float | None] = [None] * len(rows)
         if proposals.values is not None:
             values = [value if math.isfinite(value) else None for value in proposals.values.tolist()]
@@ -191,3 +213,19 @@ class Policy:
             for item, value in pairs
             if item.trained and not item.trained[0] <= value <= item.trained[1]
         )
+
+
+def _likeness(manifest: Manifest, rule: Rule) -> str:
+    """Policies with the same one observe alike and drive the same outputs, so one call can ask them all. Or empty."""
+    if rule.shape is None:
+        return ""
+    seen = [(item.source, item.minus, item.lag, item.change, item.average, item.sum) for item in manifest.observations]
+    return repr((type(rule), rule.shape, rule.reads_setpoints, seen, [action.output for action in manifest.actions]))
+
+
+def _shares(owners: Sequence[Policy]) -> list[tuple[Rule, slice]]:
+    shares, end = [], 0
+    for owner, rows in groupby(owners):
+        start, end = end, end + len(list(rows))
+        shares.append((owner.rule, slice(start, end)))
+    return shares

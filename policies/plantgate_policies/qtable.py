@@ -1,6 +1,8 @@
 """Q-tables: the greedy action of the nearest row, or a blend of the neighbouring rows' (the paper's Eq. 51)."""
 
+from collections.abc import Sequence
 from itertools import pairwise, product
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,6 +72,8 @@ class QTable(Rule):
         self._boundaries = [np.array(boundaries_of(observation)) for observation in manifest.observations]
         interpolated = manifest.selection == "interpolated"
         self._grids = [np.array(item.grid) if item.grid and interpolated else None for item in manifest.observations]
+        points = [(item.name, item.grid, item.edges) for item in manifest.observations]
+        self.shape = (interpolated, points, [(action.type, action.values) for action in manifest.actions])
 
     def nearest_rows(self, observations: Floats) -> Indices:
         rows = np.zeros(len(observations), np.intp)
@@ -85,22 +89,30 @@ class QTable(Rule):
         return ", ".join(f"{name} {label}" for name, label in zip(self._names, self.point(row), strict=True))
 
     def propose(self, batch: Batch) -> Proposals:
-        rows, weights = self.neighbours(batch.observations)
-        columns = self.best_column[rows]
+        return self.propose_for([(self, slice(None))], batch)
+
+    def propose_for(self, shares: Sequence[tuple[Self, slice]], batch: Batch) -> Proposals:
+        """Tables of one shape differ only in what their rows hold."""
+        (rows, weights), nearest = self._corners(batch.observations), self.nearest_rows(batch.observations)
+        tables = [(table, rows[own]) for table, own in shares]
+        trained = np.concatenate([table.trained[at] for table, at in tables])
+        columns = np.concatenate([table.best_column[at] for table, at in tables])
+        values = np.concatenate([table.best_value[at] for table, at in tables])
         if batch.setpoints is not None:
             origins = np.where(self._absolute & np.isfinite(batch.setpoints), batch.setpoints, 0)
-            for index in np.flatnonzero(self._tied[rows].any(axis=1)):
-                columns[index] = self._smallest_move(self._is_best[rows[index]], origins[index])
-        nearest = self.nearest_rows(batch.observations)
+            is_best = np.concatenate([table._is_best[at] for table, at in tables])
+            for index in np.flatnonzero(np.concatenate([table._tied[at] for table, at in tables]).any(axis=1)):
+                columns[index] = self._smallest_move(is_best[index], origins[index])
+        at_nearest = np.arange(len(rows)), (rows == nearest[:, None]).argmax(axis=1)
         refusals = {
             index: ("untrained", f"the table was never trained at {self.describe(nearest[index])}")
-            for index in np.flatnonzero(~self.trained[nearest]).tolist()
+            for index in np.flatnonzero(~trained[at_nearest]).tolist()
         }
+        weights = _among(trained, weights)
         actions = (weights[:, :, None] * self.choices[columns]).sum(axis=1)
         if batch.discrete is not None:
-            corner = (rows == nearest[:, None]).argmax(axis=1)
-            actions = np.where(batch.discrete, self.choices[columns[np.arange(len(rows)), corner]], actions)
-        return Proposals(actions, (weights * self.best_value[rows]).sum(axis=1), refusals=refusals)
+            actions = np.where(batch.discrete, self.choices[columns[at_nearest]], actions)
+        return Proposals(actions, (weights * values).sum(axis=1), refusals=refusals)
 
     def explain(self, observations: Floats) -> list[Neighbour]:
         if not self.trained[self.nearest_rows(observations[None])[0]]:
@@ -114,6 +126,10 @@ class QTable(Rule):
 
     def neighbours(self, observations: Floats) -> tuple[Indices, Floats]:
         """For each observation, the rows at the corners of its cell and their weights. Untrained rows weigh nothing."""
+        rows, weights = self._corners(observations)
+        return rows, _among(self.trained[rows], weights)
+
+    def _corners(self, observations: Floats) -> tuple[Indices, Floats]:
         rows = np.zeros((len(observations), 1), np.intp)
         weights = np.ones(rows.shape)
         for values, grid, boundaries, size in zip(
@@ -127,11 +143,16 @@ class QTable(Rule):
             rows = rows * size + below[:, None]
             rows = np.concatenate([rows, rows + 1], axis=1)
             weights = np.concatenate([weights * (1 - share), weights * share], axis=1)
-        weights = weights * self.trained[rows]
-        total = weights.sum(axis=1, keepdims=True)
-        return rows, weights / np.where(total > 0, total, 1)
+        return rows, weights
 
     def _smallest_move(self, is_best: NDArray[np.bool_], origin: Floats) -> Indices:
         sizes = (np.abs(self.choices - origin) / np.where(self._ranges > 0, self._ranges, 1)).sum(axis=1)
         columns: Indices = np.where(is_best, sizes, np.inf).argmin(axis=1)
         return columns
+
+
+def _among(trained: NDArray[np.bool_], weights: Floats) -> Floats:
+    """The trained corners share all the weight."""
+    weights = weights * trained
+    total: Floats = weights.sum(axis=1, keepdims=True)
+    return weights / np.where(total > 0, total, 1)
