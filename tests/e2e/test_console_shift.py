@@ -105,7 +105,6 @@ async def test_ten_loops_on_node_opcua_start_in_three_clicks_and_recover_in_two(
             loop["inputs"]["target"] = {"node": f"s=PIC{number}.SP", "unit": "kPa", "valid": [0, 35]}
             speed = loop["outputs"]["speed"]
             loop["outputs"]["speed"] = {key: value for key, value in speed.items() if not key.endswith("_node")}
-            loop["handshake"].pop("permit", None)
 
     with Peer(tmp_path / "peer", pumps=10, time_scale=TIME_SCALE) as peer:
         async with served(tmp_path, edit, pumps=10) as web, await new_page(browser, web.address) as page:

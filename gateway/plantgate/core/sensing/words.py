@@ -33,6 +33,8 @@ def is_good(name: str, reading: WordReading | None, findings: list[Finding]) -> 
 
 def failure(test: TagTest, reading: WordReading) -> str:
     """Why a test does not hold, in the site's own words if it has any."""
+    if test.is_flag and reading in (0, 1) and not test.message:
+        return f"{test.node.removeprefix('s=')} is {'on, and must be off' if reading else 'off, and must be on'}"
     wanted = " or ".join(map(shown, test.accepted))
     return test.message or f"{test.node} is {shown(reading)}, not {wanted}"
 
