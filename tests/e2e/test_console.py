@@ -14,7 +14,7 @@ from plantgate.config.site import PlantSpec
 from plantgate.core.records import EventKind, Mode
 from plantgate.demo.starter import EXAMPLES
 from plantgate.web import live
-from support.browser import button, chromium, log_in, new_page
+from support.browser import button, chromium, log_in, look, new_page
 from support.policies import copy_policy, edit_manifest
 from support.sites import INTERVAL_S
 from support.waiting import eventually
@@ -371,10 +371,12 @@ async def test_an_engineer_runs_a_trial_and_an_operator_sees_who_steers(web, bro
     await button(erin, "Start a trial").click()
     await erin.get_by_label("Against").select_option("greedy")
     await erin.get_by_label("Minutes in a period").fill("5")
+    await look(erin, "trial-dialog")
     await button(erin, "Start").click()
     await expect(page.get_by_text(re.compile("in period 1 of 120. Policy (pump|greedy) steers now"))).to_be_visible()
     await expect(button(page, "End it early")).to_have_count(0)
     assert web.rig.state().experiment.plan.period_s == 300
+    await look(erin, "trial")
     await page.goto("/#/")
     await expect(page.locator("tr .badge.experiment")).to_have_text("Trial")
 

@@ -19,7 +19,7 @@ from plantgate.runtime.closing import Closing
 from plantgate.runtime.ports import Entry
 from plantgate.web import history
 from plantgate_policies.saving import save_policy
-from support.browser import button, chromium, each_width, log_in, look, new_page, serious_findings
+from support.browser import button, chromium, each_width, log_in, look, new_page, picture, serious_findings
 from support.policies import SPEED, copy_policy, document, edit_manifest
 from support.proxy import Proxy
 from support.rigs import simulator
@@ -43,7 +43,10 @@ def quick_tanks(folder, endpoint):
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def web(tmp_path_factory):
-    """pump2 has the manual's PID, which subtracts the pressure from its target, and stages. The tanks have a proxy."""
+    """pump2 has the manual's PID, which subtracts the pressure from its target, and stages. The tanks have a proxy.
+
+    Only an operator switches pump3, which has no watchdog. The simulator's permit stands in for its remote switch.
+    """
     folder = tmp_path_factory.mktemp("site")
     copy_policy(folder / "policies/greedy", interval_s=INTERVAL_S, selection="greedy")
     error = {"name": "error", "input": "target", "minus": "pressure", "unit": "kPa"}
@@ -58,14 +61,17 @@ async def web(tmp_path_factory):
         speed = site["loops"]["pump2"]["outputs"]["speed"]
         staged = {"values": [30, 40, 50, 60], "min_dwell_s": 10}
         site["loops"]["pump2"]["outputs"]["speed"] = {key: speed[key] for key in ("node", "readback", "unit")} | staged
+        by_hand = {"engage": [], "release": [], "in_control": "s=P103.Permit", "heartbeat": "none"}
+        site["loops"]["pump3"]["handshake"] = by_hand
         site["plants"]["cellar"], site["loops"]["tanks"] = quick_tanks(folder, proxy.endpoint)
 
     async with (
         simulator(plant="tanks", time_scale=5) as tanks,
         Proxy(urlsplit(tanks.endpoint).port) as proxy,
-        served(folder, edit, pumps=2) as web,
+        served(folder, edit, pumps=3) as web,
     ):
-        web.proxy = proxy
+        web.proxy, web.tanks = proxy, tanks
+        web.rig.sim.set_permit(False, "P103")
         yield web
 
 
@@ -127,7 +133,7 @@ async def test_the_measurement_is_what_the_site_says_and_a_substitute_is_plain(w
     await web.rig.gateway.set_mode("pump2", Mode.OFF, "ada")
     web.rig.sim.set_fault("bad-sensor", "P101")
     await expect(page.get_by_text("A substitute stands in for header")).to_be_visible()
-    await expect(page.locator(".notices").first).to_contain_text("A permissive is not met")
+    await expect(page.locator(".notices").first).to_contain_text("A permissive is not met: The pump is stopped.")
     await expect(page.get_by_text("Holding")).to_have_count(0)
     await look(page, "loop-off")
 
@@ -160,11 +166,73 @@ async def test_a_cause_that_cannot_be_seen_is_never_said_to_have_cleared(web, pa
     await look(page, "loop-tripped")
 
 
+async def test_a_permit_that_is_off_is_named_and_nothing_is_offered_until_it_is_on(web, page):
+    await page.goto("/#/loops/tanks")
+    await web.rig.engage(loop="tanks")
+    web.tanks.set_permit(False)
+    await web.rig.tripped("tanks")
+    await web.rig.scans(6)
+    await expect(page.locator(".notice.trip")).to_contain_text(re.compile("permit is off.*still present"))
+    await look(page, "loop-permit-off")
+    await button(page, "Acknowledge").click()
+    await expect(page.locator(".notice")).to_contain_text(["To resume it, first switch the permit on in the DCS."])
+    for name in ("Resume", "Advisory", "Auto"):
+        await expect(button(page, name)).to_be_disabled()
+
+    await page.goto("/#/")
+    await expect(page.get_by_role("row", name="tanks")).to_contain_text("Permit off")
+    await button(page, "Resume all").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("Its permit is off, so it will be refused.")
+    await page.goto("/#/loops/tanks")
+    web.tanks.set_permit(True)
+    await expect(button(page, "Resume")).to_be_enabled()
+
+
+async def test_a_loop_with_no_watchdog_is_marked_and_says_when_the_operator_must_switch_it(web, page):
+    await page.goto("/#/loops/pump3")
+    await expect(page.locator(".status")).to_contain_text("No watchdog: nothing takes this loop back")
+    await button(page, "Advisory").click()
+    await expect(page.get_by_role("dialog")).to_contain_text(re.compile("to remote in the DCS.*No watchdog"))
+    await button(page, "Switch to advisory").click()
+    await expect(page.locator(".notice")).to_contain_text(["Switch the loop to remote in the DCS."])
+    web.rig.sim.set_permit(True, "P103")
+    await expect(page.locator(".status")).to_contain_text("Control: Gateway")
+    await button(page, "Off").click()
+    await expect(page.locator(".status")).to_contain_text("Control: Nobody")
+    await expect(page.locator(".notice")).to_have_text([re.compile("still in remote")])
+    await look(page, "loop-left-in-remote")
+
+    await page.goto("/#/")
+    await expect(page.locator("tbody tr").first).to_contain_text(re.compile("pump3.*Left in remote.*No watchdog"))
+    await look(page, "left-in-remote")
+    web.rig.sim.set_permit(False, "P103")
+    await expect(page.get_by_text("left in remote")).to_have_count(0)
+
+
+async def test_the_service_factor_of_the_site_and_of_a_loop_ranks_what_was_lost(web, page):
+    await trip(web, "bad-sensor")
+    await page.goto("/#/")
+    await page.get_by_role("link", name="Service factor").click()
+    await expect(region(page, "The site")).to_contain_text(re.compile(r"\d% in control.*Why time was lost.*not Good"))
+    await look(page, "service")
+    assert await serious_findings(page) == []
+    await region(page, "Loops").get_by_role("link", name="pump", exact=True).click()
+    panel = page.locator(".panel.service")
+    async with page.expect_response("**/pump/service-factor?days=1") as asked:
+        await button(panel, "24 h").click()
+    factor = (await (await asked.value).json())["total"]["service_factor"]
+    await expect(panel.locator(".factor")).to_have_text(f"{round(100 * factor, 1):g}%")
+    async for width in each_width(page):
+        await panel.scroll_into_view_if_needed()
+        await picture(page, f"loop-service-{width}")
+
+
 async def test_a_trips_row_leads_to_its_moment_and_the_address_shows_the_same(web, page):
     tripped_at = await trip(web, "bad-sensor")
     log = region(page, "Log")
     await expect(page.locator(".notice.trip")).to_contain_text("The cause is still present.")
     await expect(button(page, "Resume")).to_be_disabled()
+    await expect(page.get_by_text("frozen")).to_have_count(0)
     await log.get_by_role("row").filter(has_text="TripgatewayA value is not Good").get_by_role("link").first.click()
     assert shown(page) == (300, pytest.approx(tripped_at + 60, abs=0.01))
     await page.reload()

@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from plantgate.core.authority.grant import is_granted
+from plantgate.core.authority.handshake import is_left_in_remote
 from plantgate.core.conditions import MEANINGS, Finding
 from plantgate.core.limits.moves import drift_warning
 from plantgate.core.records import Decision, EventKind, Phase, Proposal, Scan, Verdict, Written
@@ -64,6 +65,12 @@ class LoopView(Struct, frozen=True):
             return "present"
         seen = state.trip and MEANINGS[state.trip.condition].seen_clearing
         return "cleared" if seen and not self.findings else "unknown"
+
+    @property
+    def left_in_remote(self) -> bool:
+        """In any mode, and whatever else is wrong."""
+        latest = self.latest
+        return is_left_in_remote(latest.setup, latest.state.phase, latest.state.authority, latest.scan)
 
     @property
     def in_control(self) -> bool:

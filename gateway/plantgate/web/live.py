@@ -76,6 +76,12 @@ async def watch_loop(here: Here, caller: Viewer, loop: str) -> Response:
     return _stream(here, caller, frame, LOOP_FRAME_S)
 
 
+@router.get("/summary")
+async def watch_summary(here: Here, caller: Viewer) -> Response:
+    """For a page on which only the top bar is live."""
+    return _stream(here, caller, dict, OVERVIEW_FRAME_S)
+
+
 @router.get("/roster")
 async def roster(here: Here, _: Viewer) -> Response:
     """Every loop, with what an operator must see before commanding many at once."""

@@ -13,7 +13,7 @@ from plantgate.core.records import WRITING_MODES, Steering
 from plantgate.runtime.gateway import Gateway
 from plantgate.runtime.loop import Loop
 from plantgate.runtime.views import LoopView
-from plantgate.web.present import number
+from plantgate.web.present import number, permit
 
 Show = Literal["all", "attention", "trips", "interrupted", "recommendations", "auto", "advisory", "shadow", "off"]
 Sort = Literal["urgency", "name", "value"]
@@ -24,6 +24,7 @@ _OF_A_WHOLE_PLANT = (Condition.LINK_DOWN, Condition.PLANT_STALE, Condition.CHECK
 # What is out of the ordinary in a loop, most urgent first. console/standing.js has the words for each.
 _MARKS: dict[str, Callable[[LoopView], object]] = {
     "trips": lambda view: view.latest.state.trip,
+    "left_in_remote": lambda view: view.left_in_remote,
     "interrupted": lambda view: view.latest.state.resume_mode,
     "riding_through": lambda view: view.latest.state.handshake.interruption,
     "fallback": lambda view: view.latest.state.steering in (Steering.FALLBACK, Steering.FILTER),
@@ -33,7 +34,7 @@ _MARKS: dict[str, Callable[[LoopView], object]] = {
     "holds": lambda view: view.findings or view.latest.state.hold,
 }
 # The others come and go within seconds, and rows that keep changing places cannot be read.
-_LEADING = ("trips", "interrupted", "fallback", "substitutes", "warnings")
+_LEADING = ("trips", "left_in_remote", "interrupted", "fallback", "substitutes", "warnings")
 
 
 class Census:
@@ -118,6 +119,7 @@ class Census:
             "remedy": shared.remedy,
             "span": [min(times), max(times)] if times else None,
             "present": sum(view.trip_cause == "present" for view in views),
+            "permits_off": sum(permit(view.latest) is False for view in views if condition is not Condition.PERMIT_OFF),
             "cleared": all(view.trip_cause == "cleared" for view in views),
             "resumable": any(view.latest.state.resume_mode for view in views),
             "unready": {plant: why for plant, why in self._unready.items() if plant in plants},

@@ -64,7 +64,9 @@ def loop_state(view: LoopView) -> schemas.LoopState:
         "phase": "releasing" if state.phase is Phase.RELEASED else state.phase,
         "handshake": handshake_kind(spec),
         "watchdog": latest.setup.watchdog,
-        "permit": _permit(spec, latest.scan.permit),
+        "operator_switches": bool(spec.handshake and not spec.handshake.engage),
+        "left_in_remote": view.left_in_remote,
+        "permit": permit(latest),
         "scan_s": latest.setup.scan_s,
         "interval_s": spec.interval_s,
         "trip": {**trouble(state.trip), "at": tripped_at, "cause": view.trip_cause} if state.trip else None,
@@ -94,6 +96,7 @@ def loop_outline(view: LoopView) -> dict[str, object]:
         "resume_mode": state.resume_mode,
         "revision": state.revision,
         "handshake": handshake_kind(setup.spec),
+        "permit": permit(view.latest),
         "trip": state.trip and trouble(state.trip),
     }
 
@@ -202,9 +205,10 @@ def handshake_kind(spec: LoopSpec) -> schemas.HandshakeKind:
     return "watchdog" if spec.has_watchdog else "no_watchdog" if spec.handshake else "none"
 
 
-def _permit(spec: LoopSpec, reading: WordReading | None) -> bool | None:
+def permit(moment: Moment) -> bool | None:
+    spec, reading = moment.setup.spec, moment.scan.permit
     test = spec.handshake and spec.handshake.permit
-    return matches(reading, test.accepted) if test and not isinstance(reading, str) else None
+    return matches(reading, test.accepted) if test and not isinstance(reading, str | None) else None
 
 
 def _ride_through(moment: Moment) -> schemas.RideThrough | None:

@@ -195,6 +195,8 @@ class LoopState(TypedDict):
     phase: Annotated[str, Field(description="idle, engaging, engaged or releasing.")]
     handshake: Annotated[HandshakeKind, Field(description="Only a `watchdog` takes the loop back if the gateway dies.")]
     watchdog: Annotated[Watchdog | None, Field(description="Its kind.")]
+    operator_switches: Annotated[bool, Field(description="Only an operator can put the DCS in remote.")]
+    left_in_remote: Annotated[bool, Field(description="The DCS is in remote, and the gateway does not steer.")]
     permit: Annotated[bool | None, Field(description="The operator's permit. Null if it is not named, or unread.")]
     scan_s: float
     interval_s: float

@@ -89,12 +89,19 @@ def examine(setup: Setup, handshake: Handshake, authority: Authority, scan: Scan
         found.append(Finding(Condition.CONTROL_LOST, grant.why_not(spec, scan)))
     elif phase is IDLE and granted and authority.mode in WRITING_MODES and spec.engage:
         found.append(Finding(Condition.OTHER_WRITER, "in_control was already true"))
-    elif phase is IDLE and granted and not setup.watchdog and not authority.wants_the_loop:
+    elif is_left_in_remote(setup, phase, authority, scan):
         found.append(Finding(Condition.LEFT_IN_REMOTE))
     elif phase is ENGAGING and _is_overdue(setup, spec, handshake, scan):
         detail = f"no grant within {setup.engage_timeout_s:g} s", grant.why_not(spec, scan) if granted is False else ""
         found.append(Finding(Condition.ENGAGE_TIMEOUT, ". ".join(filter(None, detail))))
     return found
+
+
+def is_left_in_remote(setup: Setup, phase: Phase, authority: Authority, scan: Scan) -> bool:
+    """With no watchdog, the DCS goes on following a remote setpoint that nobody writes."""
+    if setup.watchdog or phase is not IDLE or authority.wants_the_loop or not (spec := setup.spec.handshake):
+        return False
+    return bool(grant.is_granted(spec, scan.in_control))
 
 
 def obstacle(setup: Setup, phase: Phase, scan: Scan) -> Finding | None:

@@ -3,7 +3,7 @@
 import { may, session } from "./api.js";
 import { confirm } from "./confirm.js";
 import { draw, h, segments } from "./dom.js";
-import { MODES, MODE_MEANINGS, amount, label, short, writes } from "./words.js";
+import { MODES, MODE_MEANINGS, amount, label, obstacle, short, writes } from "./words.js";
 
 const rank = (mode) => [...MODES.keys()].indexOf(mode);
 
@@ -30,9 +30,12 @@ export function controlPanel(first, command) {
     const change = { mode, expected_revision: loop.revision };
     if (rank(mode) > rank(loop.mode)) {
       const asks = writes(mode) && !loop.in_control && loop.handshake !== "none";
+      const how = loop.operator_switches
+        ? " Then switch the loop to remote in the DCS."
+        : " The gateway will ask the DCS for the loop.";
       const answer = await confirm({
         title: `Put ${loop.name} in ${mode}?`,
-        text: `${MODE_MEANINGS[mode]}${asks ? " The gateway will ask the DCS for the loop." : ""}`,
+        text: `${MODE_MEANINGS[mode]}${asks ? how : ""}`,
         action: `Switch to ${mode}`,
         loop,
         scorecardOf: writes(mode) && "policy",
@@ -81,10 +84,10 @@ export function controlPanel(first, command) {
   function update(latest) {
     loop = latest;
     modes.press(loop.mode);
-    const obstacle = loop.trip ? "acknowledge the trip" : loop.conditions.length > 0 && "clear the fault";
-    const barred = [...MODES.keys()].filter((mode) => obstacle && writes(mode) && rank(mode) > rank(loop.mode));
+    const steps = [obstacle(loop), loop.trip && "acknowledge the trip"].filter(Boolean).join(" and ");
+    const barred = [...MODES.keys()].filter((mode) => steps && writes(mode) && rank(mode) > rank(loop.mode));
     modes.buttons.forEach((button, mode) => (button.disabled = barred.includes(mode)));
-    const text = barred.length ? `For ${barred.join(" or ")}, ${obstacle} first.` : MODE_MEANINGS[loop.mode];
+    const text = barred.length ? `For ${barred.join(" or ")}, first ${steps}.` : MODE_MEANINGS[loop.mode];
     draw(meaning, text, () => text);
     for (const entry of entries) entry.update();
   }

@@ -2,10 +2,11 @@
 
 import { call, loopPath, may, read } from "./api.js";
 import { confirm } from "./confirm.js";
-import { draw, fill, h, icon } from "./dom.js";
-import { clock } from "./words.js";
+import { draw, facts, fill, h, icon } from "./dom.js";
+import { capital, clock, obstacle, percent, short, signed } from "./words.js";
 
 const DCS = "dcs";
+const NO_PERMIT = "This loop names no permit tag, so in the DCS’s turns the gateway cannot see the permit go off.";
 
 export function experimentBanner(command) {
   const [node, message, particulars] = [h("fieldset.commands"), h("b"), h("p")];
@@ -19,7 +20,7 @@ export function experimentBanner(command) {
     if (answer) await command("DELETE", `/${kind.replace("_", "-")}`);
   }
 
-  function update({ experiment, name }) {
+  function update({ experiment, name, permit }) {
     draw(node, experiment?.kind ?? null, () =>
       experiment &&
       h(
@@ -33,7 +34,8 @@ export function experimentBanner(command) {
     if (!experiment) return;
     const ends = `${experiment.started_by} started it. It ends by ${clock(Math.round(Date.parse(experiment.ends_at) / 1000) * 1000)}`;
     draw(message, experiment.message, () => experiment.message);
-    draw(particulars, ends, () => `${ends}, or for good as soon as you lower the mode or take over.`);
+    const how = permit == null ? "press Shadow" : "press Shadow or switch the permit off";
+    draw(particulars, [ends, how], () => `${ends}. To end it for good, ${how}.`);
   }
 
   return { node, update };
@@ -41,18 +43,19 @@ export function experimentBanner(command) {
 
 export function trialPanel(first, command) {
   let loop = first;
-  const verdict = h("div", { "aria-live": "polite" });
+  const verdict = h("div.verdict", { "aria-live": "polite" });
   const start = h("button", { onclick: ask }, "Start a trial");
   const tools = h("div.policy-tools", may("engineer") && start, h("button", { onclick: judge }, "Show the benefit"));
-  const node = h("section.panel", { "aria-label": "Trial" }, h("header", h("h2", "Trial")), tools, verdict);
+  const node = h("section.panel", { "aria-label": "Benefit" }, h("header", h("h2", "Benefit")), tools, verdict);
 
   async function ask() {
-    const { revision, policy, handshake } = loop;
+    const { revision, policy, handshake, operator_switches, permit } = loop;
     const others = (await read(`${loopPath(loop.name)}/policies`))?.available.filter((name) => name !== policy.name);
+    const takesTurns = handshake !== "none" && !operator_switches;
     const against = h(
       "select",
       { required: true },
-      handshake !== "none" && h("option", { value: DCS }, "The DCS’s own control"),
+      takesTurns && h("option", { value: DCS }, "The DCS’s own control"),
       others?.map((name) => h("option", { value: name }, `Policy ${name}`)),
     );
     const minutes = h("input", { type: "number", min: 0, step: "any", placeholder: "60, or more on a slow loop" });
@@ -60,7 +63,12 @@ export function trialPanel(first, command) {
     const answer = await confirm({
       title: `Start a trial of ${policy.name} on ${loop.name}?`,
       text: `It takes turns with its rival, and nobody is asked to approve a move. The loop is in auto until the trial ends, and then in ${loop.mode}.`,
-      details: [h("label", "Against", against), h("label", "Minutes in a period", minutes), h("label", "Periods", periods)],
+      details: [
+        h("label", "Against", against),
+        h("label", "Minutes in a period", minutes),
+        h("label", "Periods", periods),
+        takesTurns && permit == null && h("p.quiet", NO_PERMIT),
+      ],
       action: "Start",
       loop,
       scorecardOf: "policy",
@@ -76,10 +84,11 @@ export function trialPanel(first, command) {
     const path = `${loopPath(loop.name)}/benefit`;
     fill(verdict, h("p.quiet", "Reading the journal…"));
     await call("GET", path).then(
-      ({ headline, standing, outlook }) =>
+      ({ headline, standing, outlook, measures }) =>
         fill(
           verdict,
           h("p", h("b", headline)),
+          facts(measures.map(change)),
           h("p.quiet.small", standing, " ", outlook),
           h("a", { href: `/api/v1${path}/page`, target: "_blank" }, "Open the full page"),
         ),
@@ -89,8 +98,17 @@ export function trialPanel(first, command) {
 
   function update(latest) {
     loop = latest;
-    start.disabled = Boolean(loop.experiment);
+    start.disabled = Boolean(loop.experiment || loop.trip || obstacle(loop));
   }
 
   return { node, update };
+}
+
+/** One measure's change and its interval: as shares of the rival's score, where that has a meaning. */
+function change({ name, unit, change, interval, relative_change, relative_interval }) {
+  const [ends, size, say] = relative_interval
+    ? [relative_interval, relative_change, (share) => percent(share).replace("-", "−")]
+    : [interval, change, (amount) => `${short(amount)}\u00a0${unit}`];
+  const doubt = ends ? ends.map((end) => signed(say(end))).join(" to ") : "too few pairs";
+  return [capital(name), `${signed(say(size))} (${doubt})`];
 }

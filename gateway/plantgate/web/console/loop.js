@@ -8,6 +8,7 @@ import { experimentBanner, trialPanel } from "./experiment.js";
 import { logPanel } from "./log.js";
 import { policyPanel } from "./policy.js";
 import { comparePanel } from "./scorecard.js";
+import { servicePanel } from "./service.js";
 import { unguarded } from "./standing.js";
 import { stepTestPanel } from "./steptest.js";
 import { makeTimeline } from "./timeline.js";
@@ -19,7 +20,13 @@ import { MODES, controller, overdue, settingsOf } from "./words.js";
 function panelsOf(loop, { command, timeline, shell }) {
   return {
     first: [controlPanel(loop, command), troublesPanel({ command, timeline, shell }), experimentBanner(command)],
-    beside: [recommendationCard(), policyPanel(loop, command), trialPanel(loop, command), stepTestPanel(loop, command)], // disabled out of contact
+    beside: [
+      recommendationCard(),
+      policyPanel(loop, command),
+      trialPanel(loop, command),
+      servicePanel(loop),
+      stepTestPanel(loop, command),
+    ],
     below: [trendsPanel(loop, timeline), logPanel(loop, timeline), comparePanel(loop)],
   };
 }
@@ -61,7 +68,7 @@ export function loopPage(name, shell) {
     [shown, timeline.now] = [loop, now];
     if (builtFor !== settingsOf(loop)) [panels, builtFor] = [build(loop), settingsOf(loop)];
     node.classList.toggle("old", overdue(loop, now));
-    draw(status, [loop.mode, controller(loop), builtFor], () => statusOf(loop));
+    draw(status, [loop.mode, controller(loop), loop.permit, builtFor], () => statusOf(loop));
     for (const panel of panels) panel.update(loop, now);
   }
 
@@ -73,6 +80,7 @@ function statusOf(loop) {
   return [
     h(`span.mode.${loop.mode}`, MODES.get(loop.mode)),
     h("span", "Control: ", h("b", controller(loop))),
+    loop.permit != null && h("span", "Permit: ", h("b", loop.permit ? "On" : "Off")),
     h("span.quiet", `Plant ${loop.plant} · decides every ${loop.interval_s} s`),
     unguarded(loop) && badge("warning", `${unguarded(loop)}: nothing takes this loop back if the gateway dies`),
   ];

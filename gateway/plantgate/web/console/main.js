@@ -7,6 +7,7 @@ import { logIn } from "./login.js";
 import { loopPage } from "./loop.js";
 import { overviewPage } from "./overview.js";
 import { queuePage } from "./queue.js";
+import { servicePage } from "./service.js";
 import { applyTheme } from "./settings.js";
 import { makeShell } from "./shell.js";
 
@@ -23,13 +24,14 @@ const main = h("main", { tabindex: -1 });
 const demo = session.demo && (await import("./demo.js")).demoPanel();
 fill(document.body, shell.top, main, h("div.bottom", shell.toast, demo));
 
+const PAGES = { "#/queue": queuePage, "#/service": servicePage };
 let page = null;
 
 function route() {
   page?.close();
   const [, loop] = location.hash.match(/^#\/loops\/([^/?]+)(\?|$)/) ?? [];
   if (loop) page = loopPage(decodeURIComponent(loop), shell);
-  else page = location.hash === "#/queue" ? queuePage(shell) : overviewPage(shell);
+  else page = (PAGES[location.hash] ?? overviewPage)(shell);
   fill(main, page.node);
 }
 

@@ -20,16 +20,17 @@ export function siteNotices(shell, selection) {
     );
   }
 
-  function tripped({ loops, message, remedy, span, present, cleared, resumable, unready }, label) {
+  function tripped({ loops, message, remedy, span, present, cleared, permits_off, resumable, unready }, label) {
     const [from, to] = (span ?? []).map((at) => clock(at * 1000));
     const when = span ? (span[1] - span[0] < 60 ? ` at ${from}` : ` from ${from} to ${to}`) : "";
     const where = present < loops.length ? ` in ${count(present, "loop")}` : "";
     const gone = cleared ? "The cause has cleared." : "The gateway cannot see whether the cause has cleared.";
     const cause = h("strong", present ? `The cause is still present${where}.` : gone);
+    const permits = permits_off > 0 && h("p", `The operator’s permit is off in ${count(permits_off, "loop")}.`);
     return notice(
       "trip",
       `${count(loops.length, "loop")} tripped${when}. ${message}`,
-      [h("p", loopLinks(loops)), h("p", cause, !cleared && ` ${remedy}`), plants(unready, message)],
+      [h("p", loopLinks(loops)), h("p", cause, !cleared && ` ${remedy}`), permits, plants(unready, message)],
       resumable ? buttons(loops, label, resume) : buttons(loops, `Acknowledge ${these(loops)}`, acknowledge),
     );
   }

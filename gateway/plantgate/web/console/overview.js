@@ -54,9 +54,10 @@ export function overviewPage(shell) {
     nothing,
     h("footer.pager", again, range, back, forth),
   );
+  const links = [h("a", { href: "#/queue" }, "Queue"), h("a", { href: "#/service" }, "Service factor")];
   const node = h(
     "div.overview",
-    h("div.heading", h("h1", "Overview"), totals, h("div.actions", h("a", { href: "#/queue" }, "Queue"), reload.button)),
+    h("div.heading", h("h1", "Overview"), totals, h("div.actions", links, reload.button)),
     reload.outcome,
     notices.node,
     h("div.tools", search, filter.node, h("div.sort", h("span.quiet", "Sort by"), sort.node)),

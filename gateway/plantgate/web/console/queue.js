@@ -6,7 +6,7 @@ import { loopPath, read } from "./api.js";
 import { WAKE_MS } from "./clicks.js";
 import { arrange, badge, draw, fill, h, pointedAt } from "./dom.js";
 import { loopAddress } from "./row.js";
-import { standing } from "./standing.js";
+import { standing, unguarded } from "./standing.js";
 import { amount, count, duration, fixed, label, limitName, measurements } from "./words.js";
 
 const IN_USE_FOR_MS = 5000;
@@ -69,10 +69,11 @@ function makeItem(first) {
     h("p", h("small", label(name)), h("span.from", fixed(readbacks[name], output)), " → ", h("b.to", amount(values[name], output))),
   );
   const limited = limits.length > 0 && h("small", `Limited. ${limits.map(limitName).join(". ")}.`);
+  const risk = unguarded(first) && h("small.bad", unguarded(first));
   const buttons = h("fieldset", { "aria-label": `Answer ${first.name}` }, answer.buttons);
   const node = h(
     "li.panel",
-    h("header", h("a", { href: loopAddress(first.name) }, first.name), left),
+    h("header", h("a", { href: loopAddress(first.name) }, first.name), left, risk),
     h("div.proposed", moves, limited),
     context,
     buttons,

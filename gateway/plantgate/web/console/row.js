@@ -57,9 +57,10 @@ export function makeRow(first, tick) {
       h(`span.mode.${loop.mode}`, MODES.get(loop.mode)),
       loop.resume_mode && h("small", `was ${loop.resume_mode}`),
     ]);
-    draw(control, [controller(loop), unguarded(loop)], () => [
+    draw(control, [controller(loop), unguarded(loop), loop.permit], () => [
       controller(loop),
       unguarded(loop) && h("small.bad", unguarded(loop)),
+      loop.permit === false && h("small", "Permit off"),
     ]);
     for (const [cell, signal, label] of [
       [measured, loop.inputs[lead.name], lead.name],

@@ -5,12 +5,15 @@ import { clock, label, overdue, setpoints } from "./words.js";
 
 const substituted = (loop) => Object.entries(loop.inputs).filter(([, input]) => input.substitute);
 const standsIn = ([name, { substitute }]) => `It stands in for ${name} until ${clock(substitute.until)}.`;
+export const awaitsOperator = (loop) => loop.operator_switches && loop.phase === "engaging";
 const trouble = (loop) => loop.conditions[0] ?? loop.hold;
 
 /** The kind of badge, its word, and the particulars if the loop is in that state. The most urgent come first. */
 const STATES = [
   ["trip", "Tripped", (loop) => loop.trip?.message],
   ["warning", "No scan", (loop, now) => overdue(loop, now) && "The gateway’s last scan of this loop is old."],
+  ["warning", "Left in remote", (loop) => loop.left_in_remote && "Nobody steers. Switch it out of remote in the DCS."],
+  ["hold", "Switch to remote", (loop) => awaitsOperator(loop) && "The gateway waits for you to do so in the DCS."],
   ["warning", "Riding through", (loop) => loop.riding_through?.message],
   [
     "recommendation",
@@ -42,6 +45,7 @@ function troubles(loop, now) {
 
 /** The site's counts that have no badge in the top bar, by their key in the summary. */
 export const COUNTED = {
+  left_in_remote: "left in remote",
   riding_through: "riding through",
   fallback: "steered by a fallback",
   substitutes: "on a substitute",

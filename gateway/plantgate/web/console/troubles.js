@@ -2,8 +2,9 @@
 
 import { may } from "./api.js";
 import { draw, h, icon } from "./dom.js";
+import { awaitsOperator } from "./standing.js";
 import { resume } from "./unit.js";
-import { clock, overdue, writes } from "./words.js";
+import { clock, obstacle, overdue, writes } from "./words.js";
 
 const CAUSES = {
   present: "The cause is still present.",
@@ -39,7 +40,7 @@ export function troublesPanel({ command, timeline, shell }) {
     draw(cause, loop.trip?.cause ?? null, () => CAUSES[loop.trip?.cause]);
     draw(
       interrupted,
-      [loop.resume_mode, loop.revision, loop.conditions.length > 0],
+      [loop.resume_mode, loop.revision, obstacle(loop)],
       () => loop.resume_mode && interruptedNotice(loop, shell),
     );
     const lines = troubles(loop, now);
@@ -52,7 +53,7 @@ export function troublesPanel({ command, timeline, shell }) {
 }
 
 function interruptedNotice(loop, shell) {
-  const faulty = loop.conditions.length > 0;
+  const step = obstacle(loop);
   return h(
     "div.notice.warning",
     icon("warning"),
@@ -61,11 +62,11 @@ function interruptedNotice(loop, shell) {
       h("b", `This loop was in ${loop.resume_mode}.`),
       h(
         "p",
-        faulty ? "It can be resumed once the fault has cleared." : "Resume it, or choose a mode.",
+        step ? `To resume it, first ${step}.` : "Resume it, or choose a mode.",
         " To leave it with the DCS, press Shadow.",
       ),
     ),
-    h("button.primary", { onclick: () => resume([loop], shell), disabled: !may("operator") || faulty }, "Resume"),
+    h("button.primary", { onclick: () => resume([loop], shell), disabled: !may("operator") || Boolean(step) }, "Resume"),
   );
 }
 
@@ -73,6 +74,12 @@ function interruptedNotice(loop, shell) {
 function troubles(loop, now) {
   return [
     overdue(loop, now) && ["warning", `No scan since ${clock(loop.at)}.`, "These values are old: use the DCS."],
+    loop.left_in_remote && [
+      "warning",
+      "Nobody steers: the DCS is still in remote, and the gateway has let go.",
+      "Switch the loop out of remote in the DCS. Until then its setpoint stays where it is.",
+    ],
+    awaitsOperator(loop) && ["hold", "Switch the loop to remote in the DCS.", "The gateway is ready, and waits for you."],
     loop.riding_through ? rideThrough(loop.riding_through) : fault(loop),
     loop.steering === "fallback" && [
       "warning",
@@ -106,10 +113,10 @@ function rideThrough({ message, until }) {
   ];
 }
 
-/** The trip's own cause is told in its notice. Only a loop that may write is said to hold. */
+/** The trip's own cause, and a loop left in remote, have notices of their own. Only a loop that may write is said to hold. */
 function fault(loop) {
   const found = loop.conditions.length ? loop.conditions : [loop.hold];
-  const [worst, ...rest] = found.filter((each) => each && each.condition !== loop.trip?.condition);
+  const [worst, ...rest] = found.filter((each) => each && ![loop.trip?.condition, "left_in_remote"].includes(each.condition));
   if (!worst) return null;
   const text = [...rest.map((other) => other.message), worst.remedy].join(" ");
   return writes(loop.mode) ? ["hold", `Holding. ${worst.message}`, text] : ["warning", worst.message, text];

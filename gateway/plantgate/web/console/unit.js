@@ -5,10 +5,10 @@ import { confirm } from "./confirm.js";
 import { h } from "./dom.js";
 import { loopAddress } from "./row.js";
 import { unguarded } from "./standing.js";
-import { MODE_MEANINGS, clock, count } from "./words.js";
+import { MODE_MEANINGS, clock, count, writes } from "./words.js";
 
 const NAMED = 10;
-const writes = (mode) => mode === "advisory" || mode === "auto";
+const noPermit = (loop) => loop.permit === false && "Its permit is off, so it will be refused.";
 const tripOf = (loop) => (loop.trip ? `Tripped: ${loop.trip.message}` : "No trip.");
 
 /** Give a command the named loops as they are now. */
@@ -23,7 +23,7 @@ export function resume(loops, shell) {
     path: "/resume",
     action: (what) => `Resume ${what}`,
     text: "Each trip is acknowledged, and the gateway asks the DCS for the loop. One that fails a check stays as it is.",
-    foresee: (loop) => (loop.resume_mode ? `Back to ${loop.resume_mode}. ${tripOf(loop)}` : "Nothing to resume."),
+    foresee: (loop) => (loop.resume_mode ? noPermit(loop) || `Back to ${loop.resume_mode}. ${tripOf(loop)}` : "Nothing to resume."),
     raises: true,
     done: "Resumed",
   });
@@ -42,13 +42,13 @@ export function acknowledge(loops, shell) {
 }
 
 export function changeMode(loops, mode, shell) {
-  const blocked = (loop) => loop.trip && writes(mode);
+  const blocked = (loop) => noPermit(loop) || (loop.trip && "Tripped, so it will be refused. Resume it instead.");
   return together(loops, shell, {
     path: "/mode",
     body: { mode },
     action: (what) => `Put ${what} in ${mode}`,
     text: `${MODE_MEANINGS[mode]}${writes(mode) ? " A loop that fails a check stays as it is." : ""}`,
-    foresee: (loop) => (blocked(loop) ? "Tripped, so it will be refused. Resume it instead." : `Now in ${loop.mode}.`),
+    foresee: (loop) => (writes(mode) && blocked(loop)) || `Now in ${loop.mode}.`,
     raises: writes(mode),
     done: "Switched",
   });

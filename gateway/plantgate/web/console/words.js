@@ -76,9 +76,16 @@ export function duration(seconds) {
 
 export function controller(loop) {
   if (Object.values(loop.outputs).every((output) => output.value == null) && !loop.in_control) return "Unknown";
+  if (loop.left_in_remote) return "Nobody";
   if (loop.phase === "engaging") return "Engaging…";
   if (loop.phase === "releasing" && loop.in_control) return "Handing back…";
   return loop.in_control ? "Gateway" : "DCS";
+}
+
+/** What must be done before the gateway can ask for the loop, if anything. */
+export function obstacle(loop) {
+  if (loop.permit === false) return "switch the permit on in the DCS";
+  return loop.conditions.length > 0 && "clear the fault";
 }
 
 /** The last decision, unless the loop has stopped deciding. */
