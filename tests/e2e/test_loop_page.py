@@ -202,11 +202,12 @@ async def test_a_loop_with_no_watchdog_is_marked_and_says_when_the_operator_must
     await expect(page.locator(".notice")).to_have_text([re.compile("still in remote")])
     await look(page, "loop-left-in-remote")
 
-    await page.goto("/#/")
+    await page.get_by_role("link", name="1 left in remote").click()
     await expect(page.locator("tbody tr").first).to_contain_text(re.compile("pump3.*Left in remote.*No watchdog"))
     await look(page, "left-in-remote")
     web.rig.sim.set_permit(False, "P103")
     await expect(page.get_by_text("left in remote")).to_have_count(0)
+    await button(page, "All").click()
 
 
 async def test_the_service_factor_of_the_site_and_of_a_loop_ranks_what_was_lost(web, page):

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from plantgate.config.site import LoopSpec
 from plantgate.core.conditions import MEANINGS, Condition, Finding
 from plantgate.core.experiments import step_test
-from plantgate.core.records import Arm, Decision, Event, Phase, Proposal, Reading, Substitute, WordReading, Written
+from plantgate.core.records import Arm, Decision, Event, Phase, Proposal, Reading, Substitute, Written
 from plantgate.core.sensing.words import matches
 from plantgate.core.state import RunningStepTest
 from plantgate.runtime.closing import Closing

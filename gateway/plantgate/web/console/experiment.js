@@ -61,7 +61,7 @@ export function trialPanel(first, command) {
     const minutes = h("input", { type: "number", min: 0, step: "any", placeholder: "60, or more on a slow loop" });
     const periods = h("input", { type: "number", min: 2, step: 2, placeholder: "120" });
     const answer = await confirm({
-      title: `Start a trial of ${policy.name} on ${loop.name}?`,
+      title: `Start a trial of policy ${policy.name} on ${loop.name}?`,
       text: `It takes turns with its rival, and nobody is asked to approve a move. The loop is in auto until the trial ends, and then in ${loop.mode}.`,
       details: [
         h("label", "Against", against),

@@ -16,7 +16,7 @@ import { trendsPanel } from "./trends.js";
 import { troublesPanel } from "./troubles.js";
 import { MODES, controller, overdue, settingsOf } from "./words.js";
 
-/** A panel is `{ node, update(loop, now) }`. To add one, name it here. */
+/** A panel is `{ node, update(loop, now) }`. To add one, name it here. Those `beside` are disabled out of contact. */
 function panelsOf(loop, { command, timeline, shell }) {
   return {
     first: [controlPanel(loop, command), troublesPanel({ command, timeline, shell }), experimentBanner(command)],

@@ -17,8 +17,8 @@ const MARKS = {
   start: "Start",
   policy: "Policy",
   fallback: "Fallback",
-  period: "Period",
 };
+const TURNS = { policy: "Policy", rival: "Rival", dcs: "DCS" };
 const NEAR_PX = 10;
 
 /** Each bucket's low and high as one curve, in the order that follows on best from the bucket before. */
@@ -66,8 +66,8 @@ export function drawTrend(node, chart, trend, timeline) {
   const { kind, lines, limits, least } = chart;
   const { spanS, until, at } = timeline.view;
   function mark(event) {
-    const title =
-      event.kind === "fallback" && !event.subject ? "Policy" : (MARKS[event.kind] ?? MODES.get(event.subject));
+    const steers = { period: TURNS[event.subject], fallback: !event.subject && "Policy" }[event.kind];
+    const title = steers || (MARKS[event.kind] ?? MODES.get(event.subject));
     const told = [title, event.who, event.kind !== "start" && event.text];
     return {
       x: Date.parse(event.at) / 1000,

@@ -65,7 +65,7 @@ function figures(own) {
     "div.halves",
     h(
       "div",
-      h("p", h("b.factor", percent(own.service_factor)), ` in control, of a possible ${duration(own.possible_s)}`),
+      h("p", h("b.factor", percent(own.service_factor)), ` in control, of a possible ${duration(own.possible_s).replace(" ", "\u00a0")}`),
       facts([
         ["Of all time", percent(own.share_of_all_time)],
         ["Outputs free to move", percent(own.free_share)],

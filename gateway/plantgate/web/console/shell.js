@@ -96,6 +96,7 @@ export function makeShell() {
     const news = [
       [summary.trips, "trip", "#/?show=trips", count(summary.trips, "trip")],
       [summary.recommendations, "recommendation", "#/queue", count(summary.recommendations, "recommendation")],
+      [summary.left_in_remote, "warning", "#/?show=attention", `${summary.left_in_remote} left in remote`],
       [summary.acknowledged, "warning", "#/?show=interrupted", `${summary.acknowledged.toLocaleString("en")} to resume`],
     ].filter(([number]) => number > 0);
     draw(counts, news, () =>

@@ -45,7 +45,6 @@ function troubles(loop, now) {
 
 /** The site's counts that have no badge in the top bar, by their key in the summary. */
 export const COUNTED = {
-  left_in_remote: "left in remote",
   riding_through: "riding through",
   fallback: "steered by a fallback",
   substitutes: "on a substitute",
