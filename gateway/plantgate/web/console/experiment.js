@@ -104,11 +104,11 @@ export function trialPanel(first, command) {
   return { node, update };
 }
 
-/** One measure's change and its interval: as shares of the rival's score, where that has a meaning. */
-function change({ name, unit, change, interval, relative_change, relative_interval }) {
-  const [ends, size, say] = relative_interval
+/** One measure's change and its interval: as shares of the rival's score, unless that score is next to nothing. */
+function change({ name, unit, change, interval, relative_change, relative_interval, verdict }) {
+  const [ends, size, say] = relative_interval?.[1] < 10
     ? [relative_interval, relative_change, (share) => percent(share).replace("-", "−")]
     : [interval, change, (amount) => `${short(amount)}\u00a0${unit}`];
   const doubt = ends ? ends.map((end) => signed(say(end))).join(" to ") : "too few pairs";
-  return [capital(name), `${signed(say(size))} (${doubt})`];
+  return [capital(name), `${signed(say(size))} (${doubt}): ${verdict}`];
 }
