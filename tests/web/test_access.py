@@ -48,7 +48,11 @@ async def test_a_viewer_commands_nothing_and_an_operator_changes_no_policy(web):
     commands = [route for route in await routes(web) if not route.startswith("GET") and "session" not in route]
     assert {await status(web.viewer, route) for route in commands} == {403}
     refused = {route for route in commands if await status(web.operator, route) == 403}
-    assert refused == {route for route in commands if re.search("policy|challenger|reload|trial|step-test", route)} != set()
+    assert (
+        refused
+        == {route for route in commands if re.search("policy|challenger|reload|trial|step-test", route)}
+        != set()
+    )
 
 
 async def test_the_demo_has_no_routes_here(web):
