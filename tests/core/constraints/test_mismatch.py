@@ -163,13 +163,17 @@ def warned(plant):
     return warning(["y"], plant.tracking.suspicions)
 
 
-@pytest.mark.parametrize(("gain", "word"), [(0.72, "less"), (1.28, "more")])
-def test_a_drift_warns_before_it_trips_and_only_good_answers_take_that_back(gain, word):
+@pytest.mark.parametrize("gain", [0.72, 1.28])
+def test_a_drift_warns_before_it_trips_and_only_good_answers_take_that_back(gain):
     plant = Plant(gain=gain)
     assert not plant.complaints([0, *swings(5, 12), *[0] * 500])
-    assert f"y answers moves {word} than its model predicts" in warned(plant)
+    assert "y no longer answers moves as its model predicts" in warned(plant)
+    plant.gain = 2 - gain
+    for move in swings(5, 12):
+        plant.step(move)
+        assert warned(plant)
     plant.gain = 1
-    plant.complaints(swings(5, 16))
+    plant.complaints(swings(5, 24))
     assert not warned(plant)
 
 

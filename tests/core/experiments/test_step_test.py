@@ -205,7 +205,7 @@ def test_a_plant_that_trips_the_monitor_can_be_tested_inside_its_constraint():
     steered.run(60)
     assert steered.loop.state.trip.condition == "model_mismatch"
     assert (tested.test(5, 200).subject, tested.plan.alone, tested.cycled) == ("finished", True, False)
-    assert "y answers moves less" in drift_warning(tested.loop.setup, tested.loop.state.motion.tracking)
+    assert "y no longer answers" in drift_warning(tested.loop.setup, tested.loop.state.motion.tracking)
     tested.run(30)
     assert (tested.loop.state.trip, tested.sufficiency().enough) == (None, True)
 

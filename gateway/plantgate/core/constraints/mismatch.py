@@ -133,18 +133,20 @@ def _weigh(evidence: float, error: float, move: float, sigma: float, share: floa
 
 
 def _drift(old: Drift, error: float, move: float, sigma: float, gain_error: float) -> Drift:
-    """Only moves that are answered as predicted take a warning back. Time alone does not."""
+    """Only moves that are answered as predicted take a warning back. Time alone does not, nor does a late answer."""
+    error = math.copysign(error, move) if old.shown else error
     evidence = _weigh(old.evidence * (1 if old.shown else EVIDENCE_KEPT), error, move, sigma, gain_error)
     return Drift(min(evidence, 4 * EVIDENCE_TO_WARN), evidence > (0 if old.shown else EVIDENCE_TO_WARN))
 
 
 def warning(names: Iterable[str], suspicions: Iterable[Suspicion]) -> str:
+    """It names no direction, since a longer dead time looks like a weaker answer and then like a stronger one."""
     drifted = [
-        f"{name} answers moves {'less' if suspicion.weaker.shown else 'more'} than its model predicts."
+        f"{name} no longer answers moves as its model predicts."
         for name, suspicion in zip(names, suspicions, strict=False)
         if suspicion.weaker.shown or suspicion.stronger.shown
     ]
-    remedy = "Ask the engineer to run a step test and renew the model, before the loop trips."
+    remedy = "Ask the engineer to run a step test and renew the model."
     return " ".join(["The plant has changed:", *drifted, remedy]) if drifted else ""
 
 
