@@ -98,11 +98,11 @@ function makeCard(loop, showNext) {
   const moves = Object.entries(loop.outputs).map(([name, output]) =>
     move(
       name,
-      ` · ${signed(amount(values[name] - readbacks[name], output))}`,
+      ` · ${signed(amount(values[name] - readbacks[name], output))}${step_test ? " · step test" : ""}`,
       h("span.from", fixed(readbacks[name], output)),
       h("span.arrow", { role: "img", "aria-label": "to" }, "→"),
       h("b.to", amount(values[name], output)),
     ),
   );
-  return { ...answer, update, content: layout(loop, { ...answer, header: title(next, step_test && badge("experiment", "Step test"), left), bar, moves, why }) };
+  return { ...answer, update, content: layout(loop, { ...answer, header: title(next, left), bar, moves, why }) };
 }

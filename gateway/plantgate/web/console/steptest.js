@@ -14,7 +14,7 @@ const WAYS = [
 
 export function stepTestPanel(first, command) {
   let [loop, ran, readAt, reading] = [first, false, 0, false];
-  const [hint, report] = [h("p.quiet.small"), h("div.verdict")];
+  const [hint, report] = [h("p.quiet.small"), h("div.test-data")];
   const start = h("button", { onclick: ask }, "Start a step test");
   const last = h("button", { onclick: show }, "Show the last test");
   const tools = h("div.policy-tools", may("engineer") && start, last);

@@ -24,7 +24,7 @@ export function roomForExplanation(loop) {
 function arrange(loop, [saw, asked, limits], forecasts, rows) {
   const reasons = facts([
     ["The policy saw", saw],
-    ["It asked for", asked],
+    [loop.recommendation?.step_test ? "The test asked for" : "It asked for", asked],
     ["Limits", limits],
   ]);
   reasons.style.setProperty("--outputs", Object.keys(loop.outputs).length);
