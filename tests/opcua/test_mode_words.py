@@ -1,0 +1,63 @@
+"""Blocks that have one text tag for their mode, which both the gateway and the operator write."""
+
+import pytest
+
+from plantgate.core.records import Mode
+from support.rigs import gateway_on
+from support.tag_server import heaters_on, tag_server
+
+
+def heater(number, heartbeat):
+    mode = {"node": f"s=Mode{number}"}
+    handshake = {"engage": mode | {"value": "RCAS"}, "release": mode | {"value": "CAS"}, "heartbeat": heartbeat}
+    handshake |= {"in_control": mode | {"equals": "RCAS"}, "watchdog_s": 4}
+    return {"handshake": handshake, "valve": {"node": f"s=V{number}", "readback": f"s=R{number}"}}
+
+
+@pytest.fixture
+async def tags(stack):
+    blocks = {f"{tag}{n}": value for n in (1, 2) for tag, value in {"Mode": "CAS", "V": 0.0, "R": 40.0}.items()}
+    return await stack.enter_async_context(tag_server(T=50.0, W=50.0, F=10.0, Beat=0, **blocks))
+
+
+async def test_loops_share_a_watchdog_and_each_is_handed_back_by_itself(tmp_path, tags):
+    site = heaters_on(tmp_path, tags.endpoint, one=heater(1, "s=Beat"), two=heater(2, "s=Beat"))
+    async with gateway_on(site, None) as rig:
+        await rig.engage(loop="one")
+        await rig.engage(loop="two")
+        await tags.set("Mode1", "MAN")
+        assert (await rig.tripped("one")).condition == "control_lost"
+        beat = await tags.get("Beat")
+        await rig.scans(5)
+        assert (await tags.get("Beat") != beat, rig.state("two").trip) == (True, None)
+    assert (await tags.get("Mode1"), await tags.get("Mode2")) == ("MAN", "CAS")
+
+
+async def test_a_shared_watchdog_stops_for_all_when_one_hand_back_fails(tmp_path, tags):
+    site = heaters_on(tmp_path, tags.endpoint, one=heater(1, "s=Beat"), two=heater(2, "s=Beat"))
+    async with gateway_on(site, None) as rig:
+        await rig.engage(loop="one")
+        await rig.engage(loop="two")
+        await tags.nodes["Mode1"].set_writable(False)
+        await rig.gateway.set_mode("one", Mode.SHADOW, "ada")
+        assert (await rig.tripped("two")).condition == "shared_watchdog"
+        await rig.scans(2)
+        beat = await tags.get("Beat")
+        await rig.scans(5)
+        assert await tags.get("Beat") == beat
+
+
+@pytest.mark.parametrize(("meanwhile", "at_last"), [("RCAS", "CAS"), ("MAN", "MAN")])
+async def test_with_no_watchdog_the_next_run_hands_back_what_the_last_could_not(
+    tmp_path, tags, meanwhile, at_last
+):
+    site = heaters_on(tmp_path, tags.endpoint, one=heater(1, "none"))
+    async with gateway_on(site, None) as rig:
+        await rig.engage(loop="one")
+        await tags.nodes["Mode1"].set_writable(False)
+    assert await tags.get("Mode1") == "RCAS"
+    await tags.nodes["Mode1"].set_writable()
+    await tags.set("Mode1", meanwhile)
+    async with gateway_on(site, None) as rig:
+        await rig.scans(5)
+        assert (await tags.get("Mode1"), rig.state("one").phase) == (at_last, "idle")
