@@ -15,7 +15,7 @@ from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Question
 from support.desk import Desk
 from support.machine import ROOT
-from support.sites import write_site
+from support.sites import pump_site, write_site
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("deploy/**/*.md")])
 
@@ -74,3 +74,11 @@ def test_every_link_leads_somewhere(path):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_handshake_and_the_faceplate_on_the_dcs_page_load(tmp_path):
+    site = pump_site()
+    for block in re.findall(r"```toml\n(\[loops\.pump.*?)```", page("dcs.md"), re.S):
+        site["loops"]["pump"] |= tomllib.loads(block)["loops"]["pump"]
+    loop = load_site(write_site(tmp_path, site)).site.loops["pump"]
+    assert (loop.handshake.heartbeat.kind, list(loop.faceplate.recommended)) == ("refresh", ["speed"])

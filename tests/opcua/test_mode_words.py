@@ -48,9 +48,7 @@ async def test_a_shared_watchdog_stops_for_all_when_one_hand_back_fails(tmp_path
 
 
 @pytest.mark.parametrize(("meanwhile", "at_last"), [("RCAS", "CAS"), ("MAN", "MAN")])
-async def test_with_no_watchdog_the_next_run_hands_back_what_the_last_could_not(
-    tmp_path, tags, meanwhile, at_last
-):
+async def test_with_no_watchdog_the_next_run_hands_back_what_the_last_could_not(tmp_path, tags, meanwhile, at_last):
     site = heaters_on(tmp_path, tags.endpoint, one=heater(1, "none"))
     async with gateway_on(site, None) as rig:
         await rig.engage(loop="one")
