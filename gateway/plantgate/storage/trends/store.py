@@ -11,9 +11,10 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ from plantgate.storage.trends.samples import keys_of, sample
 log = logging.getLogger("plantgate")
 
 SPAN_S_BY_STEP_S = {1: 900, 10: 2 * 3600, 60: 86400, 600: 7 * 86400}
-_LOOPS_PER_COMMIT = 100
+_STRIPS_PER_COMMIT = 100
 _MAX_UNSAVED = 16  # sheets of one plant that wait for a stalled disk
 
 
@@ -43,7 +44,7 @@ class _Sheet:
 
 class _Plant:
     def __init__(self, specs: dict[str, LoopSpec]) -> None:
-        self.specs, self.width, self.saved_at = list(specs.values()), 0, 0.0
+        self.specs, self.width = list(specs.values()), 0
         self.loops: dict[str, tuple[list[Key], slice]] = {}
         for name, spec in specs.items():
             keys = keys_of(spec)
@@ -55,6 +56,9 @@ class _Plant:
     def strip(self, sheet: _Sheet, loop: str) -> Strip:
         keys, columns = self.loops[loop]
         return Strip(sheet.step_s, sheet.start, loop, sheet.source, keys, sheet.extremes[:, :, columns])
+
+
+_Sheets = Sequence[tuple[_Plant, _Sheet]]
 
 
 class Trends:
@@ -71,6 +75,7 @@ class Trends:
         self._writer = ThreadPoolExecutor(1, "plantgate-trends")
         self._lock = threading.Lock()  # over each plant's `unsaved`
         self._closed = self._failing = False
+        self._saved_at = self._save_every_s = 0.0
         with suppress(sqlite3.Error):  # the first save reports it
             database.connect(self._path).close()
 
@@ -91,8 +96,7 @@ class Trends:
             old.specs = list(specs.values())  # the same objects compare at once
             return
         if old:
-            for sheet in old.filling.values():
-                self._save_later(old, sheet)
+            self._save_later(_filling([old]))
             self._replaced = [plant for plant in (*self._replaced, old) if plant.unsaved]
         self._plants = self._plants | {name: _Plant(specs)}
 
@@ -103,14 +107,14 @@ class Trends:
             sheet, start = plant.filling.get(step_s), strip * BUCKETS * step_s
             if not sheet or sheet.start != start:
                 if sheet:
-                    self._save_later(plant, sheet)
+                    self._save_later([(plant, sheet)])
                 sheet = plant.filling[step_s] = _Sheet(step_s, start, plant.width)
             fold(sheet.extremes[bucket], values)
-        # What a crash can lose: 10 s on a small site, and 5 minutes on one whose sheets are costly to write.
-        if abs(at - plant.saved_at) >= min(max(10, plant.width / 20), 300):
-            plant.saved_at = at
-            for sheet in plant.filling.values():
-                self._save_later(plant, sheet)
+        if abs(at - self._saved_at) >= self._save_every_s:
+            # What a crash can lose: 10 s on a small site, and 5 minutes on one whose sheets are costly to write.
+            width = sum(each.width for each in self._plants.values())
+            self._saved_at, self._save_every_s = at, min(max(10, width / 20), 300)
+            self._save_later(_filling(self._plants.values()))
 
     def read(self, loops: Sequence[str], until: float, span_s: float, points: int, age_s: float = 0) -> list[Trend]:
         """At most `points` buckets of each loop, up to a time that is `age_s` ago. It blocks: call it from a thread."""
@@ -135,9 +139,7 @@ class Trends:
     def close(self) -> Future[None]:
         """Record no more. The future ends when all is saved."""
         self._closed = True
-        for plant in self._plants.values():
-            for sheet in plant.filling.values():
-                self._writer.submit(self._save, plant, sheet)
+        self._writer.submit(self._save, _filling(self._plants.values()))
         saved = self._writer.submit(lambda: None)
         self._writer.shutdown(wait=False)
         return saved
@@ -156,22 +158,24 @@ class Trends:
                 sheets = {plant.filling.get(step_s), *plant.unsaved}
             yield from (plant.strip(s, loop) for s in sheets if s and s.step_s == step_s and s.start in starts)
 
-    def _save_later(self, plant: _Plant, sheet: _Sheet) -> None:
+    def _save_later(self, sheets: _Sheets) -> None:
         with self._lock:
-            if len(plant.unsaved) >= _MAX_UNSAVED:
-                return
-            plant.unsaved.add(sheet)
-        self._writer.submit(self._save, plant, sheet)
+            sheets = [(plant, sheet) for plant, sheet in sheets if len(plant.unsaved) < _MAX_UNSAVED]
+            for plant, sheet in sheets:
+                plant.unsaved.add(sheet)
+        if sheets:
+            self._writer.submit(self._save, sheets)
 
-    def _save(self, plant: _Plant, sheet: _Sheet) -> None:
-        loops = list(plant.loops)
+    def _save(self, sheets: _Sheets) -> None:
+        """Opening and closing the file costs more than a small plant's sheet does, so many go together."""
+        strips = (plant.strip(sheet, loop) for plant, sheet in sheets for loop in plant.loops)
         try:
             with closing(database.connect(self._path)) as db:
                 if self._run_offset_s is None:
                     self._run_offset_s = database.last_run_s(db) - self._monotonic()
                 run_s = self._run_offset_s + self._monotonic()
-                for first in range(0, len(loops), _LOOPS_PER_COMMIT):
-                    database.save(db, (plant.strip(sheet, loop) for loop in loops[first:][:_LOOPS_PER_COMMIT]), run_s)
+                while some := list(islice(strips, _STRIPS_PER_COMMIT)):
+                    database.save(db, some, run_s)
                 database.prune(db, {step: run_s - span - BUCKETS * step for step, span in SPAN_S_BY_STEP_S.items()})
             self._failing = False
         except sqlite3.Error as error:
@@ -180,7 +184,12 @@ class Trends:
             self._failing = True
         finally:
             with self._lock:
-                plant.unsaved.discard(sheet)
+                for plant, sheet in sheets:
+                    plant.unsaved.discard(sheet)
+
+
+def _filling(plants: Iterable[_Plant]) -> _Sheets:
+    return [(plant, sheet) for plant in plants for sheet in plant.filling.values()]
 
 
 def _merged(strips: Sequence[Strip], keys: list[Key], starts: range) -> Extremes:
