@@ -2,13 +2,13 @@
 
 import asyncio
 import secrets
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from plantgate.config.nodes import Node
@@ -17,6 +17,7 @@ from plantgate.core.records import Event, Mode, WordReading, Written
 from plantgate.core.setup import Setup
 from plantgate.core.state import Record
 from plantgate.runtime.journal_reading import Past
+from plantgate.runtime.workers import Workers
 
 NODES_AT_A_TIME = 100  # to describe on a live link: a scan's read may have to wait behind them
 TEXTS = frozenset({"String", "LocalizedText"})  # the data types that read as `Text`
@@ -204,8 +205,11 @@ class Clock:
         return secrets.randbits(48)
 
     def start_thread(self, name: str, work: Callable[[], None]) -> None:
-        # Not a pool: its threads are joined at exit, and work that hangs would hold up the shutdown.
-        threading.Thread(target=work, name=name, daemon=True).start()
+        self._workers.start(name, work)
+
+    @cached_property
+    def _workers(self) -> Workers:
+        return Workers()
 
     async def wait(self, event: asyncio.Event, until: float) -> None:
         """Return when the event is set, or at the time `until`."""
