@@ -2,10 +2,14 @@
 
 import re
 import runpy
+import shlex
 import tomllib
 
 import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
 
+from plantgate.cli.main import app
 from plantgate.config.templates import expand
 from plantgate.config.values import SiteTable
 from plantgate.core.conditions import Condition
@@ -13,6 +17,7 @@ from plantgate.service.site_file import load_site
 from plantgate_policies.bundled import PUMP
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Question
+from plantgate_policies.saving import build_policy
 from support.desk import Desk
 from support.machine import ROOT
 from support.sites import pump_site, write_site
@@ -64,6 +69,35 @@ def test_the_examples_on_the_site_page_load(tmp_path):
         "pump102": 55,
         "pump103": 55,
     }
+
+
+def commands(text):
+    """The arguments of each `plantgate` command that starts a line of a shell block."""
+    blocks = "".join(re.findall(r"```(?:sh|console)\n(.*?)```", text, re.S)).replace("\\\n", " ")
+    return [shlex.split(line, comments=True) for line in re.findall(r"(?m)^(?:\$ )?plantgate ([^|>\n]*)", blocks)]
+
+
+def test_every_command_that_is_shown_exists_with_its_options():
+    root = get_command(app)
+    shown = [words for path in PAGES for words in commands(path.read_text(encoding="utf-8"))]
+    assert shown
+    for words in shown:
+        command, rest = root, list(words)
+        while rest and hasattr(command, "commands") and not rest[0].startswith("-"):
+            command = command.commands[rest.pop(0)]
+        known = {"--help", *(name for option in command.params for name in option.opts + option.secondary_opts)}
+        assert {word.partition("=")[0] for word in rest if word.startswith("--")} <= known, words
+
+
+def test_the_examples_on_the_policies_page_work(tmp_path, monkeypatch):
+    text = page("policies.md")
+    monkeypatch.chdir(tmp_path)
+    for words in (["init", "."], *commands(text)):
+        done = CliRunner().invoke(app, words)
+        assert done.exit_code == 0, (words, done.output, done.exception)
+    files = {name: (PUMP / name).read_bytes() for name in ("q.txt", "expected.csv")}
+    manifests = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", text, re.S))
+    assert [build_policy(manifest, files).manifest.kind for manifest in manifests] == ["qtable", "linear", "pid"]
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))

@@ -6,11 +6,9 @@ import signal
 import subprocess
 import sys
 import tomllib
-import zipfile
 
 import httpx
 import pytest
-from hatchling.builders.wheel import WheelBuilder
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -18,6 +16,7 @@ from plantgate import __version__
 from support.machine import ROOT
 from support.processes import plantgate, started
 from support.waiting import wait_until
+from support.wheel import unpack_wheel
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 PACKAGES = [ROOT / folder for folder in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]]
@@ -26,11 +25,7 @@ HEAVY = {"asyncua", "cryptography", "duckdb", "fastapi", "numpy", "onnxruntime",
 
 @pytest.fixture(scope="module")
 def unpacked(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(folder), versions=["standard"])
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(folder / "site-packages")
-    return folder / "site-packages"
+    return unpack_wheel(tmp_path_factory.mktemp("wheel"))
 
 
 def test_the_wheel_holds_every_file_of_its_packages(unpacked):

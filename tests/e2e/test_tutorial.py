@@ -1,20 +1,36 @@
+import os
 import re
 import shlex
 
 import httpx
+import pytest
 
 from support.machine import ROOT
 from support.processes import plantgate, started
 from support.waiting import wait_until
+from support.wheel import unpack_wheel
 
 PASSWORD = "a long enough password"
 
 
+@pytest.fixture
+def installed(monkeypatch, tmp_path_factory):
+    """Commands run from a wheel, or are the one in INSTALLED_PLANTGATE, which .ci/run installs from git."""
+    if command := os.environ.get("INSTALLED_PLANTGATE"):
+        monkeypatch.setattr("support.processes.COMMAND", [command])
+        monkeypatch.delenv("PYTHONPATH", raising=False)
+    else:
+        monkeypatch.setenv("PYTHONPATH", str(unpack_wheel(tmp_path_factory.mktemp("wheel"))))
+
+
+@pytest.mark.usefixtures("installed")
 def test_the_tutorial_goes_from_a_csv_to_auto_in_five_commands(tmp_path):
-    """As written, but on free ports."""
+    """As written, outside the checkout, but on free ports."""
     page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
-    export, identify, train, simulate, add_user, run = map(shlex.split, re.findall(r"```sh\nplantgate (.*)\n```", page))
-    (tmp_path / export[-1]).write_text(plantgate(*export[:-2]).stdout)
+    commands = re.findall(r"```sh\nplantgate (.*)\n```", page)
+    export, identify, train, simulate, add_user, run, upset = map(shlex.split, commands)
+    assert re.findall(r"(?m)^plantgate (.*--.*)", (ROOT / "README.md").read_text(encoding="utf-8")) == commands[1:4]
+    (tmp_path / export[-1]).write_text(plantgate(*export[:-2], cwd=tmp_path).stdout)
     site = re.search(r"```toml\n(.*?)```", page, re.S)[1]
     (tmp_path / "site.toml").write_text(f'{site}\n[service]\nlisten = "127.0.0.1:0"\n')
     for command in (identify, train):
@@ -40,3 +56,5 @@ def test_the_tutorial_goes_from_a_csv_to_auto_in_five_commands(tmp_path):
                 return loop["steering"] == "policy" and loop["in_control"] and loop["outputs"]["valve"]["value"] < 47
 
             wait_until(is_closing, "the valve to close, so that the level rises", within_s=60)
+            assert plantgate(*upset, "--port", port, cwd=tmp_path).returncode == 0
+            wait_until(lambda: browser.get("/api/v1/loops/tank").json()["inputs"]["inflow"]["value"] > 65, "the upset")
