@@ -1,7 +1,9 @@
 """Handshakes other than the three tags: what is written, in what order, and what a hand-back leaves alone."""
 
 import pytest
+from msgspec.structs import replace
 
+from plantgate.core.authority.handshake import hand_back_now
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Acknowledge, Mode, SetMode, Stop, Text, Written
 from support.desk import BlockDesk
@@ -31,6 +33,13 @@ def test_a_takeover_trips_and_the_operators_mode_stays(style):
     desk.scans(8, move=1)
     assert (desk.trip, desk.block.manual, desk.state.phase) == ("control_lost", True, "idle")
     assert desk.commands == ([("Request", False)] if style == "request" else [])
+
+
+def test_a_gateway_that_can_no_longer_decide_hands_back_only_what_is_still_its_own():
+    desk = BlockDesk(MODE_WORD).engage()
+    assert hand_back_now(desk.setup, desk.state.handshake, desk.last_scan).steps == (1,)
+    taken_over = replace(desk.last_scan, in_control=(16.0,), modes=(16.0,))
+    assert hand_back_now(desk.setup, desk.state.handshake, taken_over) is None
 
 
 def test_a_lost_grant_says_which_test_failed():
