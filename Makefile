@@ -67,7 +67,10 @@ soak: .venv/.dev ## 100,000 simulated faults, then 500 real ones. ARGS goes to t
 	$(RUN)/python benchmarks/simulated_faults.py
 	$(RUN)/python benchmarks/soak.py $(ARGS)
 
-bench: .venv/.dev $(PEER) ## CPU, memory and missed scans, up to 1,000 loops. Needs Node.js
+bench: .venv/.dev $(PEER) ## Every command and route, then CPU and memory up to 1,000 loops. Needs Node.js
+ifndef ARGS
+	$(RUN)/python -m benchmarks.usage
+endif
 	$(RUN)/python benchmarks/bench.py $(ARGS)
 
 bench-control: .venv/.dev ## Learned policies against a PI and an MPC, on five public plants

@@ -1,8 +1,8 @@
-"""The journal's tools on a small and a ten times larger journal, and what they cost a gateway that is committing.
+"""A journal's size, the cost of writing and replaying it, and what readers and retention cost a gateway's commits.
 
-    nice -n 15 python benchmarks/journal.py [--decisions 1000000] [--loops 10]
+    python benchmarks/journal.py [--decisions 1000000] [--loops 10]
 
-Needs Linux or macOS, and about 500 MB in the temporary folder for a million decisions.
+Needs Linux, and about 200 MB in the temporary folder for a million decisions.
 """
 
 import argparse
@@ -10,11 +10,11 @@ import asyncio
 import itertools
 import multiprocessing
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
+
+from usage.commands import Command, measure
 
 RUNS = 10  # which differ in their noise and targets. Further loops repeat them.
 LOAD_LOOPS, LOAD_PERIOD_S = 100, 0.1  # 1,000 decisions a second
@@ -73,7 +73,7 @@ def fill(folder, decisions, loops):
             await journal.commit(entries, 60)
             journal.record_results([(entry, "ok", "") for entry in entries if entry.record.decision.writes])
         cpu_s, size = (after - then for after, then in zip(so_far(), before, strict=True))
-        print(f"\n{decisions:,} decisions of {loops:,} loops: {size / decisions:.0f} bytes and ", end="")
+        print(f"{decisions:,} decisions of {loops:,} loops: {size / decisions:.0f} bytes and ", end="")
         print(f"{1e6 * cpu_s / decisions:.1f} µs each to write", flush=True)
         await tally(journal)
 
@@ -81,60 +81,12 @@ def fill(folder, decisions, loops):
         asyncio.run(write(journal))
 
 
-def routes(folder):
-    """What the history routes ask of the journal, with no HTTP."""
-    from functools import partial
-
-    from plantgate.core.records import EventKind
-    from plantgate.service.evidence import scorecard_json
-    from plantgate.service.service_factor import LiveServiceFactor
-    from plantgate.storage.journal.reader import History
-
-    def page(read, **how):
-        with History(state) as past:
-            return list(itertools.islice(read(past, "pump0", newest_first=True, page=101, **how), 101))
-
-    state, now, digest = folder / "state", time.time(), simulated(folder).setup.policy_digest
-    factor = partial(LiveServiceFactor(partial(History, state)), None, now - 30 * 86400, now)
-    for title, call in {
-        "decisions route": partial(page, History.decisions, readings=False),
-        "events route": partial(page, History.events),
-        "a trend's marks": partial(page, History.events, kinds=[EventKind.MODE, EventKind.TRIP]),
-        "scorecard": partial(scorecard_json, state, "pump0", digest, 365),
-        "service factor": factor,
-        "and again": factor,
-    }.items():
-        started = time.process_time()
-        call()
-        print(f"{title:18} CPU {1000 * (time.process_time() - started):6.1f} ms", flush=True)
-
-
-def apart(work, *arguments):
-    process = multiprocessing.Process(target=work, args=arguments)
-    process.start()
-    process.join()
-
-
-def measure(title, *arguments):
-    """Started from a process that has imported nothing heavy: a child's peak starts at its parent's size."""
-    started = time.perf_counter()
-    with tempfile.TemporaryFile() as said, tempfile.TemporaryFile() as bar:
-        command = [sys.executable, "-m", "plantgate", *map(str, arguments)]
-        child = subprocess.Popen(
-            command, stdout=said, stderr=bar, env=os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"}
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-        said.seek(0), bar.seek(0)
-        last_line, drawn = (said.read().decode().splitlines() or [""])[-1], bar.read()
-    if child.returncode:
-        sys.exit(f"{title} failed: {last_line} {drawn[-2000:].decode(errors='replace')}")
-    peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    print(
-        f"{title:18} {time.perf_counter() - started:6.1f} s, CPU {usage.ru_utime + usage.ru_stime:6.1f} s, "
-        f"peak {peak_mb:4.0f} MB, bar drawn {drawn.count(b'%'):4} times | {last_line:.60}",
-        flush=True,
-    )
+def replay(folder, decisions):
+    for jobs in sorted({1, min(4, len(os.sched_getaffinity(0)))}):
+        started = time.perf_counter()
+        cpu_s, peak_mb = measure(Command(f"replay site.toml --jobs {jobs}"), folder)
+        rates = f"{decisions / (time.perf_counter() - started):,.0f} a second, {decisions / cpu_s:,.0f} a second of CPU"
+        print(f"Replay with --jobs {jobs}: {rates}, {peak_mb:.0f} MB a process", flush=True)
 
 
 async def beside_commits(folder):
@@ -176,32 +128,17 @@ async def beside_commits(folder):
         print(f"It removed {history.pruned_through() / 10:,.0f} a second; file {before_mb:.0f} to {after_mb:.0f} MB.")
 
 
-def everything(folder, decisions, loops):
-    apart(fill, folder, decisions, loops)
-    site = folder / "site.toml"
-    measure("replay, one core", "replay", site, "--jobs", 1)
-    measure("replay", "replay", site)
-    for title, arguments, name in (
-        ("export CSV", ("export", site, "--out"), "out.csv"),
-        ("export Parquet", ("export", site, "--out"), "out.parquet"),
-        ("report, all of it", ("report", site, "--since", "400d", "--out"), "out.html"),
-    ):
-        measure(title, *arguments, folder / name)
-        print(f"{'':18} wrote {(folder / name).stat().st_size / 1e6:.1f} MB")
-        (folder / name).unlink()
-    measure("backup", "backup", site, folder / "backup")
-    apart(routes, folder)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--decisions", type=int, default=1_000_000)
     parser.add_argument("--loops", type=int, default=10)
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for name, decisions in (("small", asked.decisions // 10), ("large", asked.decisions)):
-            (folder := Path(scratch, name)).mkdir()
-            everything(folder, decisions, asked.loops)
+        folder = Path(scratch)
+        filler = multiprocessing.Process(target=fill, args=(folder, asked.decisions, asked.loops))
+        filler.start()
+        filler.join()
+        replay(folder, asked.decisions)
         asyncio.run(beside_commits(folder))
 
 
