@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from plantgate.cli.arguments import site_file
 from plantgate_common.problems import Problem, ProblemError
 
 commands = typer.Typer()
@@ -23,7 +24,12 @@ def _positive(value: float | None) -> float | None:
 @commands.command()
 def identify(
     source: Annotated[
-        Path, typer.Argument(metavar="HISTORY.csv|SITE", help="A historian's CSV export or, with --loop, a site file.")
+        Path,
+        typer.Argument(
+            metavar="HISTORY.csv|SITE",
+            callback=site_file,
+            help="A historian's CSV export or, with --loop, a site file.",
+        ),
     ],
     out: Annotated[
         Path, typer.Option(metavar="FILE", help="The model file to write. The fit report goes beside it, as .html.")
