@@ -44,6 +44,8 @@ async def operate(gateway, loops):
         search = page.get_by_label("Search")
         seconds["search"] = await timed(search.fill(f"pump{100 + loops}"), page.get_by_text("1\N{EN DASH}1 of 1"))
         await search.clear()
+        seconds["service factor"] = await timed(page.goto("/#/service"), page.get_by_text("Counted up to"))
+        await picture(page, "thousand-service")
         count_missed("overview")
 
         for mode in ("advisory", "shadow"):

@@ -309,13 +309,16 @@ async def test_an_engineer_sees_both_proposals_activates_and_rolls_back(web, bro
         copy_policy(web.rig.gateway.loaded.path.parent / "policies/later", interval_s=INTERVAL_S)
         await page.clock.set_system_time(time.time() + 10)
         await expect(page.get_by_role("option")).to_have_text(["greedy", "later"])
-        await button(page, "Try as challenger").click()
+        sent = []
+        page.on("request", lambda request: request.method == "GET" or sent.append(request.url))
+        await button(page, "Try as challenger").dblclick()
         await expect(page.get_by_role("region", name="Policy")).to_contain_text(re.compile("Hzgreedy.*Challenger.*Hz"))
 
         async def has_a_record():
             return (await web.viewer.get(f"{PUMP}/scorecard?of=challenger")).json()["seconds_in_mode"]["challenger"]
 
         await eventually(has_a_record)
+        assert len(sent) == 1
         for step, active in (("Activate challenger", "greedy"), ("Roll back to pump", "pump")):
             await button(page, step).click()
             if active == "greedy":

@@ -156,6 +156,7 @@ async def test_a_cause_that_cannot_be_seen_is_never_said_to_have_cleared(web, pa
     web.rig.sim.set_fault("write-refused", "P101")
     await web.rig.gateway.set_mode("pump", Mode.AUTO, "ada")
     notice, log = page.locator(".notice.trip"), region(page, "Log")
+    await expect(notice).to_contain_text("refused a write: s=P101.RemoteSP")
     await expect(notice).to_contain_text("cannot see whether the cause has cleared")
     await expect(log.get_by_role("row").nth(1)).to_contain_text("Handed back")  # and no "Hold ended" after it
     for mode in ("Advisory", "Auto"):

@@ -24,6 +24,10 @@ class Writer:
         self._connection = 0 if link.failure else link.connects
         self._accepted: set[int] = set()  # the places of writes that the server took without saying that they landed
 
+    def _tag(self, at: int) -> Node:
+        """Operators read this, and know a tag without its namespace."""
+        return self._nodes[at]._replace(namespace=None)
+
     async def write(self, steps: Sequence[Step]) -> None:
         """Send the steps' writes, and note on each what became of them.
 
@@ -98,7 +102,7 @@ class Writer:
             landed = await self._link.landed([value for _, value in doubts], within_s)
             for (step, (at, _)), there in zip(doubts, landed, strict=True):
                 if not there:
-                    step.written, step.write_detail = Written.UNCOMMITTED, f"{self._nodes[at]} did not take its value"
+                    step.written, step.write_detail = Written.UNCOMMITTED, f"{self._tag(at)} did not take its value"
         return [commit for commit in commits if commit[0].written is Written.OK]
 
     async def _send(self, parcels: list[Parcel]) -> None:
@@ -122,7 +126,7 @@ class Writer:
                 continue
             refusals = dict(zip(sent, statuses, strict=True))
             for step, values in cleared:
-                refused = [f"{self._nodes[at]} ({status})" for at, _ in values if (status := refusals[at])]
+                refused = [f"{self._tag(at)} ({status})" for at, _ in values if (status := refusals[at])]
                 step.written, step.write_detail = Written.REFUSED if refused else Written.OK, ", ".join(refused)
 
     def _last_check(self, step: Step, now: float) -> bool:

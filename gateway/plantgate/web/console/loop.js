@@ -68,7 +68,7 @@ export function loopPage(name, shell) {
     [shown, timeline.now] = [loop, now];
     if (builtFor !== settingsOf(loop)) [panels, builtFor] = [build(loop), settingsOf(loop)];
     node.classList.toggle("old", overdue(loop, now));
-    draw(status, [loop.mode, controller(loop), loop.permit, builtFor], () => statusOf(loop));
+    draw(status, [loop.mode, controller(loop), loop.permit, loop.watchdog, builtFor], () => statusOf(loop));
     for (const panel of panels) panel.update(loop, now);
   }
 
@@ -81,7 +81,7 @@ function statusOf(loop) {
     h(`span.mode.${loop.mode}`, MODES.get(loop.mode)),
     h("span", "Control: ", h("b", controller(loop))),
     loop.permit != null && h("span", "Permit: ", h("b", loop.permit ? "On" : "Off")),
-    h("span.quiet", `Plant ${loop.plant} · decides every ${loop.interval_s} s`),
+    h("span.quiet", `Plant ${loop.plant} · decides every ${loop.interval_s} s`, loop.watchdog && ` · ${loop.watchdog} watchdog`),
     unguarded(loop) && badge("warning", `${unguarded(loop)}: nothing takes this loop back if the gateway dies`),
   ];
 }

@@ -1,7 +1,7 @@
 // The service factor: a panel on each loop's page, and a page for the site that puts the worst loops first.
 
 import { call, loopPath } from "./api.js";
-import { facts, fill, h, segments, table } from "./dom.js";
+import { facts, fill, h, pointedAt, segments, table } from "./dom.js";
 import { loopAddress } from "./row.js";
 import { clock, count, duration, percent } from "./words.js";
 
@@ -11,7 +11,7 @@ const SPANS = new Map([
   [30, "30 days"],
 ]);
 const INTERVENTIONS = { takeover: "Taken over in the DCS", lowered: "Mode lowered", stop_all: "Stop all" };
-const READ_EVERY_S = 300;
+const READ_EVERY_S = 60;
 const LOOPS_SHOWN = 50;
 
 let days = 30;
@@ -33,7 +33,7 @@ export function servicePage(shell) {
   return { node, close: () => feed.close() };
 }
 
-/** It comes from the journal, so it is read every few minutes, and says when. */
+/** It comes from the journal, so it is read once a minute, and says when. No row moves while it is in use. */
 function reading(path, show) {
   const body = h("div.figures", h("p.quiet", "Reading the journal…"));
   const spans = segments("Time counted", SPANS, load);
@@ -49,7 +49,7 @@ function reading(path, show) {
   }
 
   function update(_, now) {
-    if (now - readAt < READ_EVERY_S) return;
+    if (now - readAt < READ_EVERY_S || pointedAt(body) || body.contains(document.activeElement)) return;
     readAt = now;
     load(days);
   }
