@@ -2,6 +2,7 @@
 
 import itertools
 
+from plantgate.core.experiments.step_test import plan_for
 from plantgate.core.records import Mode
 from plantgate.runtime.gateway import RefusedError, UnknownError
 from plantgate_common.problems import ProblemError
@@ -20,6 +21,7 @@ class People:
         name = self._chance.choice(self._run.loops)
         deeds = [(self._set_mode, name, mode) for mode in (*Mode, Mode.AUTO, Mode.ADVISORY)]
         deeds += [(self._stop,), (self._acknowledge, name), (self._resume,), (self._reload,), (self._reload,)]
+        deeds += [(self._step_test, name, alone) for alone in (False, True)]
         self._start(*self._chance.choice(deeds))
 
     def tend(self, *, to_auto=False):
@@ -64,6 +66,11 @@ class People:
 
     async def _approve(self, gateway, name, recommendation):
         await self._ask(name, "approve", gateway.approve(recommendation.id, WHO), recommendation.values)
+
+    async def _step_test(self, gateway, name, alone):
+        if loop := gateway.loops.get(name):
+            plan = plan_for(loop.setup, (3,) * len(loop.setup.outputs), 30, alone)
+            await self._ask(name, "step test", gateway.start_experiment(name, plan, WHO))
 
     async def _resume(self, gateway):
         modes = {name: mode for name, loop in gateway.loops.items() if (mode := loop.view.latest.state.resume_mode)}
