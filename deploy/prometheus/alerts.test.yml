@@ -303,6 +303,20 @@ tests:
               summary: pump is steered by its fallback, and not by its policy
               runbook: docs/runbook.md#plantgatepolicynotsteering
 
+  - name: a plant that has left its model
+    interval: 1m
+    input_series:
+      - { series: 'plantgate_model_drift{loop="pump"}', values: 0 1 }
+    alert_rule_test:
+      - { alertname: PlantgateModelDrift, eval_time: 0m }
+      - alertname: PlantgateModelDrift
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: warning, loop: pump }
+            exp_annotations:
+              summary: pump no longer answers moves as its model predicts
+              runbook: docs/runbook.md#plantgatemodeldrift
+
   - name: an early warning
     interval: 1m
     input_series:

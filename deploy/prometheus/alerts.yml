@@ -161,6 +161,13 @@ groups:
           summary: "{{ $labels.loop }} keeps cycling"
           runbook: docs/runbook.md#plantgatecycling
 
+      - alert: PlantgateModelDrift
+        expr: plantgate_model_drift == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.loop }} no longer answers moves as its model predicts"
+          runbook: docs/runbook.md#plantgatemodeldrift
+
       - alert: PlantgateEarlyWarning
         expr: plantgate_early_warning == 1
         labels: { severity: warning }
