@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -72,10 +73,10 @@ def write_csv(sheet: ExportedRows, file: TextIO) -> int:
     writer.writerow(map(_as_text, sheet.columns))
     texts = [place for place, kind in enumerate(sheet.columns.values()) if kind is str]
     for row in sheet.rows:
-        row[1] = f"{row[1].isoformat(timespec='milliseconds')[:-6]}Z"  # type: ignore[attr-defined]
+        row[1] = _time_text(row[1])
         for place in texts:
             if text := row[place]:
-                row[place] = _as_text(str(text))
+                row[place] = _as_text(text)
         writer.writerow(row)
         count += 1
     return count
@@ -87,7 +88,8 @@ def write_file(sheet: ExportedRows, path: Path, *, parquet: bool) -> int:
             from plantgate.history.parquet_file import write_parquet  # DuckDB is loaded only where it is needed
 
             return write_parquet(sheet.columns, sheet.rows, partial)
-        with partial.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark to see UTF-8
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            file.write("\N{BYTE ORDER MARK}")  # Excel needs it to see UTF-8
             return write_csv(sheet, file)
 
 
@@ -106,7 +108,14 @@ def _new_file(path: Path) -> Iterator[Path]:
             partial.unlink(missing_ok=True)
 
 
-def _as_text(text: str) -> str:
+@lru_cache(maxsize=16)  # the loops of one scan share their time
+def _time_text(at: datetime) -> str:
+    return f"{at.isoformat(timespec='milliseconds')[:-6]}Z"
+
+
+@lru_cache(maxsize=8192, typed=True)
+def _as_text(value: object) -> str:
+    text = str(value)
     if not text.isprintable():
         text = _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
     return _FORMULA.sub(r"\1'", text) if _FORMULA.search(text) else text

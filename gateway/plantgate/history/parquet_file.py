@@ -3,13 +3,15 @@
 import errno
 import glob
 import gzip
-import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
+import msgspec
 
 _TYPES = {int: "BIGINT", float: "DOUBLE", str: "VARCHAR", datetime: "TIMESTAMPTZ"}
 _CELLS_IN_MEMORY = 400_000
@@ -24,12 +26,16 @@ def write_parquet(columns: Mapping[str, type], rows: Iterable[Sequence[object]],
     spelling = "format = 'newline_delimited', compression = 'gzip', hive_partitioning = false"
     query = f"SELECT {names} FROM read_json($rows, columns = $types, {spelling})"
     options = f"FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {_CELLS_IN_MEMORY // len(columns)}"
-    encode = json.JSONEncoder(default=datetime.isoformat).encode
+    line, encode = msgspec.defstruct("Line", types), msgspec.json.Encoder().encode_lines
+    lines = (
+        line(*[str(cell) if type(cell) is float and not math.isfinite(cell) else cell for cell in row]) for row in rows
+    )
     # DuckDB takes no absolute path for a URL, and no escaped one for a pattern.
     with TemporaryDirectory(dir=path.parent.resolve()) as folder, duckdb.connect(config={**_SETTINGS}) as database:
         spooled = Path(folder, "rows.json.gz")
-        with gzip.open(spooled, "wt", compresslevel=1, encoding="ascii") as file:
-            file.writelines(encode(dict(zip(types, row, strict=True))) + "\n" for row in rows)
+        with gzip.open(spooled, "wb", compresslevel=1) as file:
+            while some := list(islice(lines, 100)):
+                file.write(encode(some))
         given = {"rows": glob.escape(str(spooled)), "types": types, "out": str(path.resolve())}
         try:
             database.execute("SET enable_progress_bar = false")

@@ -6,6 +6,7 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import methodcaller
 from pathlib import Path, PurePath
 from urllib.parse import quote
 
@@ -82,7 +83,7 @@ def connect(path: Path, *, writable: bool, busy_s: float = 5) -> sqlite3.Connect
     uri = sqlite_uri(path, "rw" if writable else "ro")
     db = sqlite3.connect(uri, uri=True, timeout=busy_s, isolation_level=None, check_same_thread=False)
     # One damaged or edited value must not end the query that it is in. The chain tells of it.
-    db.text_factory = lambda text: text.decode(errors="replace")
+    db.text_factory = methodcaller("decode", "utf-8", "replace")
     try:
         if pragma(db, "application_id") != APPLICATION_ID:
             raise ProblemError(Problem(str(path), "", "is not a plantgate journal", "Move it away, or mend state_dir."))
