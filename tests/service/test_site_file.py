@@ -6,7 +6,8 @@ import pytest
 
 from plantgate.config.rules import notes
 from plantgate.demo.starter import EXAMPLES, write_starter
-from plantgate.service.site_file import load_model, load_site, state_dir_of
+from plantgate.service.site_file import load_model, load_site
+from plantgate.service.state_folder import state_dir_of
 from plantgate_common.problems import ProblemError
 from support.sites import pump_site, write_site
 

@@ -74,7 +74,7 @@ def remove_user(site: SiteFile, name: Existing) -> None:
 
 
 def _store(site: Path) -> "AccountStore":
-    from plantgate.service.site_file import state_dir_of
+    from plantgate.service.state_folder import state_dir_of
     from plantgate.storage.accounts.store import AccountStore
 
     return AccountStore(state_dir_of(site))

@@ -80,7 +80,8 @@ def identify(
     from plantgate.design.identify.model_file import write_model
     from plantgate.design.identify.recording import Timing
     from plantgate.design.identify.report import summary, write_fit_report
-    from plantgate.service.site_file import load_model, state_dir_of
+    from plantgate.service.site_file import load_model
+    from plantgate.service.state_folder import state_dir_of
 
     if out.suffix.lower() != ".toml" or out.resolve() == source.resolve():
         raise ProblemError(Problem(str(out), "", "cannot be the model file", "Give --out a new name ending in .toml."))

@@ -191,7 +191,7 @@ def backup(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the copy.")],
 ) -> None:
     """Copy the state folder. It holds the journal, accounts, certificates and trends. The gateway may keep running."""
-    from plantgate.service.site_file import state_dir_of
+    from plantgate.service.state_folder import state_dir_of
     from plantgate.storage.backup import back_up
 
     sizes, damaged = back_up(state_dir_of(site), folder)
@@ -206,7 +206,7 @@ def _journal(site: Path, loop: str | None, *times: str | None) -> Iterator[tuple
     import sqlite3
 
     from plantgate.history.timespan import choose_span
-    from plantgate.service.site_file import state_dir_of
+    from plantgate.service.state_folder import state_dir_of
     from plantgate.storage.journal.reader import History
 
     since, until, around, window = times

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
+from plantgate.cli.arguments import site_file
 from plantgate.cli.prompts import has_terminal
 from plantgate_common.files import read_toml
 from plantgate_common.problems import Problem, ProblemError, validation_problems
@@ -34,9 +35,9 @@ def choose_state_dir(site: Path | None, given: Path | None) -> Path:
         return given or Path(ServiceSpec().state_dir)
     if given:
         refuse("--state-dir", "is not needed with a site file, which names its own", "Leave it out.")
-    from plantgate.service.site_file import state_dir_of
+    from plantgate.service.state_folder import state_dir_of
 
-    return state_dir_of(site)
+    return state_dir_of(site_file(site))
 
 
 def plant_table(site: Path, name: str | None) -> tuple[str, dict[str, Any]]:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from plantgate.config import ownership, rules
-from plantgate.config.rehearsal import STATE_SUFFIX, rehearsal_of
+from plantgate.config.rehearsal import rehearsal_of
 from plantgate.config.site import FORMAT, LoopSpec, PlantSpec, ServiceSpec, Site
 from plantgate.config.templates import MAX_LOOPS, expand
 from plantgate.config.values import Name
@@ -36,20 +36,6 @@ _REMEDIES = {
     "heartbeat": 'Name the counter\'s node. A plant whose controller steps none says heartbeat = "none".',
     "password": "Keep passwords out of this file: use password_env or password_file.",
 }
-
-
-def state_dir_of(path: Path) -> Path:
-    """For commands that need only the state folder, and should work while a policy is broken."""
-    if path.name.endswith(STATE_SUFFIX) and not path.is_file():
-        return path
-    reader = _Reader(path)
-    document = read_toml(path)
-    service = reader.table(ServiceSpec, "service", document.get("service", {}))
-    if "plants" not in document:
-        reader.problems.append(Problem(str(path), "plants", "is missing", "Check that this is a site file."))
-    if reader.problems or not service:
-        raise ProblemError(*reader.problems)
-    return path.parent / service.state_dir
 
 
 def load_site(path: Path, running: bytes | None = None) -> LoadedSite:
