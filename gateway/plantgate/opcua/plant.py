@@ -4,6 +4,8 @@ import asyncio
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress, starmap
+from operator import not_
 from pathlib import Path
 
 from asyncua import ua
@@ -180,12 +182,10 @@ class OpcUaPlant:
 
     async def write(self, values: Sequence[tuple[int, float | str]]) -> Sequence[str]:
         with self._ending_on_failure(self._tags) as tags:
-            outcomes = [tags.refusal(place, value) for place, value in values]
-            sent = [at for at, refused in enumerate(outcomes) if not refused]
-            statuses = await tags.writer.write([(tags.usable[values[at][0]], values[at][1]) for at in sent])
-        for at, status in zip(sent, statuses, strict=True):
-            outcomes[at] = status
-        return outcomes
+            refusals = list(starmap(tags.refusal, values))
+            sent = compress(values, map(not_, refusals))
+            statuses = iter(await tags.writer.write([(tags.usable[place], value) for place, value in sent]))
+        return [refused or next(statuses) for refused in refusals]
 
     async def landed(self, values: Sequence[tuple[int, float | str]], within_s: float) -> Sequence[bool]:
         with self._ending_on_failure(self._tags) as tags:

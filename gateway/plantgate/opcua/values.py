@@ -5,6 +5,7 @@
 
 import math
 import struct
+from collections.abc import Callable
 from typing import Any, Self
 
 from asyncua import ua
@@ -25,7 +26,7 @@ WIDTHS = {"SByte": 8, "Byte": 8, "Int16": 16, "UInt16": 16, "Int32": 32, "UInt32
 KINDS = {name: ua.VariantType[name] for name in ("Boolean", *WIDTHS, "Float", "Double", *TEXTS)}
 
 _NUMBERS = frozenset({float, int, bool})
-_TYPED_AS = {ua.VariantType.Float: float, ua.VariantType.Double: float, ua.VariantType.Boolean: bool}  # any other: int
+_TYPES = {"Boolean": bool, "Float": float, "Double": float, "String": str, "LocalizedText": ua.LocalizedText}  # or int
 # Part 4, 7.39: the code is the upper half. The limit bits count only where the info type is DataValue.
 _CODE, _INFO_AND_LIMIT, _CONSTANT = 0xFFFF0000, 0x0F00, 0x0700
 _NO_ELEMENT = "BadIndexRangeNoData"
@@ -38,19 +39,22 @@ class Slot(Struct, frozen=True):
     kind: ua.VariantType  # of the variable
     element: int | None
     bit: int | None
+    typed: Callable[[Any], Any]  # turns a value into one of its kind
     number: struct.Struct | None  # how its kind is packed, unless that is a text
+    is_a_number: bool  # and no part of the variable
     to_read: bytes  # the variable, as an item of a request
     to_write: bytes  # the same for the variable or its element, up to where a number goes
 
     @classmethod
     def of(cls, variable: ua.NodeId, kind: ua.VariantType, element: int | None = None, bit: int | None = None) -> Self:
-        number = NUMBER_FORMATS.get(kind)
-        to_write = write_item(variable, kind, element, _typed(kind, 0))[: -number.size] if number else b""
-        return cls(variable, kind, element, bit, number, read_item(variable), to_write)
+        typed, number = _TYPES.get(kind.name, int), NUMBER_FORMATS.get(kind)
+        is_a_number = number is not None and element is None and bit is None
+        to_write = write_item(variable, kind, element, typed(0))[: -number.size] if number else b""
+        return cls(variable, kind, element, bit, typed, number, is_a_number, read_item(variable), to_write)
 
     @property
     def word(self) -> "Slot":
-        return replace(self, bit=None)
+        return replace(self, bit=None, is_a_number=self.element is None)
 
 
 def facts_of_part(node: Node, whole: NodeFacts) -> NodeFacts:
@@ -87,6 +91,8 @@ def _of_bit(bit: int, word: NodeFacts) -> NodeFacts:
 
 def reading(result: Result, slot: Slot, poll: Poll) -> Raw:
     """`result` is of the whole variable."""
+    if slot.is_a_number and not isinstance(result, ua.DataValue):
+        return float(result)
     value = held(result, slot, poll)
     if slot.bit is not None and not isinstance(value, str):
         return float(value >> slot.bit & 1) if type(value) is int else WRONG_TYPE
@@ -135,8 +141,7 @@ def refusal(slot: Slot, value: float | str) -> str:
         return WRONG_TYPE if slot.number else ""
     if not slot.number:
         return WRONG_TYPE
-    kind = slot.kind if slot.bit is None else ua.VariantType.Boolean
-    if not math.isfinite(value) or (typed := _typed(kind, value)) != value:
+    if not math.isfinite(value) or (typed := slot.typed(value) if slot.bit is None else bool(value)) != value:
         return "BadOutOfRange"
     try:
         slot.number.pack(typed)
@@ -155,16 +160,9 @@ def with_bits(word: int, kind: ua.VariantType, bits: dict[int, bool]) -> int:
 
 
 def write_request(slot: Slot, value: float | str) -> bytes:
-    typed = _typed(slot.kind, value)
     if slot.number:
-        return slot.to_write + slot.number.pack(typed)
-    return write_item(slot.variable, slot.kind, slot.element, typed)
-
-
-def _typed(kind: ua.VariantType, value: float | str) -> Any:
-    if isinstance(value, str):
-        return ua.LocalizedText(value) if kind is ua.VariantType.LocalizedText else value
-    return _TYPED_AS.get(kind, int)(value)
+        return slot.to_write + slot.number.pack(slot.typed(value))
+    return write_item(slot.variable, slot.kind, slot.element, slot.typed(value))
 
 
 def _doubt(status: ua.StatusCode, poll: Poll) -> str:

@@ -5,7 +5,10 @@ OPC UA cannot write one bit. Its word is read afresh, changed and written back, 
 
 import asyncio
 from collections.abc import Sequence
+from itertools import starmap
 from typing import NamedTuple
+
+from asyncua import ua
 
 from plantgate.opcua.encoding import Result
 from plantgate.opcua.session import PlantSession, status_name
@@ -40,7 +43,10 @@ class SessionWriter:
                 words.setdefault(slot.word, []).append(at)
         outcomes = [""] * len(changes)
         async with self._turn:
-            present = await self._read_words(list(words), deadline) if words else {}
+            if not words:
+                statuses = await self.session.write(list(starmap(write_request, changes)), deadline)
+                return [_outcome(status) if status.value else "" for status in statuses]
+            present = await self._read_words(list(words), deadline)
             requests: list[tuple[list[int], bytes]] = []
             for at, (slot, value) in enumerate(changes):
                 if slot.bit is None:
@@ -53,9 +59,8 @@ class SessionWriter:
                         requests.append((own, write_request(slot.word, new)))
             statuses = await self.session.write([request for _, request in requests], deadline)
             for (own, _), status in zip(requests, statuses, strict=True):
-                if status.value & NOT_GOOD or (status.value and status_name(status) in ACCEPTED):
-                    for at in own:
-                        outcomes[at] = status_name(status)
+                for at in own:
+                    outcomes[at] = _outcome(status)
             for word, own in words.items():
                 if outcomes[own[0]] in ACCEPTED:
                     self._unsettled[word] = _Unsettled(
@@ -82,3 +87,8 @@ class SessionWriter:
     async def _read(self, slots: Sequence[Slot], deadline: float | None) -> dict[bytes, Result]:
         items = list(dict.fromkeys(slot.to_read for slot in slots))
         return dict(zip(items, await self.session.read_values(items, deadline), strict=True))
+
+
+def _outcome(status: ua.StatusCode) -> str:
+    name = status_name(status)
+    return name if status.value & NOT_GOOD or name in ACCEPTED else ""
