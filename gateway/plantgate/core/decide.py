@@ -66,7 +66,7 @@ def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
     authority = life.advance(setup, authority, handshake.phase, survey, scan)
     handshake = handshakes.advance(setup, handshake, authority, survey, scan)
     motion, outdated = _catch_up(state.motion, authority.events + handshake.events, scan)
-    if authority.arm is not state.authority.arm:
+    if authority is not state.authority and authority.arm is not state.authority.arm:
         motion = trial.change_over(motion, state.authority.arm, authority.arm, scan.now)
         outdated |= state.authority.arm is Arm.DCS
 

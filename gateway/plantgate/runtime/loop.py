@@ -4,10 +4,10 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from plantgate.config.rules import Breach
 from plantgate.core.authority.commands import lowers
@@ -56,6 +56,7 @@ log = logging.getLogger("plantgate")
 
 Reply = asyncio.Future[str]  # why not; empty text if it was done
 _LOUD = (EventKind.TRIP, EventKind.FALLBACK, EventKind.WARNING, EventKind.SUBSTITUTE)
+_NOT_YET: Any = None  # until the loop has decided
 _AS_READ = Conditioned(())
 _PLANT_WIDE = ("", Condition.LINK_DOWN, Condition.PLANT_STALE, Condition.PLANT_PAUSED)
 
@@ -70,8 +71,7 @@ class Change(NamedTuple):
     not_in_auto: str = ""  # why it must be refused if the loop is in auto by then
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Struct, eq=False):
     """One loop's way through one scan."""
 
     loop: "Loop"
@@ -82,12 +82,12 @@ class Step:
     deferred: bool = False
     shared: Heartbeat | None = None
     sample: Sample | None = None
-    answers: dict[Role, Answer | Finding] = field(default_factory=dict)
+    answers: dict[Role, Answer | Finding] = {}
     asked: Sequence[tuple[AnyCommand, Reply | None]] = ()
     written: Written | None = None
     write_detail: str = ""
-    scan: Scan = field(init=False)
-    outcome: Outcome = field(init=False)
+    scan: Scan = _NOT_YET
+    outcome: Outcome = _NOT_YET
     challenger: Proposal | None = None
     entry: Entry | None = None
 

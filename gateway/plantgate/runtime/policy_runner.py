@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from operator import attrgetter
-from typing import Self
+from typing import Any, Self
 
 from msgspec.structs import replace
 
@@ -79,12 +79,10 @@ def make_setup(
 
 def take_sample(setup: Setup, inputs: Sequence[Reading], outputs: Sequence[Feedback]) -> Sample | None:
     """Inputs and read-backs by name, if all are Good and finite: given NaN, a network answers without complaint."""
-    sample = {}
-    for place, reading in enumerate((*inputs, *map(_READBACK, outputs))):
-        if isinstance(reading, str) or not math.isfinite(reading):
-            return None
-        sample[setup.names[place]] = reading
-    return sample
+    readings: tuple[Any, ...] = (*inputs, *map(_READBACK, outputs))
+    if str in map(type, readings) or not all(map(math.isfinite, readings)):
+        return None
+    return dict(zip(setup.names, readings, strict=True))
 
 
 class PolicyRunner:

@@ -11,6 +11,8 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from msgspec import Struct
+
 from plantgate.config.nodes import Node
 from plantgate.core.conditions import Finding
 from plantgate.core.records import Event, Mode, WordReading, Written
@@ -152,8 +154,7 @@ class Kept:
     switchings: dict[str, tuple[float, float | None, tuple[float, ...]]] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(Struct):
     """What one scan adds to the journal for one loop."""
 
     setup: Setup | None  # None: events of the whole gateway

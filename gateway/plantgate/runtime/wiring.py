@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self
 
+from msgspec.structs import replace
+
 from plantgate.config.handshake import Watchdog
 from plantgate.config.nodes import Node, parse_node
 from plantgate.config.site import LoopSpec, PlantSpec, Scale, Site
@@ -75,8 +77,10 @@ class LoopWiring:
             inputs += (held.get(name, NOT_READ) if at is None else scaled(readings[at], scale),)
         outputs: tuple[Feedback, ...] = ()
         for at, scale, extras in self._outputs:
-            more = {field: scaled(readings[place], by) for field, place, by in extras} if extras else {}
-            outputs += (Feedback(scaled(readings[at], scale), **more),)
+            feedback = Feedback(scaled(readings[at], scale))
+            if extras:
+                feedback = replace(feedback, **{field: scaled(readings[place], by) for field, place, by in extras})
+            outputs += (feedback,)
         states = self._named_states if self._names else _states
         return Sensed(
             inputs,
@@ -124,7 +128,7 @@ class LoopWiring:
 
 
 def _states(readings: Sequence[Raw], places: Sequence[int]) -> tuple[Raw, ...]:
-    return tuple(map(readings.__getitem__, places))
+    return tuple(map(readings.__getitem__, places)) if places else ()
 
 
 def unnamed(reading: float | Text) -> float | str:

@@ -20,6 +20,8 @@ def assess(setup: Setup, handshake: Handshake, survey: Survey, now: float) -> tu
     if handshake.phase is not Phase.ENGAGED or not setup.spec.handshake:
         return handshake, survey.fault
     interruption, silent_s = handshake.interruption, now - handshake.heartbeat.landed_at
+    if silent_s < setup.watchdog_s and not (survey.faults or interruption):
+        return handshake, None
     passing = [fault for fault in survey.faults if fault.consequence is Consequence.RIDE_THROUGH]
     if silent_s >= setup.watchdog_s:
         # Even if the DCS seems to follow: it may have let go and come back.

@@ -78,14 +78,15 @@ class Stillness:
         return fine and (outputs_moved or self._own_turns >= _EVIDENCE / 2)
 
     def _learn(self, step: float, outputs_moved: bool) -> None:
-        turned, self.changes = step * self._step < 0, self.changes + 1
-        weight = 1 / min(self.changes, _MEMORY)
+        size, turned, self.changes = abs(step), step * self._step < 0, self.changes + 1
+        weight = 1 / (self.changes if self.changes < _MEMORY else _MEMORY)
         self._reversing += weight * (turned - self._reversing)
-        self.noise += weight * (turned * min(abs(step), abs(self._step)) - self.noise)
+        self.noise += weight * ((min(size, abs(self._step)) if turned else 0) - self.noise)
         self._own_turns += turned and not outputs_moved
-        self._lately = max(abs(step), self._lately / 3)
-        self._step, self.finest = step, min(self.finest, abs(step))
-        if self.changes > 1:  # the first pause began before the gateway looked
-            self.shortest = min(self.shortest, self.pause)
+        self._step, self._lately = step, max(size, self._lately / 3)
+        if size < self.finest:
+            self.finest = size
+        if self.pause < self.shortest and self.changes > 1:  # the first pause began before the gateway looked
+            self.shortest = self.pause
         if not self._is_frozen():
             self._longest = max(self._longest * _FORGETTING, self.pause)

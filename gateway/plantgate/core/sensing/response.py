@@ -1,6 +1,7 @@
 """Does a controlled input answer the gateway's moves, and does it run away while there are none?"""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 
 from plantgate.core.conditions import Condition, Finding
@@ -13,6 +14,7 @@ _LEAST_CHANGE, _NEAR_TARGET, _LEAP = 0.005, 0.02, 0.15
 # Shares of an output's range: a move whose answer is worth timing, and those that must show in a reading. One that is
 # exactly constant must show the first that is worth `_COUNTS` of its steps, and any reading must show the last.
 _SMALL_MOVE, _CLEAR_MOVES = 0.02, (0.05, 0.1, 0.15, 0.2, 0.25)
+_MOVES = (_SMALL_MOVE, *_CLEAR_MOVES)
 _COUNTS = 99
 _NOISE_BAND = 8
 _AT_REST_INTERVALS = 10
@@ -64,11 +66,9 @@ class Response:
     def unanswered(self, inputs: Values, readbacks: Values, ours: bool, now: float) -> Finding | None:
         value, band = inputs[self._place], self._band()
         # Of several outputs, any one may have no effect on this input.
-        moved = min(
-            abs(a - b) / span for a, b, span in zip(readbacks, self._readbacks or readbacks, self._ranges, strict=True)
-        )
-        sizes = (size for size in (_SMALL_MOVE, *_CLEAR_MOVES) if moved >= size)
-        self._moved_at = {size: self._moved_at.get(size, now) for size in sizes}
+        moved = min(map(_share_moved, readbacks, self._readbacks or readbacks, self._ranges))
+        if (reached := bisect_right(_MOVES, moved)) != len(self._moved_at):
+            self._moved_at = {size: self._moved_at.get(size, now) for size in _MOVES[:reached]}
         if self._setup.discrete and self._moved_at:  # a tank that heats in minutes may take hours to cool
             self._way = 1 if readbacks > self._readbacks else -1
         if answered := abs(value - self._stood) > band:
@@ -130,3 +130,7 @@ class Response:
         usual_s = max(self._delay_s, cycle * self._setup.scan_s if cycle < math.inf else 0)
         least_s = _PATIENCE[constant, self._way in self._timed] * self._setup.spec.interval_s
         return max(4 * usual_s + least_s, self._setup.inputs[self._place][1].frozen_after_s or 0)
+
+
+def _share_moved(readback: float, before: float, span: float) -> float:
+    return abs(readback - before) / span

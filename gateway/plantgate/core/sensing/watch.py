@@ -6,6 +6,7 @@ the scan, like those on the plant heartbeat.
 
 import math
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 from typing import cast
 
 from plantgate.core.conditions import Finding
@@ -15,6 +16,8 @@ from plantgate.core.sensing.frozen import Stillness
 from plantgate.core.sensing.response import Response
 from plantgate.core.setup import Setup
 from plantgate.core.state import State
+
+_READBACK = attrgetter("readback")
 
 
 class Watch:
@@ -72,12 +75,11 @@ class Watch:
             self._miss(inputs, now)
             inputs, idle = with_substitutes(inputs, substitutes), {substitute.place for substitute in substitutes}
             signals = [(at, signal) for at, signal in signals if at not in idle and self._names[at] not in repeats]
-        readings = (*inputs, *[output.readback for output in outputs])
-        if str in map(type, readings) or not math.isfinite(sum(cast(Values, readings))):
+        values, readbacks = cast("tuple[Values, Values]", (inputs, tuple(map(_READBACK, outputs))))
+        if not _are_numbers(values + readbacks):
             self._miss(inputs, now)
             self.findings = ()  # that is a finding already
             return
-        values, readbacks = cast(Values, readings[: len(inputs)]), cast(Values, readings[len(inputs) :])
         moved, switched = readbacks != self._readbacks, False
         if moved and self._discrete and self._readbacks:
             switched = any(abs(readbacks[at] - self._readbacks[at]) > 2 * near for at, near in self._discrete.items())
@@ -86,9 +88,9 @@ class Watch:
         for place, signal in self._formulas:
             signal.see(values[place], moved, now)
 
-        ours = state.handshake.phase is Phase.ENGAGED
+        ours, arm = state.handshake.phase is Phase.ENGAGED, state.authority.arm
         in_auto = ours and state.authority.mode is Mode.AUTO
-        same_arm, self._arm = state.authority.arm is self._arm, state.authority.arm  # two policies' swings are no cycle
+        same_arm, self._arm = arm is self._arm, arm  # two policies' swings are no cycle
         unsteered = in_auto and state.motion.hold is not None and state.steering is None
         for response in self._responses:
             found.append(response.dropped_out(values, ours and not switched))
@@ -105,3 +107,7 @@ class Watch:
         for place, signal in self._signals:
             if isinstance(reading := inputs[place], str) or not math.isfinite(reading):
                 signal.miss(now)
+
+
+def _are_numbers(readings: Values) -> bool:
+    return str not in map(type, readings) and math.isfinite(sum(readings))
