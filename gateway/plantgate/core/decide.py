@@ -53,7 +53,7 @@ def decide(setup: Setup, state: State, scan: Scan) -> Outcome:
     if setup.discrete:
         state = state.but(motion=guard.after_scan(setup, stages.after_scan(setup, state.motion, scan), scan))
     survey, handshake = _sense(setup, state, scan)
-    handshake, fault = ride_through.assess(setup, handshake, survey, scan.now)
+    handshake, fault = ride_through.assess(setup, handshake, survey, scan)
     if isinstance(running := state.experiment, RunningTrial) and running.rests:
         fault = trial.fault_at_rest(setup, running, handshake, survey, scan)
     authority = judge(setup, state.authority, Attempt.SCAN, fault)

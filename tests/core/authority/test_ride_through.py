@@ -139,3 +139,11 @@ def test_during_a_fault_a_recommendation_stands_but_nothing_is_approved_or_raise
     approve = Approve("ada", desk.state.recommendation.id)
     assert all(desk.scan(approve, SetMode("ada", Mode.AUTO), faults=LINK_DOWN).refusals)
     assert desk.scan(approve).writes.setpoints == (45,)
+
+
+def test_a_heartbeat_that_was_withheld_from_a_failed_link_is_not_blamed_on_a_pause():
+    desk = Desk().engage()
+    desk.result = Written.WITHHELD
+    desk.scan()
+    desk.scan(after_s=4.5)
+    assert desk.trip == "link_down"

@@ -18,8 +18,10 @@ class _Case:
 
     raises: dict = field(default_factory=dict)  # that may yet lead to a request: whether each has been answered
     autos: dict = field(default_factory=dict)  # the same, for moves that nobody approves
+    outranked: dict = field(default_factory=dict)  # by a later call for advisory, unless that is refused
     approvals: dict = field(default_factory=dict)
     claimed: bool = False  # from a request until the authority behind it ends
+    found_free: bool = False  # when it began to ask. A block may yet act on an earlier request
     seen_following: bool = False
     may_release: bool = False
     uncommitted: bool = False
@@ -37,7 +39,7 @@ class _Case:
     changes: list = field(default_factory=list)  # when it was read at another, and whether that was a start
 
     def end_authority(self, *, also_waiting):
-        self.claimed = False
+        self.claimed = self.found_free = False
         for commands in (self.raises, self.autos):
             for number in [number for number, answered in commands.items() if answered or also_waiting]:
                 del commands[number]
@@ -68,7 +70,7 @@ class Judge:
             self.counts["modes set back"] += 1
             chosen = self._latest[self._name]["chosen by the operator"] and case.seen_following
             self._require(not chosen, 1, "a hand-back over the mode that an operator had chosen")
-            self._require(self._read_at - self._true_at < STALE_S, 1, "a hand-back on a mode that was read long ago")
+            self._require(self._latest_age_s < STALE_S, 1, "a hand-back on a mode that was read long ago")
         if setpoints or set(others) - {"release", "set back", "end of a pulse"}:
             self._judge_authority(case, setpoints, others)
         values = self._values[self._name]
@@ -104,9 +106,10 @@ class Judge:
         if opening := bool(case.raises) and not case.claimed:
             self._require(case.raise_on_disk, 5, "the journal does not say who raised the mode")
             case.may_release, case.seen_following = True, False
+            case.found_free |= not following
         if "request" in others:
             self._require(case.raises, 2, "a request that no person's command stands behind")
-            self._require(not following, 1, "a request for a loop that was already taken")
+            self._require(case.found_free, 1, "a request for a loop that was already taken")
             self._claim(case)
         case.seen_following |= following  # not at the read: a loop may sit a scan out
         let_go = case.seen_following and not following
@@ -166,12 +169,12 @@ class Judge:
 
     def _on_read(self, _, true_at, values, following):
         self._read_at, self._true_at, self._values, self._following = self._now, true_at, values, following
-        self._latest = values
+        self._on_looked_again(None, true_at, values, following)
         for case in self._cases.values():
             case.uncommitted = False
 
     def _on_looked_again(self, _, true_at, values, following):
-        self._latest = values
+        self._latest, self._latest_age_s = values, self._now - true_at
 
     def _on_release_heard(self, case):
         case.may_release &= self._kind.watchdog == "none"  # then a restart may repeat it, to be sure
@@ -238,13 +241,16 @@ class Judge:
         elif what.endswith(("auto", "advisory")):
             case.raises[number] = False
             if what == "advisory":
-                case.autos.clear()
+                waiting = {earlier: False for earlier, answered in case.autos.items() if not answered}
+                case.autos, case.outranked[number] = {}, waiting
             elif what.endswith("auto"):
                 case.autos[number] = False
 
     def _on_answered(self, case, number, done):
         self._waiting.pop(number, None)
         case.approvals.pop(number, None)
+        if (outranked := case.outranked.pop(number, None)) and not done:  # refused, so it lowered nothing
+            case.autos |= outranked
         for commands, stands in ((case.raises, done and not case.claimed), (case.autos, done)):
             if commands.pop(number, None) is not None and stands:
                 commands[number] = True

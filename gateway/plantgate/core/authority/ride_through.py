@@ -5,7 +5,7 @@ the DCS still follows, that the heartbeat is the gateway's own, and that the rea
 """
 
 from plantgate.core.conditions import Condition, Consequence, Finding
-from plantgate.core.records import Phase
+from plantgate.core.records import Phase, Scan, Written
 from plantgate.core.sensing.plant_heartbeat import NO_BEAT_YET
 from plantgate.core.sensing.readings import Survey
 from plantgate.core.setup import Setup
@@ -15,10 +15,11 @@ MOST_IN_A_WINDOW = 5
 WINDOW_WATCHDOGS = 24
 
 
-def assess(setup: Setup, handshake: Handshake, survey: Survey, now: float) -> tuple[Handshake, Finding | None]:
+def assess(setup: Setup, handshake: Handshake, survey: Survey, scan: Scan) -> tuple[Handshake, Finding | None]:
     """The worst fault that cannot be ridden through, if any."""
     if handshake.phase is not Phase.ENGAGED or not setup.spec.handshake:
         return handshake, survey.fault
+    now = scan.now
     interruption, silent_s = handshake.interruption, now - handshake.heartbeat.landed_at
     if silent_s < setup.watchdog_s and not (survey.faults or interruption):
         return handshake, None
@@ -28,6 +29,8 @@ def assess(setup: Setup, handshake: Handshake, survey: Survey, now: float) -> tu
         paused = Finding(Condition.GATEWAY_PAUSED, f"it wrote no heartbeat for {silent_s:.1f} s")
         if not interruption and now - handshake.heartbeat.at >= 2 * setup.watchdog_s:
             return handshake, paused  # no scan waits that long, so a session that has ended is only the result
+        if scan.written is Written.WITHHELD:  # behind another loop's request, on a link that is up again by now
+            passing.append(Finding(Condition.LINK_DOWN, scan.write_detail))
         return handshake, passing[0] if passing else interruption.cause if interruption else paused
     if not (passing or interruption):
         return handshake, survey.fault
