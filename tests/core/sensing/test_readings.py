@@ -60,6 +60,7 @@ def test_a_stopped_pump_is_not_wound_up():
     desk.pressure, desk.permissives = 0.0, (0.0,)
     desk.scans(10, move=10)
     assert (desk.trip, desk.setpoints) == ("permissive", [])
+    assert desk.state.trip.detail == "Running is off, and must be on"
 
 
 def test_a_trip_is_named_for_its_worst_finding():

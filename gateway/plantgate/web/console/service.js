@@ -24,7 +24,7 @@ export function servicePanel(loop) {
 
 export function servicePage(shell) {
   const { spans, body, update } = reading("/service-factor", ({ total, loops }) => [
-    h("section.panel", { "aria-label": "The site" }, figures(total)),
+    h("section.panel", { "aria-label": "The site" }, figures(total), h("small", "Each time is the sum over all loops.")),
     h("section.panel", { "aria-label": "Loops" }, ranking(Object.entries(loops))),
   ]);
   const back = h("a.back", { href: "#/" }, "Overview");
