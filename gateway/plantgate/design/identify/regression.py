@@ -59,12 +59,12 @@ class Shape(NamedTuple):
     def lagged(self, signal: Array) -> Array:
         """The answer, before its dead time, to columns that were zero before they began."""
         past, taps = sampled(time_constants(*self.lags), (self.lead or 0) * (self.lag or 0), self.integrates, 1)
-        answer: Array = lfilter(taps, [1, *np.negative(past)], signal, axis=0)
+        answer: Array = lfilter(taps, [1, *np.negative(past)], signal.T).T
         return answer + signal.cumsum(axis=0) if self.integrates else answer
 
     def answer(self, signal: Array) -> Array:
         lagged, whole = self.lagged(signal), int(self.dead)
-        late = np.zeros((len(signal) + whole + 1, *signal.shape[1:]))
+        late = np.zeros((len(signal) + whole + 1, *signal.shape[1:]), order="F")
         late[whole:-1] = (1 - self.dead % 1) * lagged
         late[whole + 1 :] += self.dead % 1 * lagged
         return late[: len(signal)]
@@ -78,7 +78,7 @@ class Whitening(NamedTuple):
 
     def __call__(self, columns: Array) -> Array:
         for zero, pole in zip(self.zeros, self.poles, strict=True):
-            columns = lfilter([1, -zero], [1, -pole], columns, axis=0)
+            columns = lfilter([1, -zero], [1, -pole], columns.T).T
         return columns
 
     @classmethod
@@ -140,17 +140,16 @@ class Regression:
 
     def __post_init__(self) -> None:
         # A search changes one path at a time, so the others' columns are asked for again and again.
-        object.__setattr__(self, "_columns", lru_cache(2 * self.sources.shape[1] + 2)(self._columns))
+        for name in ("_powers", "_white_columns", "_white_level"):
+            object.__setattr__(self, name, lru_cache(2 * self.sources.shape[1] + 2)(getattr(self, name)))
 
     def design(self, shapes: Sequence[Shape]) -> Array:
-        columns, steps = [self._columns(shape) for shape in shapes], self.rows[:, None]
-        level = [np.ones_like(steps, float)]
-        if any(shape.integrates for shape in shapes):
-            level += [steps + 1.0, 1.0 * (steps >= self.starts[1:])]
-        return np.hstack([*(paths for paths, _ in columns), *level, *(states for _, states in columns)])
+        level = self._level(any(shape.integrates for shape in shapes))
+        return _side_by_side(_in_order([self._columns(shape) for shape in shapes], level))
 
     def solve(self, shapes: Sequence[Shape]) -> Fit:
-        both = self.whitening(np.column_stack([self.design(shapes), self.target]))
+        level, target = self._white_level(any(shape.integrates for shape in shapes))
+        both = _side_by_side([*_in_order([self._white_columns(shape) for shape in shapes], level), target])
         gram = both.T @ both
         # The ridge settles the states at the start, which may be alike or may never show.
         ridge = np.diag(1e-11 * np.diag(gram)[:-1] + 1e-9)
@@ -204,21 +203,53 @@ class Regression:
     def whitened_for(self, fit: Fit) -> Self:
         return replace(self, whitening=Whitening.of(self.target - self.run(fit)))
 
+    def _level(self, drifts: bool) -> Array:
+        steps = self.rows[:, None]
+        drift = [steps + 1.0, 1.0 * (steps >= self.starts[1:])] if drifts else []
+        return _side_by_side([np.ones_like(steps, float), *drift])
+
+    def _white_level(self, drifts: bool) -> tuple[Array, Array]:
+        """And the target."""
+        return self.whitening(self._level(drifts)), self.whitening(self.target[:, None])
+
+    def _white_columns(self, shape: Shape) -> tuple[Array, Array]:
+        paths, states = self._columns(shape)
+        return self.whitening(paths), self.whitening(states) if states.size else states
+
+    def _powers(self, source: int, degree: int) -> tuple[Array, Array]:
+        """How far each is from its first value, and that value."""
+        powers = np.asfortranarray(self.sources[:, source, None] ** np.arange(1, degree + 1))
+        return powers - powers[0], powers[0]
+
     def _columns(self, shape: Shape) -> tuple[Array, Array]:
         """At `rows`: the answers to the source's powers, and to what came before each start."""
-        source = self.sources[:, shape.source, None]
-        powers, before = (x ** np.arange(1, shape.degree + 1) for x in (source, source[0]))
+        changes, before = self._powers(shape.source, shape.degree)
         # The source is taken to have stood at its first value. The states below make up for it if it did not.
         stood = before * (self.rows[:, None] + 1.0 if shape.integrates else 1)
-        paths = shape.answer(powers - before)[self.rows] + stood
-        since = np.arange(len(source))[:, None] - self.starts
-        begun, states = since >= 0, []
+        paths = shape.answer(changes).T.take(self.rows, axis=1).T + stood
+        steps, states = np.arange(len(changes)), []
         # A test often begins with a move, in its first row or just before it, that the dead time holds back.
-        for first in (0, 1) if shape.dead >= 1 else ():
-            on_its_way = shape.answer((since >= first).astype(float))
-            states.append(on_its_way - begun * (since + 1.0 if shape.integrates else 1))
+        if shape.dead >= 1:
+            on_its_way, arrived = shape.answer(np.ones(len(steps))), steps + 1.0 if shape.integrates else 1
+            states += [on_its_way - arrived, np.append(0, on_its_way[:-1]) - arrived]
         lags, damping = shape.lags
         for turn, lag in enumerate(time_constants(lags, damping)):
-            fading = begun * np.exp(-np.minimum(since * begun, 40 * abs(lag) / (damping or 1)) / lag)
-            states.append(fading.imag if damping and turn else fading.real)
-        return paths, np.hstack([since[:, :0], *states])[self.rows]
+            longest = 40 * abs(lag) / (damping or 1)
+            fading = np.exp(-np.minimum(steps[: math.ceil(longest) + 1], longest) / lag)
+            fading = fading.imag if damping and turn else fading.real
+            states.append(np.append(fading, np.full(len(steps) - len(fading), fading[-1])))
+        after_each = np.zeros((len(states), len(self.starts), len(steps)))
+        for state, copies in zip(states, after_each, strict=True):
+            for start, copy in zip(self.starts, copies, strict=True):
+                copy[start:] = state[: len(steps) - start]
+        return paths, after_each.reshape(-1, len(steps)).take(self.rows, axis=1).T
+
+
+def _in_order(columns: Sequence[tuple[Array, Array]], level: Array) -> list[Array]:
+    """As `Fit.weights` has them."""
+    return [*(paths for paths, _ in columns), level, *(states for _, states in columns)]
+
+
+def _side_by_side(parts: Sequence[Array]) -> Array:
+    """Each column lies in one piece of memory, where it is far quicker to copy and to filter."""
+    return np.concatenate([part.T for part in parts]).T

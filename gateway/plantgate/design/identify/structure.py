@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.signal import fftconvolve
+from numpy.typing import NDArray
+from scipy.fft import irfft, next_fast_len, rfft
 
 from plantgate.core.constraints.dynamics import Array
 from plantgate.design.identify.regression import LONGEST_DEAD_TIME, NOISE_FLOOR, Fit, Regression, Shape, Whitening
@@ -126,23 +127,29 @@ def _scanned(regression: Regression, fit: Fit, source: int, degree: int) -> Fit:
     longest = int(LONGEST_DEAD_TIME * count)
     signal = regression.sources[:, source] - regression.sources[0, source]
 
-    def at_each_dead_time(columns: Array, answer: Array) -> Array:
-        on_grid = np.zeros((count, columns.shape[1]))
-        on_grid[rows] = columns
-        return np.asarray(fftconvolve(on_grid, answer[::-1, None], axes=0)[count - 1 : count + longest])
+    size = next_fast_len(count + longest, real=True)
 
-    found = []
+    def spectra_of(columns: Array) -> NDArray[np.complex128]:
+        on_grid = np.zeros((columns.shape[1], count))
+        on_grid[:, rows] = columns.T
+        return np.asarray(rfft(on_grid, size))
+
+    def at_each_dead_time(spectra: NDArray[np.complex128], answer: Array) -> Array:
+        """Each column's product with the answer."""
+        return np.asarray(irfft(spectra * rfft(answer, size).conj(), size)[:, : longest + 1].T)
+
+    found, measured = [], spectra_of(np.ones((len(rows), 1)))
     ladder = [Shape(source, lag=lag) for lag in np.geomspace(0.7, count / 2, 10).tolist()]
     for shapes in ([Shape(source), *ladder], [Shape(source, integrates=True)]):
         drift = [rows / count] if shapes[0].integrates else []
         vectors, sizes, _ = np.linalg.svd(white(np.column_stack([regression.design(others), *drift])), False)
         basis, target = vectors[:, sizes > 1e-9 * sizes[0]], white(regression.target)
         left = target - basis @ (basis.T @ target)
-        scores = []
+        scores, spectra = [], spectra_of(np.column_stack([left, basis]))
         for shape in shapes:
             answer = white(shape.lagged(signal))
-            products = at_each_dead_time(np.column_stack([left, basis]), answer)
-            energy = at_each_dead_time(np.ones((len(rows), 1)), answer**2)[:, 0]
+            products = at_each_dead_time(spectra, answer)
+            energy = at_each_dead_time(measured, answer**2)[:, 0]
             own = np.maximum(energy - np.sum(products[:, 1:] ** 2, axis=1), 1e-6 * energy.max() + 1e-12)
             unexplained = np.maximum(left @ left - products[:, 0] ** 2 / own, 0) / len(rows) + NOISE_FLOOR**2
             costs = len(rows) * np.log(unexplained) + price(regression) * np.log1p(np.arange(longest + 1))
