@@ -2,7 +2,8 @@
 
 from collections import Counter
 from contextlib import closing
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from plantgate.core.records import Mode
 from plantgate.history.service_factor.figures import by_loop
