@@ -24,7 +24,7 @@ class Reserve:
     """
 
     def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / RESERVE_FILE
+        self._folder, self._path = state_dir, state_dir / RESERVE_FILE
         self.full_bytes = min(_RESERVE_BYTES, shutil.disk_usage(state_dir).total // 4)
 
     @property
@@ -61,12 +61,12 @@ class Reserve:
 
     @property
     def _bytes(self) -> int:
-        return self._path.stat().st_size if self._path.exists() else 0
+        return found.st_size if (found := stat_of(self._path)) else 0
 
     @property
     def _free_bytes(self) -> int:
         with suppress(OSError):  # the writer reports a folder that is gone
-            return shutil.disk_usage(self._path.parent).free
+            return shutil.disk_usage(self._folder).free
         return self.full_bytes
 
 
@@ -111,6 +111,14 @@ class Checkpoints:
                 with self._turn, suppress(sqlite3.Error):
                     if _checkpoint(self._db) > self._log_pages and _checkpoint(self._db) >= 0:
                         self._nearly_done = True
+
+
+def stat_of(path: Path) -> os.stat_result | None:
+    """None if there is no such file. Every commit asks this of several, so it takes one call."""
+    try:
+        return path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def is_full(error: Exception) -> bool:

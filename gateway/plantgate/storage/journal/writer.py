@@ -14,7 +14,7 @@ from plantgate.core.records import Written
 from plantgate.runtime.ports import Entry, JournalError, Kept
 from plantgate.storage.journal import chain, schema
 from plantgate.storage.journal.chain import Transaction
-from plantgate.storage.journal.disk import Checkpoints, Reserve, is_full
+from plantgate.storage.journal.disk import Checkpoints, Reserve, is_full, stat_of
 from plantgate.storage.journal.inserter import Inserter
 from plantgate.storage.journal.opening import open_journal
 from plantgate.storage.journal.reader import History
@@ -37,7 +37,7 @@ class SqliteJournal:
     """The `Journal` port. Jobs that are waiting together share one transaction, in the order they came."""
 
     def __init__(self, state_dir: Path, now: Callable[[], float] = time.monotonic) -> None:
-        self.path = state_dir / schema.FILE
+        self.path, self._log_path = state_dir / schema.FILE, state_dir / f"{schema.FILE}-wal"
         self.failure = self.damage = ""
         self.failures = 0
         self.spare_bytes = 0  # before retention must make room, as of the last transaction
@@ -46,7 +46,7 @@ class SqliteJournal:
             self.reserve = Reserve(state_dir)
             self.reserve.make_room_to_start()
             self._db, self._kept = open_journal(self.path)
-            head = chain.head(self._db)
+            head, self._page_bytes = chain.head(self._db), schema.pragma(self._db, "page_size")
             self.checkpoints = Checkpoints(self.path, self.reserve)
             self._past = History(state_dir)
         self.head, self._now, self._ran_from = head.name, now, now() - head.ran_s
@@ -160,9 +160,9 @@ class SqliteJournal:
         return [_Job()] if exhausted else []
 
     def _exhausted(self) -> bool:
-        page_bytes, pages, free = (schema.pragma(self._db, n) for n in ("page_size", "page_count", "freelist_count"))
-        only_in_log = max(0, pages * page_bytes - self.path.stat().st_size) if self.path.exists() else 0
-        self.spare_bytes = self.reserve.spare_bytes - only_in_log + free * page_bytes
+        size, free = (self._page_bytes * schema.pragma(self._db, name) for name in ("page_count", "freelist_count"))
+        only_in_log = max(0, size - found.st_size) if (found := stat_of(self.path)) else 0
+        self.spare_bytes = self.reserve.spare_bytes - only_in_log + free
         return self.spare_bytes < -self.reserve.full_bytes // 4
 
     def _store(self, jobs: list[_Job]) -> None:
@@ -200,8 +200,7 @@ class SqliteJournal:
         self.damage = f"The journal is damaged ({error}). Ask the engineer to restore a backup."
 
     def _identities(self) -> list[int | None]:
-        files = (self.path, self.path.with_name(f"{self.path.name}-wal"))
-        return [file.stat().st_ino if file.exists() else None for file in files]
+        return [found.st_ino if found else None for found in map(stat_of, (self.path, self._log_path))]
 
     def _fail(self, cause: str) -> None:
         if not self.failure:
