@@ -3,6 +3,7 @@
     python benchmarks/bench.py                 beside a hand-written script and the floor, at 1 to 1,000 loops
     python benchmarks/bench.py one 2000 1       one such comparison: loops, rounds, and `encrypted` or `onnx`
     python benchmarks/bench.py hold 1000 30    this many loops for this many minutes: missed scans and memory
+    python benchmarks/bench.py hold 6000 10 6  the same, with the loops shared among six plants
     python benchmarks/bench.py pressing 1000 5  the same, for loops of two outputs that press on their constraints
     python benchmarks/bench.py policies 200 3  loops that each have their own policy, against one shared: loops, rounds
     python benchmarks/bench.py plants 100 3    plants of one loop each: plants, rounds
@@ -25,7 +26,7 @@ from fleet.compare import compare
 from fleet.console import console
 from fleet.crowd import crowd
 from fleet.pressing import pressing
-from fleet.shapes import plants, policies
+from fleet.shapes import ManyPlants, plants, policies
 
 RUNS = [
     (1, 3, {}),
@@ -47,9 +48,10 @@ def everything(folder):
     return result
 
 
-def hold(folder, loops="1000", minutes="30"):
+def hold(folder, loops="1000", minutes="30", plants=None):
     memory_mb = []
-    with fleet(folder, int(loops)) as site, site.in_auto() as gateway:
+    options = {"kind": ManyPlants, "plants": int(plants)} if plants else {}
+    with fleet(folder, int(loops), **options) as site, site.in_auto() as gateway:
         for minute in range(1, int(minutes) + 1):
             cpu, moves, journal_bytes = gateway.watch(60)
             memory_mb.append(round(gateway.memory_mb(), 1))

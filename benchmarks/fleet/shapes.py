@@ -1,4 +1,4 @@
-"""The same loops in other arrangements: each with a policy of its own, or each on a plant of its own."""
+"""The same loops in other arrangements: each with a policy of its own, or spread over many plants."""
 
 import tomllib
 from statistics import median
@@ -26,14 +26,15 @@ class OwnPolicies(Fleet):
         self.site.write_text(self.site.read_text().replace('"policies/pump"', '"policies/pump{n}"'))
 
 
-class OwnPlants(Fleet):
-    """Each has its own connection and session, to the one server."""
+class ManyPlants(Fleet):
+    """The loops in equal shares. Each plant has its own connection and session, to the one server."""
 
-    def __init__(self, folder, peer, loops):
+    def __init__(self, folder, peer, loops, plants):
         super().__init__(folder, peer, loops)
         site = tomllib.loads(self.site.read_text())
-        site["plants"] = {f"plant{number}": site["plants"]["plant"] for number in range(101, 101 + loops)}
-        site["loops"]["pump{n}"]["plant"] = "plant{n}"
+        site["plants"] = {f"plant{number}": site["plants"]["plant"] for number in range(plants)}
+        site["loops"]["pump{n}"]["each"]["p"] = [at % plants for at in range(loops)]
+        site["loops"]["pump{n}"]["plant"] = "plant{p}"
         self.site.write_text(tomli_w.dumps(site))
 
 
@@ -47,7 +48,7 @@ def policies(folder, loops="200", rounds="3"):
 
 
 def plants(folder, count="100", rounds="3"):
-    with fleet(folder, int(count), OwnPlants) as site:
+    with fleet(folder, int(count), ManyPlants, plants=int(count)) as site:
         return {"plants": int(count), **_summary([_run(site) for _ in range(int(rounds))])}
 
 
