@@ -18,7 +18,7 @@ from plantgate.storage.state_dir import exclusive
 
 log = logging.getLogger("plantgate")
 
-_YOUNG_OBJECTS = 100_000
+_YOUNG_OBJECTS, _OBJECTS_A_LOOP = 50_000, 50  # the second is more than a scan has alive at one time
 _ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
@@ -75,7 +75,7 @@ async def run_site(loaded: LoadedSite) -> None:
                 # A scan's objects die with the scan. At Python's usual threshold the collector walks them, and all
                 # that start-up made, several times before that: a third of the CPU at 1,000 loops.
                 gc.freeze()
-                gc.set_threshold(_YOUNG_OBJECTS)
+                gc.set_threshold(_YOUNG_OBJECTS + _OBJECTS_A_LOOP * len(gateway.loops))
                 log.info("serving %d loop(s) at %s", len(gateway.loops), address)
                 await asyncio.wait([scans])
     log.info("stopped")
