@@ -120,17 +120,18 @@ class Authority(_Part, frozen=True):
 
     @property
     def turn(self) -> Turn | None:
-        trial = self.experiment
-        return Turn(trial.plan, trial.period, trial.since, trial.arm) if isinstance(trial, RunningTrial) else None
+        if (trial := self.experiment) and isinstance(trial, RunningTrial):
+            return Turn(trial.plan, trial.period, trial.since, trial.arm)
+        return None
 
     @property
     def step_test(self) -> RunningStepTest | None:
-        return self.experiment if isinstance(self.experiment, RunningStepTest) else None
+        return self.experiment if self.experiment and isinstance(self.experiment, RunningStepTest) else None
 
     @property
     def arm(self) -> Arm:
         """With no trial, it is always the active policy's turn."""
-        return self.experiment.arm if isinstance(self.experiment, RunningTrial) else Arm.POLICY
+        return self.experiment.arm if self.experiment and isinstance(self.experiment, RunningTrial) else Arm.POLICY
 
 
 class Following(_Part, frozen=True):
