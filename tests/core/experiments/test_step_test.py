@@ -46,6 +46,7 @@ def ended(desk):
 def test_alone_it_steps_about_the_start_whatever_the_policy_wants_and_comes_back():
     desk = slow_desk().engage()
     assert not start(desk, alone=True)
+    assert desk.state.experiment.ends_at == desk.state.experiment.started_at + 340
     assert levels(decisions(desk, 67, move=9)) == [44, 36, 44, 36, 44, 36, 44, 36, 40]
     assert desk.state.steering == "test"
     assert decisions(desk, 1, move=1) == [41]
