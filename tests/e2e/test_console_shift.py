@@ -285,7 +285,7 @@ async def test_two_keys_stop_all_from_inside_a_dialog_and_close_it(web, page):
         await expect(toast(page)).to_contain_text("Stopped.")
         assert web.rig.state().mode is Mode.SHADOW
         await page.evaluate("scrollTo(0, 0)")
-        control = await page.get_by_text("Control:").bounding_box()
+        control = await page.locator(".status", has_text="Control:").bounding_box()
         assert (await toast(page).bounding_box())["y"] > control["y"] + control["height"]
         await web.calm()
 
