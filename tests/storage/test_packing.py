@@ -2,15 +2,18 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from msgspec import structs
 
 from plantgate.history.reading import Reader
+from plantgate.history.replay import parallel
+from plantgate.history.timespan import Span
 from plantgate.runtime.ports import Entry
 from plantgate.storage.journal import packing
 from plantgate.storage.journal.reader import History
-from support.journals import a_move, append, prune, records, replayed, sql
+from support.journals import a_move, append, copy_format_1, prune, records, replayed, sql
 
 LOOPS = 300
 
@@ -70,3 +73,14 @@ def test_damage_is_found_and_stays_within_one_group(state, statement, lost):
 def test_retention_never_parts_a_record_from_its_stencil(state):
     prune(state, 0, journal_max_mb=0.001)
     assert [stored.intact for stored in records(state)] == [True] * LOOPS
+
+
+def test_a_journal_of_format_1_takes_packed_records_and_replays_in_parts(tmp_path, monkeypatch):
+    state, (setup, move) = copy_format_1(tmp_path / "state"), a_move()
+    before = records(state)
+    append(state, [Entry(replace(setup, name=f"p{number}"), 1.9e9, move) for number in range(40)])
+    assert sql(state, "SELECT count(*) FROM decisions WHERE sample <= 0") == [(40,)]
+    assert [repr(each.facts) for each in records(state)[:-40]] == [repr(each.facts) for each in before]  # some hold NaN
+    monkeypatch.setattr(parallel, "PART", 30)
+    found = parallel.replay_in_parts(partial(History, state), None, Span(), lambda: None, "", 2)
+    assert (found.verified, found.decisions, found.differences) == (len(before) + 40, 40, 0)

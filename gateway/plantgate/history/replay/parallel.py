@@ -4,11 +4,11 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager
-from functools import partial
 
 from plantgate.history.reading import Progress
 from plantgate.history.replay.verify import Replayed, replay, replay_records
@@ -20,6 +20,8 @@ PART = 20_000  # records, which take about as long as a process takes to start
 MOST_JOBS = 4  # by default: each takes memory, perhaps from a gateway in the same container
 
 PastOpener = Callable[[], AbstractContextManager[Past]]  # which can be pickled
+
+_past: Past  # in each of the pool's processes. It stays open, so that a loop's settings are read once.
 
 
 def default_jobs() -> int:
@@ -36,25 +38,31 @@ def replay_in_parts(
             return replay(past, loop, span, progress, head=head)
         result, ids = Replayed(past.pruned_through(), span == Span()), past.ids(*span)
     size = len(ids) // parts + 1
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _begin)
+    others = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _begin, (open_past,))
     try:
-        whole = pool.submit(_audit, open_past, None, head) if result.whole or head else None
-        shares = (ids[start : start + size] for start in range(0, len(ids), size))
-        for part in pool.map(partial(_replay, open_past, loop, span), shares):
-            result.extend(part)
+        whole = pool.submit(_audit, None, head) if result.whole or head else None
+        waiting = deque(pool.submit(_replay, loop, span, ids[at : at + size]) for at in range(0, len(ids), size))
+        while waiting:
+            result.extend(part := waiting.popleft().result())
             for _ in range(part.verified):
                 progress()
-        result.take(whole.result() if whole else _audit(open_past, result.ids, head))
+        result.take((whole or pool.submit(_audit, result.ids, head)).result())
     except BrokenProcessPool:
         cause = "one of the replay's processes was ended, perhaps for lack of memory"
         raise ProblemError(Problem("", "--jobs", cause, "Try again with --jobs 1.")) from None
+    except BaseException:  # Ctrl-C must not wait for the audit of a whole journal. They only read.
+        for process in set(multiprocessing.active_children()) - others:
+            process.terminate()
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown()
     return result
 
 
-def _begin() -> None:
+def _begin(open_past: PastOpener) -> None:
     """It gives way to a gateway, leaves Ctrl-C to the command, and never outlives that."""
+    global _past
 
     def follow_parent() -> None:
         if parent := multiprocessing.parent_process():
@@ -65,13 +73,12 @@ def _begin() -> None:
         os.nice(10)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
+    _past = open_past().__enter__()
 
 
-def _replay(open_past: PastOpener, loop: str | None, span: Span, ids: range) -> Replayed:
-    with open_past() as past:
-        return replay_records(past, loop, span, ids)
+def _replay(loop: str | None, span: Span, ids: range) -> Replayed:
+    return replay_records(_past, loop, span, ids)
 
 
-def _audit(open_past: PastOpener, ids: range | None, head: str) -> Audit:
-    with open_past() as past:
-        return past.audit(ids, head)
+def _audit(ids: range | None, head: str) -> Audit:
+    return _past.audit(ids, head)
