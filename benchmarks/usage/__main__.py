@@ -46,7 +46,7 @@ def main():
         compileall.compile_dir(ROOT / package, quiet=1)  # as an install does
     with tempfile.TemporaryDirectory() as scratch:
         folders = {scale: (asked.keep or Path(scratch)).resolve() / f"times-{scale}" for scale in SCALES}
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as apart:
+        with ProcessPoolExecutor(len(SCALES), multiprocessing.get_context("fork")) as apart:
             routes = [apart.submit(inputs_and_routes, folders[scale], scale, asked.words) for scale in SCALES]
             show("CPU in ms: the first call, and a later one", *(each.result() for each in routes))
         show("CPU in s, and peak memory", *(time_commands(folders[scale], scale, asked.words) for scale in SCALES))
