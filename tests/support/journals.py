@@ -137,7 +137,9 @@ class Bench:
         await asyncio.sleep(0)
         await eventually(lambda: task.done() or self.scanner.changes or any(loop.inbox for loop in loops))
         await self.run(1)
-        await task
+        if any(loop.inbox for loop in loops):  # an approval waits a scan for the heartbeat of a plant unseen for long
+            await self.run(1)
+        await asyncio.wait_for(task, 60)
 
     async def recommendation(self):
         for _ in range(30):
