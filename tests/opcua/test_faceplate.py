@@ -97,3 +97,26 @@ async def test_no_number_is_shown_while_its_value_cannot_be_and_the_loop_goes_on
         await tags.nodes["recommended"].set_writable()
         await next_number(tags)
         assert await tags.get("recommended") == 41.5
+
+
+async def test_an_answered_number_is_taken_down_although_no_other_follows(site, tags):
+    async with gateway_on(site, None) as rig:
+        await rig.engage(Mode.ADVISORY, "heater")
+        number = await next_number(tags)
+        await tags.set("W", 52.5)  # the open one stands, and the next move is too small to ask for
+        await rig.scans(6)
+        await tags.set("approve", number)
+        await tags.until("recommendation", lambda number: number == 0)
+    assert answers(rig) == [("approve", "DCS dcs")]
+
+
+async def test_numbers_are_shown_again_after_one_that_the_dcs_refused(site, tags, caplog):
+    async with gateway_on(site, None) as rig:
+        await tags.nodes["recommendation"].set_writable(False)
+        await rig.engage(Mode.ADVISORY, "heater")
+        await eventually(lambda: "did not take faceplate.recommendation" in caplog.text)
+        await rig.gateway.reject(rig.state("heater").recommendation.id, "ada", "")
+        await rig.scans(3)
+        await tags.nodes["recommendation"].set_writable()
+        await tags.set("approve", await next_number(tags))
+        await tags.until("V", lambda valve: valve == 41.5)

@@ -49,7 +49,7 @@ class Faceplate:
         if given:
             who = name_of_dcs(self.loop.setup.spec.plant)
             self.loop.inbox.append((Reject(who, self._open) if "reject" in given else Approve(who, self._open), None))
-            self._open = None  # if it is refused, and stays open, it gets a new number
+            self._choose_number(None)  # if it is refused, and stays open, it gets a new number
 
     def status(self, *, closing: bool) -> list[Write]:
         """The first of three requests. It takes down a number whose values are about to change."""
@@ -66,8 +66,8 @@ class Faceplate:
         standing, setup = self.loop.state.recommendation, self.loop.setup
         if not standing or (self._listed and self._read.get("recommendation") == self._number):
             return []
-        if not self._listed and self._place("recommendation") in self._refused:
-            return []
+        if not self._listed and self._read.get("recommendation", 0) != 0:
+            return []  # an earlier number may still be on the screen
         self._listed = True
         places = (self._place(f"recommended.{output.name}") for output in setup.outputs)
         return [(at, value) for at, value in zip(places, standing.values, strict=True) if at is not None]
