@@ -166,7 +166,8 @@ MEANINGS = {
     Condition.READBACK_DIFFERS: Meaning(
         _TRIP,
         "The working setpoint differs from the last write",
-        "Look for a clamp, an override or another writer in the DCS.",
+        "Look for a clamp, an override or another writer in the DCS. "
+        "If the setpoint only ramps slowly, ask the engineer to raise `readback_wait_s`.",
     ),
     Condition.SCAN_LATE: Meaning(
         _BAD_SCAN, "A scan grew too old to act on", "Check the gateway's CPU and disk, and the link's delay."

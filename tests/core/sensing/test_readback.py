@@ -67,3 +67,25 @@ def test_a_ramp_that_does_not_arrive_trips(towards, scans):
     desk = Desk().engage()
     ramp(desk, scans, 1, lambda _: 10, towards)
     assert (desk.trip, desk.setpoints) == ("readback_differs", [50])
+
+
+def test_a_ramp_that_passes_a_round_number_has_not_arrived():
+    desk = Desk(interval_s=1).engage()
+    made = ramp(desk, 12, 0.25, lambda _: 2.9)
+    assert (desk.setpoints, [decision.hold for decision in made[2:]]) == ([42.9], [None] * 10)
+
+
+SLOW = {"interval_s": 60, "speed": {"range": [0, 1000], "max_move": 5}}
+
+
+def test_a_slow_loop_follows_a_ramp_of_a_degree_a_minute():
+    desk = Desk(**SLOW).engage()
+    ramp(desk, 1000, 1 / 60, lambda working: 50 - working)
+    assert (desk.trip, desk.working) == (None, pytest.approx(50))
+
+
+def test_a_read_back_that_only_creeps_is_no_ramp():
+    desk = Desk(**SLOW).engage()
+    desk.working = 40.3
+    ramp(desk, 65, 0.1 / 60, lambda _: 5)
+    assert desk.trip == "readback_differs"

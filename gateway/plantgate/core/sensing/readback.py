@@ -10,7 +10,7 @@ from plantgate.core.setup import Output, Setup
 from plantgate.core.state import Following, Handshake
 
 _RAMP_PATIENCE = 3
-_LEAST_PROGRESS = 0.25  # of the tolerance
+_LEAST_PROGRESS = 0.25  # of the tolerance, unless the loop is slow
 _FAILURES = {
     Written.LATE: Condition.SCAN_LATE,
     Written.REFUSED: Condition.WRITE_REFUSED,
@@ -50,7 +50,9 @@ def confirm(
         return handshake, readbacks
     if not following.expected or len(positions) < len(following.expected):
         return handshake, readbacks  # an unreadable read-back is a finding already
-    difference = _difference(setup, readbacks, following.expected)
+    # A ramp passes round numbers on its way. Only a read-back that rests on one may have been rounded to it.
+    passing = following.ramping and _is_nearer(setup, readbacks, following.nearest or readbacks, following.expected)
+    difference = _difference(setup, readbacks, following.expected, rounded=not passing)
     unknown = following.unknown  # it has landed if the read-backs are nearer to it, and agree with it
     nearer = unknown and math.dist(readbacks, unknown) < math.dist(readbacks, following.expected)
     if unknown and nearer and not _difference(setup, readbacks, unknown):
@@ -77,13 +79,21 @@ def confirm(
 def _is_nearer(setup: Setup, readbacks: Values, before: Values, written: Values) -> bool:
     """Whether some read-back has come nearer to what was written, and none has gone away from it."""
     outputs = zip(setup.outputs, readbacks, before, written, strict=True)
-    gains = [(abs(was - value) - abs(readback - value)) / output.tolerance for output, readback, was, value in outputs]
-    return max(gains) > _LEAST_PROGRESS and min(gains) > -1
+    gains = [(output, abs(was - value) - abs(readback - value)) for output, readback, was, value in outputs]
+    return any(gain > _least_progress(setup, output) for output, gain in gains) and all(
+        gain > -output.tolerance for output, gain in gains
+    )
 
 
-def _difference(setup: Setup, readbacks: Values, written: Values) -> str:
+def _least_progress(setup: Setup, output: Output) -> float:
+    """A ramp that makes a full move within `max_hold_s` always counts, however wide the range is."""
+    in_half_the_wait = output.spec.max_move * setup.readback_wait_s / 2 / setup.max_hold_s
+    return min(_LEAST_PROGRESS * output.tolerance, in_half_the_wait)
+
+
+def _difference(setup: Setup, readbacks: Values, written: Values, *, rounded: bool = True) -> str:
     for output, readback, value in zip(setup.outputs, readbacks, written, strict=True):
-        if (gap := abs(readback - value)) > output.tolerance and gap >= _grain(output, readback):
+        if (gap := abs(readback - value)) > output.tolerance and not (rounded and gap < _grain(output, readback)):
             return f"{output.name} is {readback:g} {output.spec.unit}, and {value:g} was written"
     return ""
 
