@@ -168,8 +168,18 @@ async def _data_type(session: PlantSession, kind: ua.NodeId) -> _DataType:
         if not result.References:
             break
         kind = plain(result.References[0].NodeId)
-    named = await _names(session, lineage) if kind == ua.NodeId(ObjectIds.Enumeration) else []
-    return _DataType(_BUILT_IN.get(kind, _ANY_TYPE), next(filter(None, named), ()))
+    names = await _enumerated(session, lineage) if kind == ua.NodeId(ObjectIds.Enumeration) else ()
+    return _DataType(_BUILT_IN.get(kind, _ANY_TYPE), names)
+
+
+async def _enumerated(session: PlantSession, lineage: Sequence[ua.NodeId]) -> Names:
+    """A type gives its names in a property, or only in its definition."""
+    if names := next(filter(None, await _names(session, lineage)), ()):
+        return names
+    results = await session.read([attribute(kind, AttributeIds.DataTypeDefinition) for kind in lineage])
+    fields = (each.Fields or () for each in map(good_value, results) if isinstance(each, ua.EnumDefinition))
+    named = [(int(field.Value), text_of(field.Name) or text_of(field.DisplayName)) for field in next(fields, ())]
+    return tuple((number, name) for number, name in named if name)
 
 
 async def _names(session: PlantSession, nodes: Sequence[ua.NodeId]) -> list[Names]:
