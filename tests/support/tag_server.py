@@ -14,8 +14,8 @@ INTERVAL_S = 0.1
 
 
 class Tags:
-    def __init__(self, endpoint, nodes):
-        self.endpoint, self.nodes = endpoint, nodes
+    def __init__(self, endpoint, nodes, server):
+        self.endpoint, self.nodes, self.server = endpoint, nodes, server
 
     async def get(self, name):
         return await self.nodes[name].read_value()
@@ -47,7 +47,7 @@ async def tag_server(**values):
         nodes[name] = await server.nodes.objects.add_variable(ua.NodeId(name, space), name, _variant(value))
         await nodes[name].set_writable()
     async with server:
-        yield Tags(endpoint, nodes)
+        yield Tags(endpoint, nodes, server)
 
 
 def heaters_on(folder, endpoint, **loops):
