@@ -96,6 +96,7 @@ def problems(path):
             {f"{PRESSURE}.unit": "bar", f"{PUMP}.inputs.pressure.target": GONE},
             "pressure.unit: is bar, but policy pump expects kPa",
         ),
+        ({f"{SPEED}.values": [20, 30], f"{SPEED}.unit": GONE}, "speed.unit: is not given, but policy pump expects Hz"),
         ({f"{PRESSURE}.valid": [60, -2]}, "valid: 60 is not below -2"),
         ({f"{PRESSURE}.trip_below": 50}, "trip_below: is not below trip_above"),
         ({f"{PRESSURE}.trip_abov": 50}, "unknown key. Did you mean trip_above?"),

@@ -43,7 +43,7 @@ def misfits(name: str, loop: LoopSpec, policy: Policy) -> Iterator[Breach]:
             remedy = f"Add it, or use one name in both files (the loop has {', '.join(given)})."
             yield Breach(f"{key}.{table}", f"has no {tag}, which {theirs} needs", remedy)
         elif not same_unit(given[tag].unit, unit):
-            cause = f"is {given[tag].unit}, but {theirs} expects {unit or 'no unit'}"
+            cause = f"is {given[tag].unit or 'not given'}, but {theirs} expects {unit or 'no unit'}"
             yield Breach(f"{key}.{table}.{tag}.unit", cause, "Units are never converted: make the two agree.")
     for output in sorted(loop.outputs.keys() - driven.keys()):
         yield Breach(f"{key}.outputs.{output}", f"has no action in {theirs}", "Remove it, or use another policy.")
