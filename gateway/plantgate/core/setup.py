@@ -26,6 +26,10 @@ class Output:
     grains: tuple[float, ...]  # the steps to which a DCS may round the read-back, coarsest first
     stages: tuple[float, ...] = ()  # the values of a discrete output, lowest first
 
+    def with_unit(self, number: str) -> str:
+        """A discrete output may have none."""
+        return f"{number} {self.spec.unit}".rstrip()
+
 
 def stage_rounding(stages: tuple[float, ...]) -> float:
     """How far from a stage a node may hold it, and still mean that stage and no other."""

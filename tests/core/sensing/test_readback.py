@@ -89,3 +89,10 @@ def test_a_read_back_that_only_creeps_is_no_ramp():
     desk.working = 40.3
     ramp(desk, 65, 0.1 / 60, lambda _: 5)
     assert desk.trip == "readback_differs"
+
+
+def test_a_stage_with_no_unit_leaves_no_gap_in_the_message():
+    desk = Desk(interval_s=1, speed={"values": [40, 50], "unit": ""}).engage()
+    desk.follows = False
+    desk.scans(6, move=10)
+    assert desk.state.trip.detail == "speed is 40, and 50 was written"

@@ -220,7 +220,7 @@ class _Drill:
             bump = max((abs(value - start) for value in later if not isinstance(value, str)), default=0)
             limit = max(output.tolerance, BUMP_SHARE * (output.spec.range[1] - output.spec.range[0]))
             too_large |= not bump <= limit
-            bumps.append(f"{output.name} {bump:.3g} {output.spec.unit} (limit {limit:.3g})")
+            bumps.append(f"{output.name} {output.with_unit(f'{bump:.3g}')} (limit {limit:.3g})")
         if too_large:
             raise _FailedError(f"Bump: {', '.join(bumps)}. The DCS must grant only when its two setpoints agree.")
         return f"Bump: {', '.join(bumps)}."

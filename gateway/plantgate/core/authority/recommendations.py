@@ -134,12 +134,12 @@ def _overtaken(setup: Setup, standing: Recommendation, survey: Survey) -> str:
             return f"{name} moved from {before:.4g} to {now:.4g} {spec.unit}."
     for output, before, now in zip(setup.outputs, standing.readbacks, survey.readbacks, strict=True):
         if abs(now - before) > output.tolerance:
-            return f"{output.name} moved from {before:.4g} to {now:.4g} {output.spec.unit}."
+            return f"{output.name} moved from {before:.4g} to {output.with_unit(f'{now:.4g}')}."
     return ""
 
 
 def _describe(setup: Setup, standing: Recommendation) -> str:
     return FOR_A_TEST * standing.for_test + ", ".join(
-        f"{output.name} {before:.4g} to {value:.4g} {output.spec.unit}"
+        f"{output.name} {before:.4g} to {output.with_unit(f'{value:.4g}')}"
         for output, before, value in zip(setup.outputs, standing.readbacks, standing.values, strict=True)
     )

@@ -56,7 +56,7 @@ def obstacle(setup: Setup, plan: StepTestPlan, mode: Mode, survey: Survey) -> st
 
 def describe(setup: Setup, plan: StepTestPlan) -> str:
     steps = ", ".join(
-        f"{output.name} by {size:g} {output.spec.unit}"
+        f"{output.name} by {output.with_unit(f'{size:g}')}"
         for output, size in zip(setup.outputs, plan.amplitudes, strict=True)
         if size
     )

@@ -67,7 +67,7 @@ class Cycling:
         self._swings.append(_Swing(abs(self._extreme - self._turn), self._extreme_at))
         if len(self._swings) == SWINGS and (period_s := self._period_s()):
             output, size = self._setup.outputs[self._index], self._swings[-1].size
-            detail = f"{output.name} swings by {size:.3g} {output.spec.unit} every {period_s:.3g} s"
+            detail = f"{output.name} swings by {output.with_unit(f'{size:.3g}')} every {period_s:.3g} s"
             finding = Finding(Condition.CYCLING, detail)
             self._until = now + 2 * period_s
             self.warning = self.warning or (f"{finding.message} {finding.remedy}")

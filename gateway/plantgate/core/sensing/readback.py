@@ -94,7 +94,7 @@ def _least_progress(setup: Setup, output: Output) -> float:
 def _difference(setup: Setup, readbacks: Values, written: Values, *, rounded: bool = True) -> str:
     for output, readback, value in zip(setup.outputs, readbacks, written, strict=True):
         if (gap := abs(readback - value)) > output.tolerance and not (rounded and gap < _grain(output, readback)):
-            return f"{output.name} is {readback:g} {output.spec.unit}, and {value:g} was written"
+            return f"{output.name} is {output.with_unit(f'{readback:g}')}, and {value:g} was written"
     return ""
 
 

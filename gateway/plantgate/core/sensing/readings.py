@@ -121,6 +121,6 @@ def _position(
     low, high = live("low limit", feedback.low_limit, -math.inf), live("high limit", feedback.high_limit, math.inf)
     at = Position(readback, low, high, *windup, travel_left)
     if not allowed(output, at):
-        detail = f"the operator's limits on {output.name} are {low:g} to {high:g} {output.spec.unit}"
+        detail = f"the operator's limits on {output.name} are {low:g} to {output.with_unit(f'{high:g}')}"
         findings.append(Finding(Condition.NO_ALLOWED_VALUE, detail))
     return at
