@@ -1,7 +1,7 @@
 """The files that the entries work on. Sizes are those of the small input.
 
 fleet             100 loops and 10 accounts. Its journal has 2,000 decisions of one loop, with a trial and a step test,
-                  and then 30 of each loop, with a trip.
+                  and then 50 records of each loop, with a trip.
 served            10 loops on the simulator
 level             a tank whose loop decides every 20 s. The large one decides every 2 s.
 history.csv       2,000 rows of a column with two inputs, a load and two outputs
