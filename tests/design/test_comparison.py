@@ -65,6 +65,19 @@ def test_a_policy_is_better_or_worse_only_when_the_trials_show_it():
     assert [row[1] for row in verdict.score_table(comparison).rows][1::2] == [100, 100]
 
 
+def test_the_drift_after_a_rivals_trip_is_not_claimed_as_a_saving():
+    source = static()
+    even = run_all(source, {"twin": pi(0.8), PI: pi(0.8)}, trial_scenarios(source, seeds=1))
+    first, *others = even.traces[PI]
+    adrift = replace(first, values=first.values | {"y": first.values["y"] + 500}, trip="It tripped.")
+    comparison = replace(even, traces={"twin": even.traces["twin"], PI: [adrift, *others]})
+    assert verdict.standing_in_words(comparison, "twin", PI) == (
+        "better than the tuned PI (loss +0% ± 0% in the 2 trials with no trip; "
+        "that tripped in 1 trial(s) where it did not)"
+    )
+    assert verdict.figures_in_words(comparison, "twin", PI) == "Against the tuned PI: error +0%, travel +0%."
+
+
 @pytest.mark.parametrize("integrates", [False, True])
 def test_the_mpc_leaves_no_offset_on_a_wrong_model_and_keeps_its_limits(integrates):
     paths = {"u": lag(-0.02 if integrates else -1, 6, late_s=10, integrates=integrates)}

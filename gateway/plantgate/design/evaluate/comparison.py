@@ -13,6 +13,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from plantgate.config.objective import Objective, Terms
@@ -41,17 +42,21 @@ Progress = Callable[[int, int], None]
 
 
 class Standing(NamedTuple):
-    """A policy against a rival. Each change is a share of the rival's loss, and negative is better."""
+    """A policy against a rival. Each change is a share of the rival's loss, and negative is better.
+
+    `change` is of the trials that `Comparison.fair` names. Trips are counted apart.
+    """
 
     change: float
     doubt: float  # half the width of its 95% interval
     worst_change: float
     worst_trial: int
     extra_trips: int  # trials in which the policy tripped and the rival did not
+    rival_trips: int  # and the other way round
 
     @property
     def better(self) -> bool:
-        return not self.extra_trips and self.change < -max(self.doubt, _NOTICEABLE)
+        return not self.worse and (bool(self.rival_trips) or self.change < -max(self.doubt, _NOTICEABLE))
 
     @property
     def worse(self) -> bool:
@@ -80,17 +85,29 @@ class Comparison:
         ]
         return np.array([np.mean(objective.loss(terms)) for terms in above])
 
+    def fair(self, name: str, rival: str) -> NDArray[np.bool_]:
+        """The trials in which neither tripped, or all of them if that leaves too few to compare.
+
+        Nothing steers a twin after a trip, so that trial's loss is only the plant's drift, and can outweigh the rest.
+        """
+        whole = ~(self._tripped(name) | self._tripped(rival))
+        return whole if whole.sum() > 1 else np.ones_like(whole)
+
     def standing(self, name: str, rival: str) -> Standing:
-        ours, theirs = self.losses(name), np.maximum(self.losses(rival), 1e-9)
+        losses, fair = np.array([self.losses(name), np.maximum(self.losses(rival), 1e-9)]), self.fair(name, rival)
+        ours, theirs = losses[:, fair]
         ratio, count = ours.sum() / theirs.sum(), len(ours)
         spread = np.std(ours - ratio * theirs, ddof=1) / theirs.mean() if count > 1 else 0.0
         doubt = stdtrit(max(1, count - 1), 0.975) * spread / math.sqrt(count)
-        pairs = list(zip(self.traces[name], self.traces[rival], strict=True))
-        tripped = np.array([bool(one.trip and not other.trip) for one, other in pairs])
-        worst = int(np.lexsort((ours / theirs, tripped))[-1])
+        extra, spared = (self._tripped(one) & ~self._tripped(other) for one, other in ((name, rival), (rival, name)))
+        changes = losses[0] / losses[1] - 1
+        worst = int(np.lexsort((changes, extra))[-1])
         return Standing(
-            float(ratio - 1), float(doubt), float(ours[worst] / theirs[worst] - 1), worst, int(tripped.sum())
+            float(ratio - 1), float(doubt), float(changes[worst]), worst, int(extra.sum()), int(spared.sum())
         )
+
+    def _tripped(self, name: str) -> NDArray[np.bool_]:
+        return np.array([bool(trace.trip) for trace in self.traces[name]])
 
 
 def terms_of(objective: Objective, trace: Trace, outputs: Sequence[str]) -> Terms:

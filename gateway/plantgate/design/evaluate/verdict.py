@@ -1,8 +1,10 @@
 """A comparison in words, as tables, and as an HTML report."""
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plantgate.charts.figure import Axis, Chart, Curve, Figure
 from plantgate.design.evaluate.comparison import MPC, PI, Comparison
@@ -14,7 +16,11 @@ from plantgate.html_report import Notice, Section, Table
 
 _STAGES = {"target": "a step of the targets", "load": "a step of the loads", "upset": "an upset that nothing measures"}
 _MEANINGS = [
-    ("Loss", "The loop's objective: errors, moves, crossed limits and any cost, against the first rival's 100."),
+    (
+        "Loss",
+        "The loop's objective: errors, moves, crossed limits and any cost, against the first rival's 100. The tables "
+        "include the time after a trip, in which nothing steers. The verdict leaves those trials out.",
+    ),
     ("Cost", "The mean of the site's cost_per_hour."),
     ("Outside", "The share of decisions at which a true value was past a constraint or a trip limit."),
     *SHARED_MEANINGS,
@@ -117,21 +123,25 @@ def _first_rival(comparison: Comparison) -> str:
 def standing_in_words(comparison: Comparison, name: str, rival: str) -> str:
     standing = comparison.standing(name, rival)
     if standing.extra_trips:
-        return f"worse than the {rival} (it tripped in {standing.extra_trips} trials where that did not)"
+        return f"worse than the {rival} (it tripped in {standing.extra_trips} trial(s) where that did not)"
     word = "better than" if standing.better else "worse than" if standing.worse else "not clearly different from"
-    return f"{word} the {rival} (loss {standing.change:+.0%} ± {standing.doubt:.0%})"
+    loss, fair = f"loss {standing.change:+.0%} ± {standing.doubt:.0%}", comparison.fair(name, rival)
+    if not fair.all():
+        loss += f" in the {fair.sum()} trials with no trip"
+    trips = f"; that tripped in {standing.rival_trips} trial(s) where it did not" * bool(standing.rival_trips)
+    return f"{word} the {rival} ({loss}{trips})"
 
 
 def figures_in_words(comparison: Comparison, name: str, rival: str) -> str:
-    objective, changes = comparison.source.objective, []
+    objective, fair, changes = comparison.source.objective, comparison.fair(name, rival), []
     for word, term in [("error", "error")] * bool(objective.targets) + [("travel", "travel")]:
         ours, theirs = (
-            np.mean([objective.in_steps(getattr(terms, term)) for terms in comparison.terms(each)])
+            np.mean([objective.in_steps(getattr(terms, term)) for terms in compress(comparison.terms(each), fair)])
             for each in (name, rival)
         )
         changes += [f"{word} {ours / theirs - 1:+.0%}"] if theirs else []
     if objective.cost:
-        changes.append(f"cost {_cost(comparison, name) - _cost(comparison, rival):+.3g} an hour")
+        changes.append(f"cost {_cost(comparison, name, fair) - _cost(comparison, rival, fair):+.3g} an hour")
     return f"Against the {rival}: {', '.join(changes)}."
 
 
@@ -172,8 +182,8 @@ def _fallback_share(comparison: Comparison, name: str) -> float:
     return sum(trace.by_fallback for trace in traces) / max(1, sum(trace.decisions for trace in traces))
 
 
-def _cost(comparison: Comparison, name: str) -> float:
-    return float(np.mean([terms.cost_per_hour for terms in comparison.terms(name)]))
+def _cost(comparison: Comparison, name: str, trials: NDArray[np.bool_] | slice = slice(None)) -> float:
+    return float(np.array([terms.cost_per_hour for terms in comparison.terms(name)])[trials].mean())
 
 
 def _variant(comparison: Comparison, scenario: Scenario) -> str:
