@@ -4,7 +4,7 @@ import random
 import pytest
 
 from plantgate.core.constraints.lookahead import Lookahead, Tracking
-from plantgate.core.constraints.mismatch import warning
+from plantgate.core.constraints.mismatch import Sample, Suspicion, complaints, judge, warning
 from support.models import LAG, STATIC
 
 
@@ -97,6 +97,30 @@ def test_a_load_that_changes_during_a_move_is_no_mismatch():
     plant.complaints(swings(5, 8))
     plant.load = 20
     assert not plant.complaints(swings(5, 40))
+
+
+def trips_after(*stretches):
+    """Each stretch is a count of decisions, the answer that the model expects in each, and the error."""
+    suspicion, output = Suspicion(), STATIC.outputs["y"]
+    for count, move, error in stretches:
+        for _ in range(count):
+            suspicion = judge(suspicion, Sample(error, 0.06, move, True, False, 0, ()), output, 0.2, 50)
+            if complaints("y", output, suspicion, 0):
+                return True
+    return False
+
+
+def test_a_load_that_changes_while_a_slow_plant_answers_well_is_no_mismatch():
+    good, poor = (10, 0.3, 0), (12, 0.3, -0.17)
+    assert trips_after(poor)
+    assert not trips_after(good, poor)
+
+
+def test_a_good_start_excuses_neither_the_next_move_nor_a_lasting_fault():
+    good, poor = (100, 0.3, 0), (12, 0.3, -0.17)
+    assert trips_after(good, (1, 0, 0), poor)
+    assert trips_after(good, (12, -0.3, 0.17))
+    assert trips_after(good, poor, poor)
 
 
 def test_a_load_that_the_filter_is_holding_off_a_limit_is_no_mismatch():

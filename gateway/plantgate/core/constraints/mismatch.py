@@ -24,6 +24,7 @@ EVIDENCE_TO_TRIP = 16.0  # a log-likelihood ratio
 EVIDENCE_TO_WARN = 12.0
 MOST_EVIDENCE_A_MOVE = 5.0  # a load that happens to change during a move must not trip on its own
 EVIDENCE_KEPT = 0.99
+MOST_CREDIT = 16.0  # so a gain that changes in the middle of an answer takes at most twice as long to trip
 FAR_DECISIONS_TO_TRIP = 5
 UPSET_SIGMAS = 5.0
 
@@ -60,6 +61,8 @@ class Suspicion(msgspec.Struct, frozen=True, array_like=True):
     last_error: float = 0.0
     weaker: Drift = Drift()
     stronger: Drift = Drift()
+    move_side: int = 0
+    """Which way the plant should now be answering a clear move, or 0."""
 
     @property
     def noise_factor(self) -> float:
@@ -102,11 +105,16 @@ def judge(old: Suspicion, sample: Sample, output: Output, gain_error: float, set
         upset_for, upset_side = settling_steps, 0
     fights_upset = upset_for and _side(sample.move) != upset_side
     move = sample.move if sample.own_move and not fights_upset else 0.0
+    # A slow plant answers one move for many decisions. While it does, a good start counts against a bad end, which is
+    # then a change of load or an error in the dead time. That credit ends with the answer.
+    move_side = _side(move) if abs(move) >= CLEAR_MOVE_SIGMAS * sigma else 0
+    goes_on, share = move_side and move_side == old.move_side, gain_error + WRONG_GAIN / 2
+    weak, strong = (EVIDENCE_KEPT * (each if goes_on else max(each, 0)) for each in (old.too_weak, old.too_strong))
     near = abs(sample.offset) <= output.max_offset
     held_off = old.was_near and _side(sample.offset) in sample.sides
     return Suspicion(
-        _weigh(EVIDENCE_KEPT * old.too_weak, -error, move, sigma, gain_error + WRONG_GAIN / 2),
-        _weigh(EVIDENCE_KEPT * old.too_strong, error, move, sigma, gain_error + WRONG_GAIN / 2),
+        _weigh(weak, -error, move, sigma, share, least=-MOST_CREDIT),
+        _weigh(strong, error, move, sigma, share, least=-MOST_CREDIT),
         0 if near or held_off else old.far_decisions + 1,
         min(variance, MOST_VARIANCE),
         upset_for,
@@ -117,6 +125,7 @@ def judge(old: Suspicion, sample: Sample, output: Output, gain_error: float, set
         error,
         _drift(old.weaker, -error, move, sigma, output.gain_error),
         _drift(old.stronger, error, move, sigma, output.gain_error),
+        move_side,
     )
 
 
@@ -124,12 +133,12 @@ def _side(value: float) -> int:
     return 1 if value > 0 else -1
 
 
-def _weigh(evidence: float, error: float, move: float, sigma: float, share: float) -> float:
+def _weigh(evidence: float, error: float, move: float, sigma: float, share: float, least: float = 0.0) -> float:
     """Add one move to the evidence that errors run in the direction of moves, by more than `share` of them."""
     if abs(move) < CLEAR_MOVE_SIGMAS * sigma:
         return evidence
     ratio = WRONG_GAIN * (move / sigma) ** 2 * (error / move - share)
-    return max(evidence + max(-MOST_EVIDENCE_A_MOVE, min(ratio, MOST_EVIDENCE_A_MOVE)), 0.0)
+    return max(evidence + max(-MOST_EVIDENCE_A_MOVE, min(ratio, MOST_EVIDENCE_A_MOVE)), least)
 
 
 def _drift(old: Drift, error: float, move: float, sigma: float, gain_error: float) -> Drift:
