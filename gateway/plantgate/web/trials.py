@@ -96,7 +96,9 @@ class BenefitVerdict(TypedDict):
     ending: Ending | str | None
     pairs: Annotated[int, Field(description="The pairs of periods that were scored.")]
     periods_needed: int | None
-    more_s: Annotated[float | None, Field(description="How much longer it would take to show a difference.")]
+    more_s: Annotated[
+        float | None, Field(description="The time to show a difference: the rest of this trial, or a new one.")
+    ]
     measures: list[BenefitMeasure]
     notes: list[str]
 

@@ -9,6 +9,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from plantgate.core.records import TrialPlan
 from plantgate.demo.starter import EXAMPLES
@@ -81,13 +82,32 @@ def test_less_travel_alone_is_not_called_better(finished):
         "Not shown yet. With policy pump in place of policy low, the travel of speed is 1 Hz"
     )
     assert lazy.headline.endswith("No change is shown in the mean error of pressure or the cost.")
-    assert "about 42.7 min longer: 40 periods in all" in lazy.outlook
+    assert lazy.outlook.endswith("run a new trial of 40 periods, which takes about 53.3 min.")
+
+
+def test_a_running_trial_promises_no_verdict_before_its_planned_end(finished):
+    found, doubt = benefit_in(finished[1]), Estimate(3, 2, (-1, 3), pairs_needed=5)
+    running = replace(
+        found,
+        trial=found.trial._replace(ending=None),
+        course=found.course._replace(turn=structs.replace(found.course.turn, period=8, periods=98)),
+        estimates=dict.fromkeys(found.estimates, doubt),
+    )
+    assert running.headline.endswith("cannot yet tell whether policy pump does better or worse than policy low.")
+    assert (running.periods_needed, running.more_s) == (98, 90 * 80)
+    assert running.outlook.endswith("let this trial run to its end, about 2 h longer.")
+
+
+async def test_a_dcs_that_never_moves_is_not_passed_off_as_control(tmp_path):
+    state_dir, _ = await tried(site_with_a_rival(tmp_path), TrialPlan(20, 2, 5), 45)
+    assert any("The DCS never moved speed" in note for note in benefit_in(state_dir).notes())
 
 
 def test_the_command_prints_the_verdict_and_writes_the_page(finished, tmp_path):
     printed = command("benefit", finished[0], "--out", tmp_path / "page.html").output
     headline = "Mixed. With policy pump in place of policy low, the mean error of pressure is 9"
     assert printed.startswith(headline)
+    assert "none seen" in printed
     assert headline in (tmp_path / "page.html").read_text(encoding="utf-8")
     with pytest.raises(ProblemError, match="holds no trial of loop pump"):
         command("benefit", finished[0], "--loop", "pump", "--until", "2001-01-01")
@@ -136,7 +156,8 @@ async def test_a_restart_ends_it_and_the_verdict_says_how_much_longer_it_needed(
         assert (bench.state.mode, bench.state.resume_mode, plant.unit.handshake.grants) == ("shadow", None, grants)
     found = benefit_in(state_dir)
     assert (found.trial.ending, found.pairs, found.judgement) == ("restart", 3, "not shown yet")
-    assert found.more_s == (found.periods_needed - 6) * 20 > 0
+    assert found.more_s == found.periods_needed * 20 > 0
+    assert not any("never moved" in note for note in found.notes())
     counts = [sum(each.facts.arm == arm for each in records(state_dir) if each.facts.turn) for arm in ("dcs", "policy")]
     assert min(counts) > 0.6 * max(counts)
 

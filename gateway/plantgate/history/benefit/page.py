@@ -39,6 +39,8 @@ def _sides(benefit: Benefit) -> tuple[str, str]:
 
 
 def _row(measure: Measure, found: Estimate) -> list[str]:
+    if not (found.ours or found.theirs):  # an interval of no width would claim that it never happens
+        return [_title(measure), "0", "0", "none seen", "", judgement_of(found)]
     change, interval = amount(found.change, "+"), "too few pairs"
     if found.interval:
         interval = " to ".join(amount(end, "+") for end in found.interval)

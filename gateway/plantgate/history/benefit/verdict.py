@@ -58,11 +58,11 @@ class Benefit:
     @property
     def headline(self) -> str:
         sentences = [f"{self.judgement.capitalize()}."]
-        swap = f"policy {self.course.setup.policy} in place of {self.rival}"
+        ours = f"policy {self.course.setup.policy}"
         changes = [f"the {measure.name} is {_in_words(measure, e)}" for measure, e in self.estimates.items() if e.shown]
         if not changes:
-            return f"{sentences[0]} The trial shows no difference with {swap}."
-        sentences.append(f"With {swap}, {', and '.join(changes)}.")
+            return f"{sentences[0]} The trial cannot yet tell whether {ours} does better or worse than {self.rival}."
+        sentences.append(f"With {ours} in place of {self.rival}, {', and '.join(changes)}.")
         if unshown := [measure.name for measure in self._aims if not self.estimates[measure].shown]:
             sentences.append(f"No change is shown in the {' or the '.join(unshown)}.")
         return " ".join(sentences)
@@ -80,18 +80,24 @@ class Benefit:
 
     @property
     def periods_needed(self) -> int | None:
-        """By a whole trial, to settle the open question."""
+        """By a whole trial, to settle the open question. A running one has wide intervals until its planned end."""
         if not (measure := self.open_question):
             return None
         if self.pairs < LEAST_PAIRS:
             return max(self.course.turn.periods, 2 * _ADVISED_PAIRS)
         needed = self.estimates[measure].pairs_needed
-        return needed and 2 * max(needed, self.pairs + 1)
+        return needed and max(2 * needed, 2 * self.pairs + 2 if self.trial.ending else self.course.turn.periods)
+
+    @property
+    def _will_do(self) -> bool:
+        """Whether this trial is still running, and is long enough."""
+        return not self.trial.ending and self.periods_needed == self.course.turn.periods
 
     @property
     def more_s(self) -> float | None:
-        """How much longer than this trial has been scored."""
-        return self.periods_needed and (self.periods_needed - 2 * self.pairs) * self.course.turn.period_s
+        """The rest of this trial or else the whole of a new one, since two trials are never added together."""
+        turn, needed = self.course.turn, self.periods_needed
+        return needed and (needed - turn.period * self._will_do) * turn.period_s
 
     @property
     def outlook(self) -> str:
@@ -100,22 +106,24 @@ class Benefit:
             return ""
         if not needed:
             return f"The {measure.name} was the same under both, so a longer trial would show no more."
-        longer = f"about {duration(self.more_s or 0)} longer"
+        time = f"about {duration(self.more_s or 0)}"
+        step = (
+            f"let this trial run to its end, {time} longer"
+            if self._will_do
+            else f"run a new trial of {needed:,} periods, which takes {time}"
+        )
         if self.pairs < LEAST_PAIRS:
-            so_far = f"A verdict needs {LEAST_PAIRS} pairs of periods at the very least, and has {self.pairs}"
-            return f"{so_far}. Allow {needed} periods in all, which is {longer}."
+            return f"A verdict needs {LEAST_PAIRS} pairs of periods at the very least, and has {self.pairs}, so {step}."
         found = self.estimates[measure]
         size = (
             "of the size seen so far"
             if abs(found.change) > LEAST_CHANGE * abs(found.theirs)
             else f"of {LEAST_CHANGE:.0%}"
         )
-        takes = f"To show a change {size} in the {measure.name} would take {longer}: {needed:,} periods in all."
+        aim = f"To show a change {size} in the {measure.name}"
         if needed > MOST_PERIODS or needed * turn.period_s > LONGEST_S:
-            return f"{takes} That is more than one trial can run."
-        if not self.trial.ending and needed <= turn.periods:
-            return f"{takes} Let this trial run to its end."
-        return f"{takes} That needs a new trial, which is judged on its own."
+            return f"{aim} would take {needed:,} periods and {time}, which is more than one trial can run."
+        return f"{aim}, {step}."
 
     @property
     def standing(self) -> str:
@@ -136,6 +144,12 @@ class Benefit:
             for _, target in setup.targets:
                 if not (setup.inputs[target].node or setup.inputs[target].formula):
                     yield f"The gateway holds {target}. The error is fair only if the DCS had the same target."
+            travels = {each.signal: found for each, found in self.estimates.items() if each.aspect is Aspect.TRAVEL}
+            if still := [name for name, found in travels.items() if not found.theirs]:
+                yield (
+                    f"The DCS never moved {' or '.join(still)} in its turns, so the policy is compared with a fixed "
+                    "setpoint. If a controller should have moved it, check that it was not in manual."
+                )
         for ours, name in ((True, f"policy {setup.policy}"), (False, self.rival)):
             shares = [each.fallback_share for each in periods if (each.arm == Arm.POLICY) == ours]
             if any(shares):
