@@ -218,6 +218,16 @@ def test_a_step_that_a_constraint_cuts_short_is_not_topped_up_while_the_plant_is
     assert loop.highest < 5
 
 
+def test_doubt_about_the_gain_does_not_make_the_filter_overreact_to_an_upset():
+    loop = SteppedLoop("late", LATE_PI, room=1)
+    loop.run(25)
+    loop.run(40, StartExperiment("ada", plan_for(loop.loop.setup, (2,), 400)))
+    loop.twin.set_loads({"d": 54})
+    loop.run(55)
+    assert max(abs(loop.columns["u"] - 50)) < 4
+    assert (loop.highest < 1, loop.loop.state.trip) == (True, None)
+
+
 def test_the_monitor_still_trips_on_a_plant_beyond_the_wider_band():
     loop = SteppedLoop("late", LATE_PI, gain=-1, room=60)
     assert "model no longer describes" in loop.test(5, 200).text

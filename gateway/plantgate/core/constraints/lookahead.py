@@ -9,7 +9,8 @@ A discrete output is not taken to stay: a heater that would boil the tank in an 
 stage is safe if stepping back from it, as soon and as fast as its limits allow, keeps the band inside.
 
 A step test is run because the model is in doubt. For its time the band is much wider, and the monitor holds the plant
-to that wider band: it never admits more than the filter allows for.
+to that wider band. The wider band only stops moves towards a limit. Moves away are sized by the usual one, since with a
+tenth of the gain to count on, the filter would answer a small upset with a move many times too large.
 """
 
 import itertools
@@ -380,13 +381,17 @@ class Lookahead:
 
     def _rows(self, outlook: _Outlook, added: Mapping[_Limit, Array], setpoints: Array) -> Rows:
         """`added` is what discrete outputs add to the held path, once they are at `setpoints`."""
-        room = [np.empty(0)]
-        for limit in self._limits:
+        room, gain_errors = [np.empty(0)], np.array(outlook.gain_errors)[self._row_columns]
+        for place, limit in enumerate(self._limits):
             _, column, sign, value, first = limit
             path = outlook.held[:, column] + added[limit] if added else outlook.held[:, column]
             left = (value - path if sign > 0 else path - value) - self._margin(outlook, column, sign, value, path)
+            own = self._variables[column].gain_error
+            if (wider := outlook.gain_errors[column] - own) and not added:
+                usual = left + wider * np.abs(path - outlook.now[column])
+                left = np.where(usual < 0, usual, np.maximum(left, 0))
+                gain_errors[self._row_limits == place] -= wider * (usual[first:] < 0)
             room.append(left[first:] / self._spans[column])
-        gain_errors = np.array(outlook.gain_errors)[self._row_columns]
         return Rows(self._row_weights, gain_errors, np.concatenate(room), setpoints, self._dynamics)
 
     def _broken(self, rows: Rows, values: Array) -> tuple[list[_Limit], float]:
