@@ -38,7 +38,7 @@ def test_a_wandering_load_is_not_taken_for_an_answer():
 
 def test_the_doubt_is_about_three_standard_errors():
     assert judged(STEPS[0] + noise(0.3)).doubt == pytest.approx(3 * 0.3 / 160**0.5, rel=0.3)
-    assert "15% is needed" in judged(STEPS[0] + noise(1)).detail
+    assert "must be known to within 15%" in judged(STEPS[0] + noise(1)).detail
 
 
 def test_each_stepped_output_must_show_and_each_measurement_must_answer():

@@ -52,8 +52,9 @@ def judge(
     if doubt >= 1:
         return Sufficiency(False, f"The gain {which} does not yet stand out from the noise.")
     if doubt > MOST_DOUBT:
-        return Sufficiency(False, f"The gain {which} is known to {doubt:.0%}, and {MOST_DOUBT:.0%} is needed.", doubt)
-    return Sufficiency(True, f"The gains are known to about {max(doubt, 0.01):.0%}.", doubt)
+        detail = f"The gain {which} may still be {doubt:.0%} wrong, and must be known to within {MOST_DOUBT:.0%}."
+        return Sufficiency(False, detail, doubt)
+    return Sufficiency(True, f"The gains are known to within about {max(doubt, 0.01):.0%}.", doubt)
 
 
 def _thinned(column: Array) -> Array:
