@@ -158,7 +158,7 @@ async def test_a_cause_that_cannot_be_seen_is_never_said_to_have_cleared(web, pa
     notice, log = page.locator(".notice.trip"), region(page, "Log")
     await expect(notice).to_contain_text("refused a write: s=P101.RemoteSP")
     await expect(notice).to_contain_text("cannot see whether the cause has cleared")
-    await expect(log.get_by_role("row").nth(1)).to_contain_text("Handed back")  # and no "Hold ended" after it
+    await expect(log.get_by_role("row").nth(1)).to_contain_text("Gateway let go")  # and no "Hold ended" after it
     for mode in ("Advisory", "Auto"):
         await expect(button(page, mode)).to_be_disabled()
     await button(page, "Decisions").click()
@@ -202,13 +202,34 @@ async def test_a_loop_with_no_watchdog_is_marked_and_says_when_the_operator_must
     await expect(page.locator(".status")).to_contain_text("Control: Nobody")
     await expect(page.locator(".notice")).to_have_text([re.compile("still in remote")])
     await look(page, "loop-left-in-remote")
+    await button(page, "Stop all").click()
+    await expect(page.locator(".toast.refused")).to_contain_text("may not have taken over, so check there: pump3")
+    await button(page, "Dismiss").click()
 
     await page.get_by_role("link", name="1 left in remote").click()
     await expect(page.locator("tbody tr").first).to_contain_text(re.compile("pump3.*Left in remote.*No watchdog"))
+    await expect(page.locator(".notice").first).to_contain_text("1 loop left in remotepump3")
     await look(page, "left-in-remote")
     web.rig.sim.set_permit(False, "P103")
     await expect(page.get_by_text("left in remote")).to_have_count(0)
     await button(page, "All").click()
+
+
+async def test_a_dcs_that_stays_in_remote_despite_its_watchdog_is_not_said_to_be_in_control(web, page):
+    loop = web.rig.gateway.loops["pump"]
+    with pytest.MonkeyPatch.context() as patch:  # the simulator's own watchdog never fails
+        sense = type(loop.wiring).sense
+
+        def in_remote(wiring, *args):
+            sensed = sense(wiring, *args)
+            return sensed._replace(in_control=(1.0,)) if wiring is loop.wiring else sensed
+
+        patch.setattr(type(loop.wiring), "sense", in_remote)
+        await expect(page.locator(".status")).to_contain_text("Control: Not this gateway")
+        await expect(page.locator(".notice")).to_contain_text(["Nobody steers, unless another program does"])
+        await expect(page.locator(".modes")).to_contain_text("first switch the loop out of remote")
+        await expect(button(page, "Auto")).to_be_disabled()
+    await expect(page.locator(".status")).to_contain_text("Control: DCS")
 
 
 async def test_the_service_factor_of_the_site_and_of_a_loop_ranks_what_was_lost(web, page):

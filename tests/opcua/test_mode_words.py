@@ -5,6 +5,7 @@ import pytest
 from plantgate.core.records import Mode
 from support.rigs import gateway_on
 from support.tag_server import heaters_on, tag_server
+from support.waiting import eventually
 
 
 def heater(number, heartbeat):
@@ -42,9 +43,13 @@ async def test_a_shared_watchdog_stops_for_all_when_one_hand_back_fails(tmp_path
         await rig.gateway.set_mode("one", Mode.SHADOW, "ada")
         assert (await rig.tripped("two")).condition == "shared_watchdog"
         await rig.scans(2)
+        assert (rig.view("one").left_in_remote, rig.view("two").left_in_remote) == (True, False)
         beat = await tags.get("Beat")
         await rig.scans(5)
         assert await tags.get("Beat") == beat
+        await eventually(lambda: rig.state("two").phase == "idle", "the other hand-back")
+        await tags.set("Mode2", "RCAS")  # as a block does that returns to remote by itself
+        await eventually(lambda: rig.view("two").left_in_remote, "a loop in remote that nothing steers")
 
 
 @pytest.mark.parametrize(("meanwhile", "at_last"), [("RCAS", "CAS"), ("MAN", "MAN")])

@@ -46,7 +46,7 @@ from plantgate.runtime.permissives import PermissiveLog
 from plantgate.runtime.policy_runner import Lineup, PolicyRunner, Role, make_setup
 from plantgate.runtime.ports import Clock, Entry, Kept, Raw
 from plantgate.runtime.restart import has_switchings, motion_so_far, with_switchings
-from plantgate.runtime.views import LoopTally, LoopView, Moment
+from plantgate.runtime.views import LoopTally, LoopView, Moment, time_to_let_go_s
 from plantgate.runtime.wiring import NOT_READ, LoopWiring, Sensed
 from plantgate.text import one_line
 from plantgate_policies.history import Sample
@@ -163,7 +163,7 @@ class Loop:
     @property
     def lingers_until(self) -> float:
         """When a DCS that has not let go has had long enough."""
-        return (self.lingers_since or 0) + max(self.setup.watchdog_s / 2, 3 * self.setup.scan_s)
+        return (self.lingers_since or 0) + time_to_let_go_s(self.setup)
 
     def inhibited(self, mode: Mode) -> bool:
         """A lowering counts from the moment it is queued: the scan may be waiting on the journal."""

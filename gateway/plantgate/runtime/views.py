@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from plantgate.core.authority.grant import is_granted
 from plantgate.core.authority.handshake import is_left_in_remote
-from plantgate.core.conditions import MEANINGS, Finding
+from plantgate.core.conditions import MEANINGS, Condition, Finding
 from plantgate.core.limits.moves import drift_warning
 from plantgate.core.records import Decision, EventKind, Phase, Proposal, Scan, Verdict, Written
 from plantgate.core.setup import Setup
@@ -18,6 +18,11 @@ from plantgate.core.state import State
 from plantgate.runtime.closing import Closing
 from plantgate.runtime.ports import Kept
 from plantgate_policies.policy import Policy
+
+
+def time_to_let_go_s(setup: Setup) -> float:
+    """How long a DCS may stay in remote after a hand-back before that counts as a fault."""
+    return max(setup.watchdog_s / 2, 3 * setup.scan_s)
 
 
 class Moment(Struct, frozen=True):
@@ -68,9 +73,15 @@ class LoopView(Struct, frozen=True):
 
     @property
     def left_in_remote(self) -> bool:
-        """In any mode, and whatever else is wrong."""
-        latest = self.latest
-        return is_left_in_remote(latest.setup, latest.state.phase, latest.state.authority, latest.scan)
+        """In any mode. A watchdog should end it, but may be slow, broken, or kept going by another writer."""
+        setup, state, scan = self.latest.setup, self.latest.state, self.latest.scan
+        if is_left_in_remote(setup, state.phase, state.authority, scan):
+            return True
+        spec = setup.spec.handshake
+        if not spec or state.authority.wants_the_loop or not is_granted(spec, scan.in_control):
+            return False
+        overdue = scan.now - state.handshake.heartbeat.at >= time_to_let_go_s(setup)
+        return overdue and all(finding.condition is not Condition.PLANT_STALE for finding in self.findings)
 
     @property
     def in_control(self) -> bool:

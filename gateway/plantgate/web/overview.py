@@ -23,8 +23,8 @@ _OF_A_WHOLE_PLANT = (Condition.LINK_DOWN, Condition.PLANT_STALE, Condition.CHECK
 
 # What is out of the ordinary in a loop, most urgent first. console/standing.js has the words for each.
 _MARKS: dict[str, Callable[[LoopView], object]] = {
-    "trips": lambda view: view.latest.state.trip,
     "left_in_remote": lambda view: view.left_in_remote,
+    "trips": lambda view: view.latest.state.trip,
     "interrupted": lambda view: view.latest.state.resume_mode,
     "riding_through": lambda view: view.latest.state.handshake.interruption,
     "fallback": lambda view: view.latest.state.steering in (Steering.FALLBACK, Steering.FILTER),
@@ -34,7 +34,7 @@ _MARKS: dict[str, Callable[[LoopView], object]] = {
     "holds": lambda view: view.findings or view.latest.state.hold,
 }
 # The others come and go within seconds, and rows that keep changing places cannot be read.
-_LEADING = ("trips", "left_in_remote", "interrupted", "fallback", "substitutes", "warnings")
+_LEADING = ("left_in_remote", "trips", "interrupted", "fallback", "substitutes", "warnings")
 
 
 class Census:
@@ -83,6 +83,7 @@ class Census:
                 by_condition[trip.condition].append(view)
         told = {_plant(view) for condition in _OF_A_WHOLE_PLANT for view in by_condition.get(condition, ())}
         return {
+            "left_in_remote": self._marked["left_in_remote"],
             "causes": [self._cause(condition, views) for condition, views in by_condition.items()],
             "acknowledged": [
                 view.latest.setup.name for view in self._with("interrupted") if not view.latest.state.trip

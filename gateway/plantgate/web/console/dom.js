@@ -71,6 +71,7 @@ export function segments(label, choices, choose) {
 const ICONS = {
   trip: "M8 1.5 15 14H1zM8 6v4M8 11.8v.2",
   warning: "M8 1l7 7-7 7-7-7zM8 4.8v3.7M8 10.8v.2",
+  remote: "M2 2h12v12H2zM5.5 5.5l5 5M10.5 5.5l-5 5",
   recommendation: "M8 1.5a6.5 6.5 0 1 0 0 13 6.5 6.5 0 0 0 0-13zM5 8h6M8.5 5.5 11 8l-2.5 2.5",
   hold: "M8 1.5a6.5 6.5 0 1 0 0 13 6.5 6.5 0 0 0 0-13zM6.3 5.5v5M9.7 5.5v5",
   experiment: "M1 11.5h3.5v-7H8v7h3.5v-7H15",

@@ -44,12 +44,18 @@ export function siteNotices(shell, selection) {
     );
   }
 
-  function update({ causes, acknowledged, unready }) {
+  function leftInRemote(loops) {
+    const remedy = `The gateway has let go, and the DCS has not taken over. Switch ${these(loops)} out of remote in the DCS.`;
+    return notice("remote", `${count(loops.length, "loop")} left in remote`, [h("p", loopLinks(loops)), h("p", remedy)]);
+  }
+
+  function update({ left_in_remote, causes, acknowledged, unready }) {
     const groups = [...causes.filter((cause) => cause.resumable).map((cause) => cause.loops), acknowledged];
     const several = groups.filter((loops) => loops.length).length > 1;
     const label = (loops) => (several ? `Resume ${these(loops)}` : "Resume all");
     const lost = Object.keys(unready);
-    draw(node, [causes, acknowledged, unready], () => [
+    draw(node, [left_in_remote, causes, acknowledged, unready], () => [
+      left_in_remote.length > 0 && leftInRemote(left_in_remote),
       causes.map((cause) => tripped(cause, label(cause.loops))),
       acknowledged.length > 0 && interrupted(acknowledged, label(acknowledged)),
       lost.length > 0 && notice("warning", `${count(lost.length, "plant")} ${lost.length > 1 ? "are" : "is"} not ready`, plants(unready)),

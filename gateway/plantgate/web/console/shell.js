@@ -4,7 +4,8 @@ import { Feed, call, may, send, session } from "./api.js";
 import { closeDialogs } from "./confirm.js";
 import { badge, draw, fill, h, icon } from "./dom.js";
 import { chime, soundIsOn, toggleSound, toggleTheme } from "./settings.js";
-import { clock, count } from "./words.js";
+import { loopLinks } from "./unit.js";
+import { clock, controller, count } from "./words.js";
 
 const NOTICE_MS = 6000;
 const STOP_CONFIRMED_WITHIN_MS = 3000;
@@ -78,11 +79,17 @@ export function makeShell() {
     closeDialogs();
     say("Stopping…");
     // Sent even if an earlier one is still under way, since that may be stuck on a dead connection.
-    await send("POST", "/stop").then(
-      () => say("Stopped. No loop is in advisory or auto."),
-      (error) => unconfirmed(error.status ? error.message : "The gateway did not answer."),
+    await send("POST", "/stop").then(stopped, (error) =>
+      unconfirmed(error.status ? error.message : "The gateway did not answer."),
     );
     clearTimeout(slow);
+  }
+
+  /** That the gateway has let go does not show that the DCS has taken over. */
+  function stopped(loops) {
+    const doubted = loops.filter((loop) => loop.left_in_remote || controller(loop) === "Unknown").map((loop) => loop.name);
+    const doubt = doubted.length > 0 && [" The DCS may not have taken over, so check there: ", loopLinks(doubted)];
+    say(["Stopped. No loop is in advisory or auto.", doubt], { refused: Boolean(doubt) });
   }
 
   async function logOut() {
@@ -94,9 +101,9 @@ export function makeShell() {
 
   function showSummary(summary, title) {
     const news = [
+      [summary.left_in_remote, "remote", "#/?show=attention&sort=urgency", `${summary.left_in_remote} left in remote`],
       [summary.trips, "trip", "#/?show=trips", count(summary.trips, "trip")],
       [summary.recommendations, "recommendation", "#/queue", count(summary.recommendations, "recommendation")],
-      [summary.left_in_remote, "warning", "#/?show=attention", `${summary.left_in_remote} left in remote`],
       [summary.acknowledged, "warning", "#/?show=interrupted", `${summary.acknowledged.toLocaleString("en")} to resume`],
     ].filter(([number]) => number > 0);
     draw(counts, news, () =>
@@ -108,7 +115,7 @@ export function makeShell() {
     const words = news.map(([, , , text]) => text).join(", ");
     document.title = `${words && `(${words}) `}${title} · ${product}`;
     const isNew = (kind) => summary[kind] > announced[kind] || summary.newest[kind] > announced.newest[kind];
-    const tune = announced && ["trips", "recommendations"].find(isNew);
+    const tune = announced && (isNew("left_in_remote") ? "trips" : ["trips", "recommendations"].find(isNew));
     if (tune) chime(tune);
     if (tune === "trips" && !notice.matches(".refused")) notice.hidden = true; // its good news may no longer be true
     announced = summary;

@@ -1,7 +1,7 @@
 // What the overview says of a loop. To show a new state, add a line to STATES. To count it, filter by it or sort by
 // it, add one to _MARKS in web/overview.py as well.
 
-import { clock, label, overdue, setpoints } from "./words.js";
+import { clock, label, overdue, setpoints, whoSteers } from "./words.js";
 
 const substituted = (loop) => Object.entries(loop.inputs).filter(([, input]) => input.substitute);
 const standsIn = ([name, { substitute }]) => `It stands in for ${name} until ${clock(substitute.until)}.`;
@@ -10,9 +10,9 @@ const trouble = (loop) => loop.conditions[0] ?? loop.hold;
 
 /** The kind of badge, its word, and the particulars if the loop is in that state. The most urgent come first. */
 const STATES = [
+  ["remote", "Left in remote", (loop) => loop.left_in_remote && `${whoSteers(loop)}. Switch it out of remote in the DCS.`],
   ["trip", "Tripped", (loop) => loop.trip?.message],
   ["warning", "No scan", (loop, now) => overdue(loop, now) && "The gateway’s last scan of this loop is old."],
-  ["warning", "Left in remote", (loop) => loop.left_in_remote && "Nobody steers. Switch it out of remote in the DCS."],
   ["hold", "Switch to remote", (loop) => awaitsOperator(loop) && "The gateway waits for you to do so in the DCS."],
   ["warning", "Riding through", (loop) => loop.riding_through?.message],
   [

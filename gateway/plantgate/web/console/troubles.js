@@ -4,7 +4,7 @@ import { may } from "./api.js";
 import { draw, h, icon } from "./dom.js";
 import { awaitsOperator } from "./standing.js";
 import { resume } from "./unit.js";
-import { clock, obstacle, overdue, writes } from "./words.js";
+import { clock, obstacle, overdue, whoSteers, writes } from "./words.js";
 
 const CAUSES = {
   present: "The cause is still present.",
@@ -75,8 +75,8 @@ function troubles(loop, now) {
   return [
     overdue(loop, now) && ["warning", `No scan since ${clock(loop.at)}.`, "These values are old: use the DCS."],
     loop.left_in_remote && [
-      "warning",
-      "Nobody steers: the DCS is still in remote, and the gateway has let go.",
+      "remote",
+      `${whoSteers(loop)}: the DCS is still in remote, and the gateway has let go.`,
       "Switch the loop out of remote in the DCS. Until then its setpoint stays where it is.",
     ],
     awaitsOperator(loop) && ["hold", "Switch the loop to remote in the DCS.", "The gateway is ready, and waits for you."],

@@ -33,7 +33,7 @@ export function acknowledge(loops, shell) {
   return together(loops, shell, {
     path: "/acknowledge",
     action: (what) => `Acknowledge ${what}`,
-    text: "Each trip is cleared, and the loop stays with the DCS.",
+    text: "Each trip is cleared, and the gateway does not ask for the loop.",
     foresee: tripOf,
     askReason: false,
     done: "Acknowledged",

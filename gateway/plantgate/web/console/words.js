@@ -74,9 +74,13 @@ export function duration(seconds) {
   return seconds < 172800 ? `${(seconds / 3600).toFixed(1)} h` : `${(seconds / 86400).toFixed(1)} days`;
 }
 
+/** A DCS that stays in remote although its watchdog should have run out may be following another program. */
+const mayHaveAnotherWriter = (loop) => loop.handshake === "watchdog" && loop.phase === "idle";
+export const whoSteers = (loop) => (mayHaveAnotherWriter(loop) ? "Nobody steers, unless another program does" : "Nobody steers");
+
 export function controller(loop) {
   if (Object.values(loop.outputs).every((output) => output.value == null) && !loop.in_control) return "Unknown";
-  if (loop.left_in_remote) return "Nobody";
+  if (loop.left_in_remote) return mayHaveAnotherWriter(loop) ? "Not this gateway" : "Nobody";
   if (loop.phase === "engaging") return "Engaging…";
   if (loop.phase === "releasing" && loop.in_control) return "Handing back…";
   return loop.in_control ? "Gateway" : "DCS";
@@ -85,6 +89,7 @@ export function controller(loop) {
 /** What must be done before the gateway can ask for the loop, if anything. */
 export function obstacle(loop) {
   if (loop.permit === false) return "switch the permit on in the DCS";
+  if (loop.left_in_remote && !loop.operator_switches && loop.phase === "idle") return "switch the loop out of remote in the DCS";
   return loop.conditions.length > 0 && "clear the fault";
 }
 
