@@ -19,6 +19,8 @@ HAVE_NPM := $(shell command -v npm)
 # In the order of the folders, so that no long test of a small file is left to run alone at the end.
 PYTEST := $(RUN)/python -m pytest -n 5 --dist loadfile --no-loadscope-reorder
 export OPENBLAS_NUM_THREADS ?= 1
+# The tests start plantgate a hundred times, and each would compile it afresh.
+unexport PYTHONDONTWRITEBYTECODE
 # These alone must cover every branch of plantgate.core. Measuring slows a test by a third, so the rest run without.
 COVERING := tests/core tests/service/test_site_file.py tests/runtime/test_control.py
 

@@ -23,14 +23,10 @@ def as_when_run(monkeypatch):
     monkeypatch.setattr(sys, "path", [str(ROOT), str(ROOT / "benchmarks"), *sys.path])
 
 
-@pytest.mark.parametrize("module", [".".join(file.parts) for file in FILES])
+@pytest.mark.parametrize("module", [".".join(file.parts) for file in FILES if file.name != "peers"])
 def test_it_imports(module):
-    try:
-        importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        if error.name not in ("torch", "stable_baselines3"):
-            raise
-        pytest.skip("it needs torch")
+    """All but the one that needs torch."""
+    assert importlib.import_module(module).__name__ == module
 
 
 def commands_of(command, words=()):

@@ -41,6 +41,7 @@ async def web(tmp_path_factory):
         site["plants"]["rig"]["scan_s"] = INTERVAL_S / 2
         for place, loop in enumerate(site["loops"].values()):
             loop["recommendation_ttl_s"] = 900 - 200 * place
+            loop["inputs"]["pressure"]["recommendation_drift"] = 100  # a withdrawal would replace the last outcome
         site["loops"]["pump4"]["handshake"] = "none"
 
     async with served(tmp_path_factory.mktemp("site"), edit, pumps=len(NAMES)) as web:

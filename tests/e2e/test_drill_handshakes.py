@@ -80,7 +80,7 @@ def own_simulator(folder, handshake, **options):
     return site, site_simulator(binding, plant, Options(**dcs_options(loop.spec), **options))
 
 
-async def rehearse(folder, handshake, **options):
+async def rehearse(all_ready, folder, handshake, **options):
     site, simulator = own_simulator(folder, handshake, **options)
 
     def operator(line):
@@ -89,16 +89,18 @@ async def rehearse(folder, handshake, **options):
 
     async with simulator:
         assert await live_problems(load_rehearsal(site, simulator.port, None)) == []
+        await all_ready.wait()  # starting a server holds up the event loop, which a drill would take for a pause
         return await drill(site, rehearse=simulator.port, show=operator), simulator
 
 
 async def test_a_sites_own_handshake_passes_unless_its_block_returns_or_has_no_watchdog(tmp_path):
     sound = [BITS + FACEPLATE, TEXT, TWO_MODES, BY_THE_OPERATOR]
+    ready = asyncio.Barrier(len(sound) + 3)
     *passed, by_pulse, by_operator, unwatched = await asyncio.gather(
-        *(rehearse(tmp_path / str(at), handshake) for at, handshake in enumerate(sound)),
-        rehearse(tmp_path / "pulse", BITS, auto_return=True),
-        rehearse(tmp_path / "operator", BY_THE_OPERATOR, auto_return=True),
-        rehearse(tmp_path / "unwatched", UNWATCHED),
+        *(rehearse(ready, tmp_path / str(at), handshake) for at, handshake in enumerate(sound)),
+        rehearse(ready, tmp_path / "pulse", BITS, auto_return=True),
+        rehearse(ready, tmp_path / "operator", BY_THE_OPERATOR, auto_return=True),
+        rehearse(ready, tmp_path / "unwatched", UNWATCHED),
     )
     for report, simulator in passed:
         assert (report.result, report.not_as_found) == (PASS, ""), report.text()

@@ -23,6 +23,7 @@ def installed(monkeypatch, tmp_path_factory):
         monkeypatch.setenv("PYTHONPATH", str(unpack_wheel(tmp_path_factory.mktemp("wheel"))))
 
 
+@pytest.mark.timeout(600)  # training has the cores to share with every other test
 @pytest.mark.usefixtures("installed")
 def test_the_tutorial_goes_from_a_csv_to_auto_in_five_commands(tmp_path):
     """As written, outside the checkout, but on free ports."""
@@ -34,7 +35,7 @@ def test_the_tutorial_goes_from_a_csv_to_auto_in_five_commands(tmp_path):
     site = re.search(r"```toml\n(.*?)```", page, re.S)[1]
     (tmp_path / "site.toml").write_text(f'{site}\n[service]\nlisten = "127.0.0.1:0"\n')
     for command in (identify, train):
-        done = plantgate(*command, cwd=tmp_path)
+        done = plantgate(*command, cwd=tmp_path, timeout=400)
         assert done.returncode == 0, done.stdout + done.stderr
     with started(tmp_path / "sim.log", *simulate, "--port", 0, cwd=tmp_path) as simulator:
         port = simulator.says(r"--rehearse (\d+)")[1]

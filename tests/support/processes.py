@@ -14,10 +14,10 @@ from support.waiting import wait_until
 COMMAND = [sys.executable, "-m", "plantgate"]
 
 
-def plantgate(*arguments, **options):
+def plantgate(*arguments, timeout=120, **options):
     """Run one command to its end."""
     command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False, **options)
 
 
 class Process:

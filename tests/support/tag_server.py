@@ -5,12 +5,18 @@ from contextlib import asynccontextmanager
 
 import tomli_w
 from asyncua import Server, ua
+from asyncua.server.internal_server import InternalServer
 
+from plantgate_sim.strict import StrictServer
 from support.heated_tank import PI, SITE, write_site
 from support.machine import free_port
 from support.waiting import eventually
 
 INTERVAL_S = 0.1
+
+
+class _QuickToStart(InternalServer):
+    load_standard_address_space = StrictServer.load_standard_address_space
 
 
 class Tags:
@@ -39,7 +45,7 @@ def _variant(value):
 @asynccontextmanager
 async def tag_server(**values):
     """Whole numbers are Int16."""
-    endpoint, server, nodes = f"opc.tcp://127.0.0.1:{free_port()}", Server(), {}
+    endpoint, server, nodes = f"opc.tcp://127.0.0.1:{free_port()}", Server(_QuickToStart()), {}
     await server.init()
     server.set_endpoint(endpoint)
     space = await server.register_namespace("urn:works")
