@@ -251,6 +251,8 @@ async def test_a_trip_leads_the_overview_says_what_to_do_and_is_acknowledged(web
     await expect(page.locator("tbody tr")).to_have_count(1)
     await page.locator("tbody").get_by_role("link", name="pump2").click()
     await expect(page.locator(".notice.trip")).to_contain_text(re.compile(r"Tripped at \d\d:.*Check the instrument"))
+    web.rig.sim.clear_fault("bad-sensor", "P102")
+    await expect(page.locator(".notice.trip")).to_contain_text("The cause has cleared.Acknowledge the trip.")
     await button(page, "Acknowledge").click()
     await expect(page.locator(".notice.trip")).to_have_count(0)
     assert web.rig.state("pump2").mode is Mode.SHADOW
@@ -371,6 +373,7 @@ async def test_a_rehearsal_says_so_on_the_page_and_in_its_title(web, browser, pa
 async def test_an_engineer_runs_a_trial_and_an_operator_sees_who_steers(web, browser, page):
     erin = await new_page(browser, web.address)
     await log_in(erin, "erin")
+    (await web.engineer.put(f"{PUMP}/challenger", json={"policy": "greedy"})).raise_for_status()
     await button(erin, "Start a trial").click()
     await erin.get_by_label("Against").select_option("greedy")
     await erin.get_by_label("Minutes in a period").fill("5")
@@ -383,6 +386,9 @@ async def test_an_engineer_runs_a_trial_and_an_operator_sees_who_steers(web, bro
     await page.goto("/#/")
     await expect(page.locator("tr .badge.experiment")).to_have_text("Trial")
 
+    await button(erin, "Activate challenger").click()
+    await expect(erin.get_by_role("dialog")).to_contain_text("This ends the trial for good.")
+    await button(erin, "Cancel").click()
     await button(erin, "End it early").click()
     await button(erin, "End it").click()
     await expect(button(erin, "Shadow")).to_have_attribute("aria-pressed", "true")

@@ -237,6 +237,7 @@ async def test_the_service_factor_of_the_site_and_of_a_loop_ranks_what_was_lost(
     await page.goto("/#/")
     await page.get_by_role("link", name="Service factor").click()
     await expect(region(page, "The site")).to_contain_text(re.compile(r"\d% in control.*Why time was lost.*not Good"))
+    await expect(region(page, "The site")).to_contain_text(re.compile("Not counted as possible.*Before the loop was"))
     await look(page, "service")
     assert await serious_findings(page) == []
     await region(page, "Loops").get_by_role("link", name="pump", exact=True).click()
@@ -248,6 +249,21 @@ async def test_the_service_factor_of_the_site_and_of_a_loop_ranks_what_was_lost(
     async for width in each_width(page):
         await panel.scroll_into_view_if_needed()
         await picture(page, f"loop-service-{width}")
+
+
+async def test_the_labels_of_marks_that_are_close_together_never_overlap(page):
+    written = await page.evaluate("""async () => {
+      const { drawChart } = await import("/console/chart.js");
+      const [node, written] = [document.body.appendChild(document.createElement("div")), new Set()];
+      node.style.width = "600px";
+      const marks = [[1, "Start"], [13, "Advisory"], [60, "Auto"]].map(([x, label]) => ({ x, label, trip: false }));
+      drawChart(node, { x: { range: [0, 100] }, y: { range: [0, 1] }, height: 100, marks });
+      node.querySelector("canvas").getContext("2d").fillText = (text) => written.add(text);
+      await new Promise(requestAnimationFrame);
+      node.remove();
+      return marks.map(({ label }) => label).filter((label) => written.has(label));
+    }""")
+    assert written == ["Start", "Auto"]
 
 
 async def test_a_trips_row_leads_to_its_moment_and_the_address_shows_the_same(web, page):

@@ -69,6 +69,8 @@ async def look(page, state):
     async for width in each_width(page):
         await page.evaluate("new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
         assert await page.evaluate("document.documentElement.scrollWidth") <= width, state
+        counts = "[...document.querySelectorAll('.counts')].every((bar) => bar.scrollWidth <= bar.clientWidth)"
+        assert await page.evaluate(counts), f"{state}: the top bar's counts are cut off"
         if await (stop := button(page, "Stop all")).count():
             await page.evaluate("scrollTo(0, 1e6)")
             await expect(stop).to_be_in_viewport(ratio=1)

@@ -65,7 +65,7 @@ async def test_a_trip_says_what_when_and_what_next_and_blocks_a_raise_until_ackn
     web.rig.sim.set_fault("pump-stopped")
     await web.rig.tripped()
     trip = (await web.loop())["trip"]
-    assert (trip["condition"], trip["remedy"]) == ("permissive", "Restore the equipment, for example start the pump.")
+    assert (trip["condition"], trip["remedy"]) == ("permissive", "Restore the equipment that the permissive tests.")
     assert datetime.fromisoformat(trip["at"]).timestamp() == pytest.approx(web.rig.view().kept.tripped_at, abs=0.01)
     assert (await web.operator.put(f"{PUMP}/mode", json={"mode": "auto"})).status_code == 409
     loop = (await web.operator.post(f"{PUMP}/acknowledge")).json()

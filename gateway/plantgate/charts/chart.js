@@ -220,10 +220,12 @@ function annotate(plot, { chart, colour }) {
   }
   const named = [];
   for (const { px, trip, label } of inView) {
-    if (!label || named.some((other) => Math.abs(other - px) < 52)) continue;
-    named.push(px);
-    const fits = px > ctx.measureText(label).width + 3;
-    write(trip ? "trip" : "quiet", label, px + (fits ? -3 : 3), height - 8, fits ? "right" : "left");
+    if (!label) continue;
+    const needs = ctx.measureText(label).width + 6;
+    const [from, to] = px > needs ? [px - needs, px] : [px, px + needs];
+    if (named.some(([start, end]) => from < end && start < to)) continue;
+    named.push([from, to]);
+    write(trip ? "trip" : "quiet", label, from + 3, height - 8, "left");
   }
   ctx.restore();
 }

@@ -127,7 +127,7 @@ MEANINGS = {
         seen_clearing=True,
     ),
     Condition.PERMISSIVE: Meaning(
-        _TRIP, "A permissive is not met", "Restore the equipment, for example start the pump.", seen_clearing=True
+        _TRIP, "A permissive is not met", "Restore the equipment that the permissive tests.", seen_clearing=True
     ),
     Condition.NO_ALLOWED_VALUE: Meaning(
         _BAD_SCAN,

@@ -8,13 +8,17 @@ import { capital, clock, obstacle, percent, short, signed } from "./words.js";
 const DCS = "dcs";
 const NO_PERMIT = "This loop names no permit tag, so in the DCS’s turns the gateway cannot see the permit go off.";
 
+/** For every question whose answer would end a trial or a step test. */
+export const ending = (kind) =>
+  `This ends the ${kind.replace("_", " ")} for good. The loop goes back to the mode that it had before, or to shadow if the DCS has it.`;
+
 export function experimentBanner(command) {
   const [node, message, particulars] = [h("fieldset.commands"), h("b"), h("p")];
 
   async function end(kind, loop) {
     const answer = await confirm({
       title: `End the ${kind.replace("_", " ")} on ${loop}?`,
-      text: "It cannot be continued. The loop goes back to the mode that it had before, or to shadow if the DCS has it.",
+      text: ending(kind),
       action: "End it",
     });
     if (answer) await command("DELETE", `/${kind.replace("_", "-")}`);

@@ -3,6 +3,7 @@
 import { loopPath, may, read } from "./api.js";
 import { confirm } from "./confirm.js";
 import { draw, h, table } from "./dom.js";
+import { ending } from "./experiment.js";
 import { setpoints } from "./words.js";
 
 const LIST_EVERY_MS = 5000;
@@ -14,9 +15,10 @@ export function policyPanel(first, command) {
 
   /** By name and digest, a roll-back too: a colleague may change the policy or its files while the question is open. */
   async function activate({ name, digest }, scorecardOf) {
+    const after = loop.experiment ? `. ${ending(loop.experiment.kind)}` : `, and the loop stays in ${loop.mode}.`;
     const answer = await confirm({
       title: `Make ${name} the active policy?`,
-      text: `It takes over at the next decision. The setpoint does not move, and the loop stays in ${loop.mode}.`,
+      text: `It takes over at the next decision. The setpoint does not move${after}`,
       action: "Activate",
       loop,
       scorecardOf,

@@ -80,5 +80,6 @@ function reading(signal, label) {
   if (signal.value == null) {
     return [h("span.bad", signal.status.startsWith("Bad") ? "Bad" : signal.status), h("small", label)];
   }
-  return [amount(signal.value, signal), signal.substitute ? h("small.bad", "substitute") : h("small", label)];
+  const value = amount(signal.value, signal).replace("\u00a0", " "); // on a phone the unit may need a line of its own
+  return [value, signal.substitute ? h("small.bad", "substitute") : h("small", label)];
 }

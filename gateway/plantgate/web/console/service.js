@@ -61,6 +61,7 @@ function figures(own) {
   if (own.service_factor == null) return h("p.quiet", "None yet. It counts from when the gateway first has a loop, but not while that is off.");
   const loss = ({ text, seconds }) =>
     h("tr", h("td", text), h("td.number", duration(seconds)), h("td.number", percent(seconds / own.possible_s)));
+  const leftOut = ({ text, seconds }) => h("tr", h("td", text), h("td.number", duration(seconds)));
   return h(
     "div.halves",
     h(
@@ -74,7 +75,11 @@ function figures(own) {
         ...Object.entries(INTERVENTIONS).map(([kind, words]) => [words, count(own.interventions[kind] ?? 0, "time")]),
       ]),
     ),
-    own.lost.length ? table(["Why time was lost", "#Time", "#Share"], own.lost.map(loss)) : h("p.quiet", "No time was lost."),
+    h(
+      "div",
+      own.lost.length ? table(["Why time was lost", "#Time", "#Share"], own.lost.map(loss)) : h("p.quiet", "No possible time was lost."),
+      own.left_out.length > 0 && table(["Not counted as possible", "#Time"], own.left_out.map(leftOut)),
+    ),
   );
 }
 

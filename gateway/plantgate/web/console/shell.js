@@ -109,7 +109,7 @@ export function makeShell() {
     draw(counts, news, () =>
       news.map(([, kind, href, text]) => {
         const [number, ...words] = text.split(" ");
-        return h("a", { href, "aria-label": text }, badge(kind, h("span", number, h("span.words", ` ${words.join(" ")}`))));
+        return h("a", { href, title: text, "aria-label": text }, badge(kind, h("span", number, h("span.words", ` ${words.join(" ")}`))));
       }),
     );
     const words = news.map(([, , , text]) => text).join(", ");

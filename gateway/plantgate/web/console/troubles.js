@@ -14,9 +14,9 @@ const CAUSES = {
 
 export function troublesPanel({ command, timeline, shell }) {
   const [trip, interrupted, others] = [h("fieldset.commands"), h("fieldset.commands"), h("div.notices.live")];
-  const cause = h("p.cause");
+  const [cause, steps] = [h("p.cause"), h("p")];
 
-  function tripNotice({ at, message, remedy }) {
+  function tripNotice({ at, message }) {
     return h(
       "div.notice.trip",
       { role: "alert" },
@@ -24,8 +24,8 @@ export function troublesPanel({ command, timeline, shell }) {
       h(
         "div",
         h("b", "Tripped", at && [" at ", timeline.link(at)], `. ${message}`),
-        h("p", `${remedy} Then acknowledge. The loop stays in shadow until someone raises its mode.`),
         cause,
+        steps,
       ),
       h(
         "button.primary",
@@ -38,6 +38,7 @@ export function troublesPanel({ command, timeline, shell }) {
   function update(loop, now) {
     draw(trip, [loop.trip?.at, loop.trip?.message], () => loop.trip && tripNotice(loop.trip));
     draw(cause, loop.trip?.cause ?? null, () => CAUSES[loop.trip?.cause]);
+    draw(steps, loop.trip, () => loop.trip && nextSteps(loop.trip));
     draw(
       interrupted,
       [loop.resume_mode, loop.revision, obstacle(loop)],
@@ -50,6 +51,11 @@ export function troublesPanel({ command, timeline, shell }) {
   }
 
   return { node: h("div.notices", trip, interrupted, others), update };
+}
+
+function nextSteps({ cause, remedy }) {
+  const first = cause === "cleared" ? "Acknowledge the trip." : `${remedy} Then acknowledge.`;
+  return `${first} The loop stays in shadow until someone raises its mode.`;
 }
 
 function interruptedNotice(loop, shell) {
