@@ -217,6 +217,8 @@ async def test_a_loop_with_no_watchdog_is_marked_and_says_when_the_operator_must
 
 async def test_a_dcs_that_stays_in_remote_despite_its_watchdog_is_not_said_to_be_in_control(web, page):
     loop = web.rig.gateway.loops["pump"]
+    await button(page, "Sound off").click()
+    await page.evaluate("() => { OscillatorNode.prototype.stop = () => (window.sounded = true); }")
     with pytest.MonkeyPatch.context() as patch:  # the simulator's own watchdog never fails
         sense = type(loop.wiring).sense
 
@@ -229,6 +231,8 @@ async def test_a_dcs_that_stays_in_remote_despite_its_watchdog_is_not_said_to_be
         await expect(page.locator(".notice")).to_contain_text(["Nobody steers, unless another program does"])
         await expect(page.locator(".modes")).to_contain_text("first switch the loop out of remote")
         await expect(button(page, "Auto")).to_be_disabled()
+        await eventually(lambda: page.evaluate("window.sounded"), "a sound")
+    await button(page, "Sound on").click()
     await expect(page.locator(".status")).to_contain_text("Control: DCS")
 
 

@@ -20,7 +20,7 @@ _TITLES: dict[str, str] = {
     EventKind.HOLD: "Hold",
     EventKind.RESUME: "Hold ended",
     EventKind.ENGAGE: "Took control",
-    EventKind.HAND_BACK: "Handed back to the DCS",
+    EventKind.HAND_BACK: "The gateway let go",
     EventKind.RECOMMEND: "Move recommended",
     EventKind.APPROVE: "Move approved",
     EventKind.REJECT: "Move rejected",
