@@ -24,7 +24,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # These alone must cover every branch of plantgate.core. Measuring slows a test by a third, so the rest run without.
 COVERING := tests/core tests/service/test_site_file.py tests/runtime/test_control.py
 
-.PHONY: help demo test test-sb3 test-3.14 lint docs mutate soak bench bench-control lock clean
+.PHONY: help demo test test-long test-sb3 test-3.14 lint docs mutate soak bench bench-control lock clean
 
 help:
 	@sed -n 's/^\([a-z0-9-]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-15s %s\n", $$1, $$2}'
@@ -32,13 +32,16 @@ help:
 demo: .venv/.runtime ## A simulated pump, the gateway and its console
 	@$(RUN)/plantgate demo $(ARGS)
 
-test: .venv/.dev $(if $(HAVE_NPM),$(PEER) $(AXE)) ## Every test but those that need torch
+test: .venv/.dev $(if $(HAVE_NPM),$(PEER) $(AXE)) ## Every test but the longest, and those that need torch
 ifdef ARGS
 	$(PYTEST) $(ARGS)
 else
-	$(PYTEST) $(COVERING) --cov
-	$(PYTEST) $(addprefix --ignore=,$(COVERING))
+	$(PYTEST) $(COVERING) --cov -n 3 --dist worksteal
+	$(PYTEST) $(addprefix --ignore=,$(COVERING)) -m "not long"
 endif
+
+test-long: .venv/.dev $(if $(HAVE_NPM),$(PEER) $(AXE)) ## The longest tests: the tutorial, training, the stack, the recipes
+	$(PYTEST) -m long -n 3 $(ARGS)
 
 test-sb3: .venv-sb3/.sb3 ## The Stable-Baselines3 export, in an environment of its own
 	.venv-sb3/$(BIN)/python -m pytest tests/sb3 $(ARGS)

@@ -11,6 +11,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    """Every module is imported by now, and each full collection would walk them all again."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _log_level():
     """A command that runs in this process sets it, and later tests read the log."""

@@ -151,6 +151,7 @@ def close_the_loop(stack, user, password):
         assert "shed, because" not in plant.output
 
 
+@pytest.mark.long
 def test_the_stack_closes_the_loop_over_its_encrypted_link_and_again_after_a_restart(tmp_path):
     stack = Stack(tmp_path)
     user, password = re.search(r"Console +\S+ +(\S+) +(\S+)", stack.set_up("--show-logins")).groups()
@@ -165,6 +166,7 @@ def test_the_stack_closes_the_loop_over_its_encrypted_link_and_again_after_a_res
     close_the_loop(stack, user, password)
 
 
+@pytest.mark.long
 async def test_prometheus_scrapes_with_the_token_that_setup_adds_even_to_an_older_stack(tmp_path):
     stack = Stack(tmp_path)
     AccountStore(tmp_path / "state").add_user("engineer", "engineer", "from before")

@@ -61,6 +61,7 @@ def test_the_bundled_pump_model_agrees_with_what_its_command_makes_and_is_not_ov
     assert load_model(folder / "model.toml").outputs["pressure"].unit == "mbar"
 
 
+@pytest.mark.long
 def test_the_tanks_example_can_be_made_again_by_the_commands_in_its_site_file(folder):
     for line in (EXAMPLES / "tanks/site.toml").read_text(encoding="utf-8").splitlines():
         if line.startswith("#   plantgate "):

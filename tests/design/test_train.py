@@ -99,6 +99,7 @@ def test_the_gradient_is_that_of_the_loss(late, monkeypatch):
     assert after - before == pytest.approx(found @ np.concatenate([array.ravel() for array in direction]), rel=0.02)
 
 
+@pytest.mark.long
 def test_an_economic_policy_spends_less_than_the_pi_and_keeps_its_limit(few_trials):
     result = train(source_of("thrifty"), effort=0.4)
     ours, theirs = (np.mean([terms.cost_per_hour for terms in result.comparison.terms(name)]) for name in (LEARNED, PI))
@@ -107,6 +108,7 @@ def test_an_economic_policy_spends_less_than_the_pi_and_keeps_its_limit(few_tria
     assert result.passed
 
 
+@pytest.mark.long
 def test_with_a_cost_and_no_target_it_runs_close_to_its_limit(monkeypatch, few_trials):
     loop = {"inputs": {"y": {"trip_below": 80}}, "objective": {"cost_per_hour": "2 * u"}, "targets": []}
     monkeypatch.setitem(PLANTS, "floor", plant({"y": {"u": lag(1, 30, late_s=10)}}, interval_s=5, **loop))
@@ -129,6 +131,7 @@ def test_a_seed_gives_one_policy_on_an_fmu(tmp_path):
     assert first == again != other
 
 
+@pytest.mark.long
 def test_the_command_trains_on_an_environment(tmp_path, monkeypatch, few_trials):
     monkeypatch.setattr(network, "_MOST_STEPS", 60)
     said = command(tmp_path, "--plant=support.heated_tank:Named")

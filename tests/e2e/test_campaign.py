@@ -14,6 +14,7 @@ ENDS = ["shifted_restart", "short_channel", "operation_limit", "no_timestamps", 
 
 
 @pytest.mark.parametrize(("faults", "secure"), [(NETWORK, False), (ENDS, True)], ids=["network", "server-and-gateway"])
+@pytest.mark.long
 async def test_no_fault_breaks_a_promise_and_the_gateway_is_soon_ready_again(faults, secure, tmp_path):
     # Two cuts will do, as a single leaked session fails the run. tests/opcua makes all 20, with no back-off between.
     outcome = await run_campaign(tmp_path, random.Random(3).sample(faults, len(faults)), seed=3, secure=secure, cuts=2)

@@ -6,6 +6,8 @@ import shlex
 import signal
 import tomllib
 
+import pytest
+
 from support.peer import PASSWORD, USER, Peer
 from support.processes import add_token, gateway_process, plantgate
 from support.sites import INTERVAL_S, TIME_SCALE, write_site
@@ -35,6 +37,7 @@ def site_from(listing):
     return site | {"service": {"listen": "127.0.0.1:0"}, "loops": {"pump": loop}}
 
 
+@pytest.mark.long
 def test_from_an_address_to_a_closed_loop(tmp_path):
     secret = {"PLC_PASSWORD": PASSWORD}
 

@@ -354,6 +354,7 @@ async def test_the_overview_shows_a_fallback_a_substitute_and_a_ride_through_and
             assert not page.complaints
 
 
+@pytest.mark.long
 async def test_axe_finds_nothing_serious_on_any_page_or_dialog(web, page):
     found, views = [], cycle([(1280, "light"), (360, "dark")])
 

@@ -80,6 +80,7 @@ async def test_each_recipe_passes_its_check_and_its_drill_unless_its_block_retur
     assert blocks(peer, "working") == working
 
 
+@pytest.mark.long
 def test_each_recipe_steers_yields_to_the_operator_and_sheds_when_the_gateway_is_killed(tmp_path, peer):
     site = site_of(tmp_path, peer, *PLANTS)
     with gateway_process(site, add_token(site)) as (gateway, api):

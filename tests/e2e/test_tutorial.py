@@ -25,6 +25,7 @@ def installed(monkeypatch, tmp_path_factory):
 
 @pytest.mark.timeout(600)  # training has the cores to share with every other test
 @pytest.mark.usefixtures("installed")
+@pytest.mark.long
 def test_the_tutorial_goes_from_a_csv_to_auto_in_five_commands(tmp_path):
     """As written, outside the checkout, but on free ports."""
     page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")

@@ -42,6 +42,7 @@ def over_error(q, **action):
     return table_policy(q, [{**ERROR, "grid": [-2, -1, 0, 1, 2]}], [{**SPEED, "values": MOVES, **action}])
 
 
+@pytest.mark.long
 def test_both_defects_of_the_papers_table_5_are_flagged(policy_command):
     policy_command("train", "--recipe", "paper-two-state", "--selection", "interpolated", "--out", "paper")
     summary = policy_command("inspect", "paper").stdout

@@ -131,6 +131,7 @@ def hold_for_ever(patch):
         (hold_for_ever, 6, "nothing has steered"),
     ],
 )
+@pytest.mark.long
 def test_the_judge_catches_a_bug_that_is_seeded_on_purpose(seed_the_bug, promise, breach, monkeypatch):
     seed_the_bug(monkeypatch)
     lines = (line for seed in seeds_for(seed_the_bug) for line in simulate(seed)[0].broken)
@@ -158,6 +159,7 @@ def beat_for_a_block_that_has_not_let_go(patch):
         (beat_for_a_block_that_has_not_let_go, Kind(shared=True), "a beat that keeps"),
     ],
 )
+@pytest.mark.long
 def test_the_judge_catches_a_wrong_hand_back(seed_the_bug, kind, breach, monkeypatch):
     seed_the_bug(monkeypatch)
     assert any(breach in line for seed in seeds_for(seed_the_bug) for line in simulate(seed, kind)[0].broken)

@@ -75,6 +75,7 @@ def tamper(db, table, chance):
     return db.execute(f"SELECT rowid, * FROM {table} ORDER BY rowid").fetchall() != rows
 
 
+@pytest.mark.long
 def test_one_row_edited_deleted_or_inserted_in_any_table_is_found_every_time(made, tmp_path):
     tables = [name for (name,) in sql(made, "SELECT name FROM sqlite_master WHERE type = 'table'")]
     assert len(tables) == 10

@@ -130,6 +130,7 @@ async def test_pages_forbid_inline_script_and_other_origins(web):
         assert "unsafe" not in policy
 
 
+@pytest.mark.long
 async def test_schemathesis_finds_no_server_error_and_no_reply_that_breaks_the_spec(web, tmp_path):
     (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.loop" = "pump"\n"path.name" = "target"\n')
     fuzzer = await asyncio.create_subprocess_exec(
