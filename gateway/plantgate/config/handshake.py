@@ -137,7 +137,7 @@ class HandshakeSpec(SiteTable):
     """A counter that changes once all setpoints of a move have landed, so that the DCS can take them together.
     Without it, a partial write trips the loop."""
     watchdog_s: Seconds = 5
-    """The watchdog time that is set in the DCS."""
+    """The watchdog time that is set in the DCS, which must be at least 3 scans."""
     engage_timeout_s: Seconds | None = None
     """Overrides the loop's key of this name."""
 

@@ -234,7 +234,7 @@ class OutputSpec(SiteTable):
     deadband: Annotated[Number, Field(ge=0)] = 0
     """Smaller moves are not made."""
     skip_bands: tuple[Span, ...] = ()
-    """The setpoint never rests inside these bands, such as `[[44, 46]]`."""
+    """The setpoint never rests inside these bands, such as `[[44, 46]]`. One move must be able to cross each."""
     low_limit_node: NodeId | None = None
     high_limit_node: NodeId | None = None
     """The operator's live limits."""
