@@ -136,6 +136,7 @@ def test_the_command_trains_on_an_environment(tmp_path, monkeypatch, few_trials)
     monkeypatch.setattr(network, "_MOST_STEPS", 60)
     said = command(tmp_path, "--plant=support.heated_tank:Named")
     assert "learned on a model of it" in said
+    assert "at gains of 0.75, 1, 1.25 times the twin's" in said  # those that were tried
     assert "is better than the tuned PI" in said
     assert len(load_policy(tmp_path / "learned").known_observations) == 200
 

@@ -31,11 +31,14 @@ _MEANINGS = [
 ]
 
 
-def method(comparison: Comparison) -> str:
-    first, binding = comparison.scenarios[0], comparison.source.binding
+def variants_tried(comparison: Comparison) -> str:
     gains = sorted({scenario.gain for scenario in comparison.scenarios})
     dead_times = sorted({scenario.dead_time for scenario in comparison.scenarios})
-    variants = f"gains of {_listed(gains)}" + (f" and dead times of {_listed(dead_times)}" if dead_times[1:] else "")
+    return f"gains of {_listed(gains)}" + (f" and dead times of {_listed(dead_times)}" if dead_times[1:] else "")
+
+
+def method(comparison: Comparison) -> str:
+    first, binding, variants = comparison.scenarios[0], comparison.source.binding, variants_tried(comparison)
     stages = ", then ".join(_STAGES[stage.kind] for stage in first.stages)
     return (
         f"Loop {binding.loop.name} of {binding.loop.file}, in {len(comparison.scenarios)} trials at {variants} times "

@@ -13,7 +13,7 @@ from plantgate.design.evaluate.bench import Bench, bench_on_twin
 from plantgate.design.evaluate.comparison import PI, Comparison, run_all, trial_scenarios
 from plantgate.design.evaluate.cycling import cycles, small_step
 from plantgate.design.evaluate.trials import run_trial
-from plantgate.design.evaluate.verdict import figures_in_words, standing_in_words
+from plantgate.design.evaluate.verdict import figures_in_words, standing_in_words, variants_tried
 from plantgate.design.probe.steps import refusal
 from plantgate.design.scenarios.source import ScenarioSource
 from plantgate.design.train.network import train_network
@@ -49,7 +49,7 @@ class Training:
     def verdict(self) -> list[str]:
         comparison = self.comparison
         lines = [
-            f"In {len(comparison.scenarios)} new trials, at {comparison.source.uncertainty},",
+            f"In {len(comparison.scenarios)} new trials, at {variants_tried(comparison)} times the twin's,",
             f"the policy is {standing_in_words(comparison, LEARNED, self.rival)}.",
             figures_in_words(comparison, LEARNED, self.rival),
         ]
