@@ -16,14 +16,14 @@ from itertools import product
 import numpy as np
 
 from plantgate.design.evaluate.bench import make_bench
-from plantgate.design.evaluate.scores import Evaluation, Plan, evaluate
+from plantgate.design.evaluate.scores import Evaluation, ScoringPlan, evaluate
 from plantgate.design.train.pump import train_pump
 from plantgate_policies import bundled
 from plantgate_policies.loading import load_policy
 from plantgate_policies.policy import Policy
 from plantgate_policies.saving import build_policy
 
-PLAN = Plan(targets=range(3, 41), start_error=5.5, duration_s=300, gains=[1], seeds=range(10))
+PLAN = ScoringPlan(targets=range(3, 41), start_error=5.5, duration_s=300, gains=[1], seeds=range(10))
 SEARCH = replace(PLAN, seeds=range(1))
 QUIET = replace(PLAN, seeds=range(1), noise=False)
 KP, KI = (-0.1, -0.05, 0, 0.05, 0.1, 0.2, 0.4), [step / 20 for step in range(6, 23)]
@@ -45,11 +45,11 @@ def greedy(policy: Policy) -> Policy:
     return build_policy(document, {table: (policy.folder / table).read_bytes()})
 
 
-def compare(policies: Mapping[str, Policy], plan: Plan) -> Evaluation:
+def compare(policies: Mapping[str, Policy], plan: ScoringPlan) -> Evaluation:
     return evaluate({name: make_bench(policy) for name, policy in policies.items()}, plan)
 
 
-def best_pi(pairs: Iterable[tuple[float, float]], plan: Plan) -> tuple[float, float]:
+def best_pi(pairs: Iterable[tuple[float, float]], plan: ScoringPlan) -> tuple[float, float]:
     pairs = list(pairs)
     evaluation = compare({str(pair): pi(*pair) for pair in pairs}, plan)
     return min(pairs, key=lambda pair: evaluation.score(str(pair)).iae)

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from plantgate.cli.main import app
 from plantgate.demo.starter import EXAMPLES
 from plantgate.design.evaluate.bench import make_bench
-from plantgate.design.evaluate.scores import Plan, evaluate
+from plantgate.design.evaluate.scores import ScoringPlan, evaluate
 from plantgate_common.problems import ProblemError
 from plantgate_policies import bundled
 from plantgate_policies.saving import build_policy, save_policy
@@ -14,7 +14,7 @@ from plantgate_sim.pump import speed_for_hz, steady_pressure_kpa
 from support.policies import ERROR, PRESSURE, SPEED, copy_policy, document
 from support.sites import pump_site, write_site
 
-PLAN = Plan(targets=[20], start_error=5, duration_s=100, gains=[1], seeds=[0], noise=False)
+PLAN = ScoringPlan(targets=[20], start_error=5, duration_s=100, gains=[1], seeds=[0], noise=False)
 STILL = document("linear", [ERROR], [SPEED], gain=[[0]])
 
 

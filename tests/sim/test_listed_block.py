@@ -3,7 +3,7 @@
 import pytest
 
 from plantgate_sim.blocks.listed import ListedBlock, ListedWrite, Lists
-from plantgate_sim.blocks.watchdogs import Watchdog
+from plantgate_sim.blocks.watchdogs import BlockWatchdog
 from plantgate_sim.options import SimulatorError
 from plantgate_sim.packed import packed
 from plantgate_sim.rig_tag import RigTag, WriteRefusedError
@@ -17,7 +17,7 @@ LISTS = Lists(
 
 
 def after(*writes, manual=False):
-    block = ListedBlock(Watchdog(), LISTS)
+    block = ListedBlock(BlockWatchdog(), LISTS)
     tags = {tag.name: tag for tag in block.tags()}
     for tag, value in writes:
         tags[tag].write(value)

@@ -8,7 +8,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from plantgate.runtime.gateway import RefusedError
-from plantgate.runtime.reload.changes import Effect
+from plantgate.runtime.reload.changes import ReloadEffect
 from plantgate.text import storable
 from plantgate.web.auth import Engineer
 from plantgate.web.context import Here
@@ -21,7 +21,7 @@ router = APIRouter(tags=["site"])
 class ChangedTable(TypedDict):
     kind: Annotated[str, Field(description="service, plant or loop.")]
     name: str
-    effect: Annotated[Effect, Field(description="`updated` costs no hand-back. A `restarted` loop is in shadow.")]
+    effect: Annotated[ReloadEffect, Field(description="`updated` costs no hand-back. A `restarted` loop is in shadow.")]
     details: Annotated[list[str], Field(description="Such as `outputs.speed.max_move: 10 to 5`.")]
 
 

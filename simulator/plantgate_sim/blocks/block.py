@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from enum import StrEnum
 
-from plantgate_sim.blocks.watchdogs import Watchdog
+from plantgate_sim.blocks.watchdogs import BlockWatchdog
 from plantgate_sim.rig_tag import RigTag
 
 
@@ -25,7 +25,7 @@ class Block(ABC):
     setpoint_tags = ("RemoteSP", "WorkingSP")  # what it calls an output's remote and working setpoints
     momentary = False  # it obeys a command at once or not at all, and does not compare its setpoints
 
-    def __init__(self, watchdog: Watchdog, *, auto_return: bool = False) -> None:
+    def __init__(self, watchdog: BlockWatchdog, *, auto_return: bool = False) -> None:
         """With `auto_return` a request outlives the watchdog, so the next sign of life gets the loop."""
         self.watchdog, self.auto_return = watchdog, auto_return
         self.request = self.in_control = False

@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from plantgate_sim.blocks.block import Block
-from plantgate_sim.blocks.watchdogs import Watchdog
+from plantgate_sim.blocks.watchdogs import BlockWatchdog
 from plantgate_sim.rig_tag import RigTag, Word, type_for
 
 
@@ -32,7 +32,7 @@ def unlike(values: Sequence[Word], text: str = "LOCAL") -> Word:
 class ListedBlock(Block):
     """Once every write of `engage` has come in order, it has a request. Any write of `release` ends that."""
 
-    def __init__(self, watchdog: Watchdog, lists: Lists, *, auto_return: bool = False) -> None:
+    def __init__(self, watchdog: BlockWatchdog, lists: Lists, *, auto_return: bool = False) -> None:
         super().__init__(watchdog, auto_return=auto_return)
         self._lists = lists
         self._engaged = {write.tag: write.value for write in lists.engage if not write.pulse}

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 HEARTBEAT_WRAP = 32768
 
 
-class Watchdog:
+class BlockWatchdog:
     """This one watches nothing. In each of the others, an infinite `limit_s` is a timer that never runs out."""
 
     def __init__(self, limit_s: float = math.inf) -> None:
@@ -22,7 +22,7 @@ class Watchdog:
         """A client has written this output's remote setpoint."""
 
 
-class ChangeWatchdog(Watchdog):
+class ChangeWatchdog(BlockWatchdog):
     """For a counter or a toggle: any change of the value is a sign of life."""
 
     _last: float = 0
@@ -59,7 +59,7 @@ class EchoWatchdog(ChangeWatchdog):
         return recent and super()._has_beaten()
 
 
-class ReloadWatchdog(Watchdog):
+class ReloadWatchdog(BlockWatchdog):
     """A timer that runs down from `full` in `limit_s`. Left out, `full` is that time in seconds."""
 
     def __init__(self, limit_s: float, full: float | None = None) -> None:
@@ -73,7 +73,7 @@ class ReloadWatchdog(Watchdog):
         return alive
 
 
-class RefreshWatchdog(Watchdog):
+class RefreshWatchdog(BlockWatchdog):
     """Each remote setpoint must be written again in time, changed or not."""
 
     def __init__(self, limit_s: float, outputs: Iterable[str]) -> None:

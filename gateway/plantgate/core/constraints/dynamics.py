@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from plantgate.core.constraints.model import MAX_GROWTH, Model, Output
+from plantgate.core.constraints.model import MAX_GROWTH, Measurement, Model
 from plantgate.core.constraints.sampled import Array, sampled, time_constants
 
 __all__ = ["Array", "Dynamics", "Point", "StateSpace", "Tap"]
@@ -160,7 +160,7 @@ class Dynamics:
         """The factor by which the slowest mode grows in one period: under 1 if the process settles."""
         return float(np.abs(np.linalg.eigvals(self.companion())).max())
 
-    def _add_equation(self, row: int, output: Output) -> None:
+    def _add_equation(self, row: int, output: Measurement) -> None:
         self.constant[row] = output.constant
         self._feedback += [(row, self.outputs.index(name), weights) for name, weights in output.past.items()]
         for name, effect in output.effects.items():
@@ -169,7 +169,7 @@ class Dynamics:
             self.gain_factor_bounds[:, row, source] = 1 - output.gain_error, 1 + output.gain_error
             self.taps += [Tap(row, row, source, *tap) for tap in enumerate(effect.coefficients)]
 
-    def _add_paths(self, row: int, output: Output, spare: Iterator[int]) -> None:
+    def _add_paths(self, row: int, output: Measurement, spare: Iterator[int]) -> None:
         kept = 1.0 if output.integrates else self._upset_pole(output)
         self._feedback.append((row, row, [kept]))
         self.constant[row] = (1 - kept) * output.at_rest + output.drift_per_s * self.period_s
@@ -189,7 +189,7 @@ class Dynamics:
             if path.integrates:
                 self.taps.append(Tap(row, row, source, 0, (self.period_s * curve).tolist()))
 
-    def _upset_pole(self, output: Output) -> float:
+    def _upset_pole(self, output: Measurement) -> float:
         """An upset that nobody measures is taken to arrive with the lag of the output's strongest path."""
         if not output.paths:
             return 0.0

@@ -27,7 +27,7 @@ from plantgate.core.constraints.dynamics import Array, Dynamics
 from plantgate.core.constraints.model import Model
 from plantgate.core.constraints.nearest import Interval, Rows, Snap, gap, load_solver, nearest
 from plantgate.core.constraints.observer import Observed, Observer, Tracking
-from plantgate.core.constraints.options import Options, covered, replaced
+from plantgate.core.constraints.options import MoveOptions, covered, replaced
 from plantgate.core.constraints.responses import responses, settling_steps
 
 __all__ = ["Forecast", "Lookahead", "Reach", "Restrained", "Retreat", "Tracking"]
@@ -230,7 +230,7 @@ class Lookahead:
             if known and start[i] != wanted[i]:
                 bit.append(f"{name}.model_range")
 
-        options = Options(wanted, choices, tested, start, snap)
+        options = MoveOptions(wanted, choices, tested, start, snap)
         if retreats:
             found = self._search_stages(outlook, options, retreats)
         else:
@@ -259,7 +259,7 @@ class Lookahead:
             forecasts.append(Forecast(name, low, high, self._dynamics.period_s, *lines))
         return tuple(forecasts)
 
-    def _search(self, rows: Rows, options: Options) -> _Found:
+    def _search(self, rows: Rows, options: MoveOptions) -> _Found:
         """Among the tested choices, and among all of them if that is not enough."""
         wanted, choices, tested, start, snap = options
         values, spans = np.array(start, float), self._dynamics.spans[self._inputs]
@@ -272,7 +272,7 @@ class Lookahead:
                 left, shortfall = self._broken(rows, values)
         return _Found(values, broken, left, shortfall)
 
-    def _search_stages(self, outlook: _Outlook, options: Options, retreats: Mapping[int, Retreat]) -> _Found:
+    def _search_stages(self, outlook: _Outlook, options: MoveOptions, retreats: Mapping[int, Retreat]) -> _Found:
         """Try the stages, nearest first, each with a search of its own over the other outputs."""
         tried: list[_Found] = []
         for stages in options.stages(retreats, self._dynamics.spans):

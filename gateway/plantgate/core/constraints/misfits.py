@@ -4,13 +4,13 @@ import math
 from collections.abc import Collection, Mapping
 
 from plantgate.core.constraints.dynamics import Dynamics
-from plantgate.core.constraints.model import MAX_GROWTH, Input, Model, Output
+from plantgate.core.constraints.model import MAX_GROWTH, Input, Measurement, Model
 from plantgate_common.units import same_unit
 
 LARGEST_TABLE = 1_000_000
 
 
-def unit_misfits(variables: Mapping[str, Input | Output], units: Mapping[str, str]) -> list[tuple[str, str]]:
+def unit_misfits(variables: Mapping[str, Input | Measurement], units: Mapping[str, str]) -> list[tuple[str, str]]:
     """Where the model states another unit than the loop does, as (cause, remedy)."""
     remedy = "Units are never converted: identify it from data in the loop's units, or respell its unit."
     return [

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from plantgate.core.constraints.model import Output
+from plantgate.core.constraints.model import Measurement
 
 WRONG_GAIN = 0.3  # the test weighs a gain that is this much beyond `gain_error` against one that is just inside it
 # Feedback makes small moves out of noise, and the same noise is in the next error: they would look like a high gain.
@@ -89,7 +89,7 @@ class Sample(NamedTuple):
     """+1 if the output has a maximum, and -1 if it has a minimum."""
 
 
-def judge(old: Suspicion, sample: Sample, output: Output, gain_error: float, settling_steps: int) -> Suspicion:
+def judge(old: Suspicion, sample: Sample, output: Measurement, gain_error: float, settling_steps: int) -> Suspicion:
     """`gain_error` is what the filter allows for now. A warning goes by the model's own."""
     error, sigma, variance = sample.error, sample.noise * old.noise_factor, old.variance
     upset_for, upset_side = max(old.upset_for - 1, 0), old.upset_side
@@ -159,7 +159,7 @@ def warning(names: Iterable[str], suspicions: Iterable[Suspicion]) -> str:
     return " ".join(["The plant has changed:", *drifted, remedy]) if drifted else ""
 
 
-def complaints(name: str, output: Output, suspicion: Suspicion, offset: float) -> list[str]:
+def complaints(name: str, output: Measurement, suspicion: Suspicion, offset: float) -> list[str]:
     found = []
     if max(suspicion.too_weak, suspicion.too_strong) > EVIDENCE_TO_TRIP:
         how = "less" if suspicion.too_weak > suspicion.too_strong else "more"
@@ -169,6 +169,6 @@ def complaints(name: str, output: Output, suspicion: Suspicion, offset: float) -
     return found
 
 
-def too_far(name: str, output: Output, offset: float) -> str:
+def too_far(name: str, output: Measurement, offset: float) -> str:
     side = "above" if offset > 0 else "below"
     return f"{name} stands {output.show(abs(offset))} {side} the model, which allows {output.show(output.max_offset)}."

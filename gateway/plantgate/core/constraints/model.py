@@ -121,7 +121,7 @@ class Effect(_Table):
     coefficients: tuple[Polynomial, ...] = Field(min_length=1, max_length=MAX_ORDER)
 
 
-class Output(_Table):
+class Measurement(_Table):
     unit: str = ""
     range: Range
     noise: tuple[Positive, Positive]
@@ -160,7 +160,7 @@ class Model(_Table):
     period_s: Positive
     """The period of the data. A model of format 2 can be run at any other."""
     inputs: dict[str, Input] = Field(min_length=1, max_length=MAX_VARIABLES)
-    outputs: dict[str, Output] = Field(min_length=1, max_length=MAX_VARIABLES)
+    outputs: dict[str, Measurement] = Field(min_length=1, max_length=MAX_VARIABLES)
     loads: dict[str, Input] = Field({}, max_length=MAX_VARIABLES)
 
     @property

@@ -12,7 +12,7 @@ _NEAREST_STAGES, _MOST_COMBINATIONS = 5, 32
 _Item = TypeVar("_Item")
 
 
-class Options(NamedTuple):
+class MoveOptions(NamedTuple):
     """Each sequence runs over the loop's outputs."""
 
     wanted: Sequence[float]
@@ -21,11 +21,11 @@ class Options(NamedTuple):
     start: Sequence[float]  # of those, the nearest to `wanted`
     snap: Sequence[Snap]
 
-    def with_stages(self, stages: Mapping[int, float]) -> "Options":
+    def with_stages(self, stages: Mapping[int, float]) -> "MoveOptions":
         """With no choice left for these outputs."""
         only = {place: [(stage, stage)] for place, stage in stages.items()}
         choices, tested = replaced(self.choices, only), replaced(self.tested, only)
-        return Options(replaced(self.wanted, stages), choices, tested, replaced(self.start, stages), self.snap)
+        return MoveOptions(replaced(self.wanted, stages), choices, tested, replaced(self.start, stages), self.snap)
 
     def stages(self, places: Collection[int], spans: Array) -> list[dict[int, float]]:
         """For the discrete outputs at `places`, nearest first. Of very many, the nearest and the outermost."""

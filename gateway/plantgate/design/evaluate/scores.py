@@ -32,7 +32,7 @@ class Rest(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScoringPlan:
     targets: Sequence[float]
     start_error: float
     duration_s: float
@@ -43,9 +43,9 @@ class Plan:
 
 # The pump starts 5.5 kPa above its target, as in the paper.
 PLANS = {
-    "pump": Plan((5, 10, 20, 30, 35), 5.5, 300),
-    "pump-pi": Plan((5, 10, 20, 30, 35), 5.5, 60),
-    "tanks": Plan((10, 12, 14), 2, 600),
+    "pump": ScoringPlan((5, 10, 20, 30, 35), 5.5, 300),
+    "pump-pi": ScoringPlan((5, 10, 20, 30, 35), 5.5, 60),
+    "tanks": ScoringPlan((10, 12, 14), 2, 600),
 }
 
 
@@ -61,7 +61,7 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True)
 class Evaluation:
-    plan: Plan
+    plan: ScoringPlan
     benches: Mapping[str, Bench]
     traces: Mapping[str, Mapping[Case, Sequence[Trace]]]  # by policy and case, one for each seed
     cases: Sequence[Case]
@@ -87,7 +87,7 @@ def score_of(cases: Sequence[Sequence[Trace]]) -> Score:
 
 
 def evaluate(
-    benches: Mapping[str, Bench], plan: Plan, progress: Callable[[int, int], None] = lambda done, total: None
+    benches: Mapping[str, Bench], plan: ScoringPlan, progress: Callable[[int, int], None] = lambda done, total: None
 ) -> Evaluation:
     """A target that no setpoint can reach is left out: its error would drown what sets the policies apart."""
     first = next(iter(benches.values()))
@@ -137,7 +137,7 @@ def rest_near(bench: Bench, value: float, gain: float, *, on_stages: bool = Fals
     return Rest(process.setpoints, {name: process.true_values()[name] for name in process.targets})
 
 
-def _step(bench: Bench, plan: Plan, case: Case, start: Rest, seed: int) -> Scenario:
+def _step(bench: Bench, plan: ScoringPlan, case: Case, start: Rest, seed: int) -> Scenario:
     valid = {name: bench.spec.inputs[name].valid for name in bench.targets}
     held = {name: float(np.clip(start.values[measured], *valid[name])) for name, measured in bench.targets.items()}
     rest = Stage("start", held, start.values)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from plantgate.core.constraints.dynamics import Dynamics
-from plantgate.core.constraints.model import FORMAT, Input, Model, Output, Path
+from plantgate.core.constraints.model import FORMAT, Input, Measurement, Model, Path
 from plantgate.core.constraints.responses import responses, settling_steps
 from plantgate.design.identify.fit import Identified, identify, tidy
 from plantgate.design.identify.recording import Recording
@@ -181,7 +181,7 @@ def _padded(curve: Polynomial) -> list[float]:
     return [*map(float, curve.coef), 0.0, 0.0, 0.0][:4]
 
 
-def _widened(output: Output, before: Output) -> Output:
+def _widened(output: Measurement, before: Measurement) -> Measurement:
     """Over the old range too. The noise is as measured, and grows with the reading as it did."""
     covered, middle = _joined(before.range, output.range), sum(output.range) / 2
     noise = tuple(tidy(before.noise_at(end) * output.noise_at(middle) / before.noise_at(middle), 3) for end in covered)

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from plantgate.config.objective import COST_WEIGHT, OUTSIDE_WEIGHT
 from plantgate.core.constraints.dynamics import Array
-from plantgate.design.mpc.prediction import Estimate, Predictor
+from plantgate.design.mpc.prediction import Predictor, StateEstimate
 from plantgate.design.scenarios.source import ScenarioSource
 from plantgate_policies.manifest import FORMAT
 from plantgate_policies.policy import Batch, Policy, Proposals, Rule
@@ -65,7 +65,7 @@ class _Tracking:
     def hessian(self, weight: float) -> Array:
         return np.asarray(self._curvature + np.diag(weight / np.repeat(self.predictor.blocks, len(self.outputs))))
 
-    def look(self, values: Values, before: Estimate | None, gains: Array) -> tuple[Estimate, Array, Array]:
+    def look(self, values: Values, before: StateEstimate | None, gains: Array) -> tuple[StateEstimate, Array, Array]:
         """The new estimate, and if nothing moves, the measurements and the errors at each point."""
         count = len(values[self.outputs[0]])
         measured, setpoints, loads, targets = (
@@ -163,7 +163,7 @@ class _Planner(Rule):
         moves, memories = [], []
         for row, memory in zip(batch.observations, batch.memories, strict=True):
             values = dict(zip(self._names, row[:, None], strict=True))
-            before = memory if isinstance(memory, Estimate) else None
+            before = memory if isinstance(memory, StateEstimate) else None
             estimate, unmoved, errors = self._tracking.look(values, before, self._gains)
             sizes = self._tracking.move_sizes
             moves.append(self._plan(values, unmoved[0], errors[0])[: len(sizes)] * sizes)

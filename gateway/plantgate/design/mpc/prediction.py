@@ -17,7 +17,7 @@ _POINTS, _BLOCKS = 24, 10
 _FAR = 3  # horizons ahead, where the plant is taken to be at rest
 
 
-class Estimate(NamedTuple):
+class StateEstimate(NamedTuple):
     first: Array  # the outputs and loads at the start. The state is of distances from these
     state: Array
     loads: Array
@@ -70,19 +70,19 @@ class Predictor:
         return np.array([level, 1 - level + fading - level_pole - second])
 
     def update(
-        self, before: Estimate | None, measured: Array, setpoints: Array, loads: Array, gains: Array
-    ) -> Estimate:
+        self, before: StateEstimate | None, measured: Array, setpoints: Array, loads: Array, gains: Array
+    ) -> StateEstimate:
         """`setpoints` have stood since the last decision. With no estimate yet, the plant is taken to be at rest."""
         if before is None:
             state = np.zeros((len(measured), len(self._b)))
-            return Estimate(np.hstack([setpoints, loads]), state, loads, measured, np.zeros_like(measured))
+            return StateEstimate(np.hstack([setpoints, loads]), state, loads, measured, np.zeros_like(measured))
         state = (self._a @ before.state.T).T + (np.hstack([setpoints, before.loads]) - before.first) @ self._b.T
         expected = before.level + before.slope
         surprise = measured - state @ self._c.T - expected
         level, slope = expected + gains[..., 0, :] * surprise, self.fading * before.slope + gains[..., 1, :] * surprise
-        return Estimate(before.first, state, loads, level, slope)
+        return StateEstimate(before.first, state, loads, level, slope)
 
-    def unmoved(self, estimate: Estimate, setpoints: Array) -> Array:
+    def unmoved(self, estimate: StateEstimate, setpoints: Array) -> Array:
         """(loop, point, measurement): what follows if nothing moves."""
         known = np.hstack([estimate.state, np.hstack([setpoints, estimate.loads]) - estimate.first])
         modelled = (known @ self._view.T).reshape(len(known), len(self.points), -1)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantgate.core.constraints.dynamics import Array
-from plantgate.core.constraints.model import MAX_VARIABLES, Input, Model, Output
+from plantgate.core.constraints.model import MAX_VARIABLES, Input, Measurement, Model
 from plantgate.design.probe.curves import fit_path
 from plantgate.design.twins.binding import Binding
 from plantgate_common.problems import Problem, ProblemError
@@ -74,7 +74,7 @@ def _model(binding: Binding, point: Mapping[str, float]) -> Model:
         noise = max(math.hypot(*sensor, _noise(common)[column]), 1e-9 * np.ptp(item.valid))
         later = common[len(common) // 2 :, column]
         drift = np.polyfit(np.arange(len(later)) * spec.interval_s, later, 1)[0]
-        outputs[name] = Output(
+        outputs[name] = Measurement(
             unit=item.unit,
             range=item.valid,
             rest=rest,

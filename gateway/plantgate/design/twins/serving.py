@@ -12,7 +12,7 @@ from plantgate.config.tags import Tag, tags
 from plantgate.core.limits.encoding import Encoding, unscale
 from plantgate.design.twins.binding import Binding
 from plantgate.design.twins.formula_twin import FormulaTwin
-from plantgate.design.twins.site_block import Faceplate, handshake_tags, permissive_tags, site_block
+from plantgate.design.twins.site_block import SimulatedFaceplate, handshake_tags, permissive_tags, site_block
 from plantgate_sim.dcs import Fallback
 from plantgate_sim.layouts import Layout, layouts
 from plantgate_sim.options import Options, SimulatorError
@@ -50,7 +50,7 @@ def site_simulator(binding: Binding, plant: PlantSpec, options: Options) -> Simu
     unit = Unit(layout, options, twin, ranges, site_block(spec, plant, options))
     rig = Rig(options, [unit])
     own = {tag.name: tag for tag in rig_tags(rig, options)}
-    held, faceplate = dict(_held_tags(binding, unit)), Faceplate(spec, plant)
+    held, faceplate = dict(_held_tags(binding, unit)), SimulatedFaceplate(spec, plant)
     named, forms = {tag.key: tag for tag in tags(spec)}, dict(_forms(spec))
     own |= _switches(spec, layout, own)
 

@@ -62,7 +62,7 @@ def handshake_tags(loop: LoopSpec, plant: PlantSpec, rig: Rig, unit: Unit) -> It
     yield from ((parse_node(tag.name), tag) for tag in block.tags())
 
 
-class Faceplate:
+class SimulatedFaceplate:
     """There is no screen, so each change is logged, and `sim set` gives the operator's answers."""
 
     def __init__(self, loop: LoopSpec, plant: PlantSpec) -> None:
@@ -87,9 +87,9 @@ class Faceplate:
             self.answers.append(settable(named.key.removeprefix("faceplate."), read, write))
 
 
-def _watchdog(loop: LoopSpec, spec: HandshakeSpec, plant: PlantSpec, limit_s: float) -> watchdogs.Watchdog:
+def _watchdog(loop: LoopSpec, spec: HandshakeSpec, plant: PlantSpec, limit_s: float) -> watchdogs.BlockWatchdog:
     if not spec.heartbeat:
-        return watchdogs.Watchdog()
+        return watchdogs.BlockWatchdog()
     if spec.heartbeat.kind is Watchdog.REFRESH:
         return watchdogs.RefreshWatchdog(limit_s, loop.outputs)
     if spec.heartbeat.kind is Watchdog.RELOAD:

@@ -113,7 +113,7 @@ class _Readings:
         return Period(turn.period, turn.arm, scores if usable else None, self.by_fallback / max(1, self.decisions))
 
 
-class Course(NamedTuple):
+class TrialCourse(NamedTuple):
     """A trial as the journal has it."""
 
     setup: Summary
@@ -131,7 +131,7 @@ class Course(NamedTuple):
                 yield pair, ours, theirs
 
 
-def read_course(reader: Reader, loop: str, trial: PastExperiment, on_record: Progress) -> Course | None:
+def read_course(reader: Reader, loop: str, trial: PastExperiment, on_record: Progress) -> TrialCourse | None:
     """None if the journal no longer has a record of it."""
     periods: list[Period] = []
     readings = None
@@ -150,4 +150,4 @@ def read_course(reader: Reader, loop: str, trial: PastExperiment, on_record: Pro
         return None
     if trial.ending == Ending.FINISHED:
         periods.append(readings.scored(setup, scoring))
-    return Course(setup, scoring.measures, periods, readings.turn, last_at)
+    return TrialCourse(setup, scoring.measures, periods, readings.turn, last_at)

@@ -11,7 +11,7 @@ import numpy as np
 from plantgate.core.experiments.trial import LONGEST_S, MOST_PERIODS
 from plantgate.core.records import Arm, Ending, TrialPlan
 from plantgate.history.benefit.intervals import LEAST_CHANGE, LEAST_PAIRS, Estimate, estimate
-from plantgate.history.benefit.periods import Aspect, Course, Measure, read_course
+from plantgate.history.benefit.periods import Aspect, Measure, TrialCourse, read_course
 from plantgate.history.reading import Progress, Reader
 from plantgate.runtime.journal_reading import Past
 from plantgate.runtime.past_experiments import PastExperiment, latest_experiment
@@ -38,7 +38,7 @@ def judgement_of(found: Estimate) -> Judgement:
 @dataclass(frozen=True)
 class Benefit:
     trial: PastExperiment
-    course: Course
+    course: TrialCourse
     pairs: int
     estimates: dict[Measure, Estimate]  # empty until a pair is complete
     damaged: int  # records

@@ -25,7 +25,7 @@ class Disagreement(NamedTuple):
 
 
 @dataclass
-class Comparison:
+class LoopComparison:
     """Of one loop."""
 
     compared: int = 0
@@ -51,7 +51,7 @@ class Candidate:
 
     policy: Policy
     past: Past
-    loops: dict[str, Comparison] = field(default_factory=dict)
+    loops: dict[str, LoopComparison] = field(default_factory=dict)
     unfit: dict[str, str] = field(default_factory=dict)  # why, by loop
     _moves: list[Disagreement] = field(default_factory=list)  # a heap of the largest
     _holds: list[Disagreement] = field(default_factory=list)  # the first
@@ -96,7 +96,7 @@ class Candidate:
         return place
 
     def _compare(self, stored: StoredDecision, setup: Setup, candidate: Facts) -> None:
-        recorded, tally = stored.facts, self.loops.setdefault(stored.setup.name, Comparison())
+        recorded, tally = stored.facts, self.loops.setdefault(stored.setup.name, LoopComparison())
         tally.compared += 1
         tally.recorded_limited += bool(recorded.limits)
         tally.candidate_limited += bool(candidate.limits)

@@ -35,7 +35,7 @@ _LIVE_IN_EACH = {
 }
 
 
-class Effect(StrEnum):
+class ReloadEffect(StrEnum):
     UPDATED = "updated"  # between two scans, with no hand-back
     RESTARTED = "restarted"  # handed back, and started again in shadow
     ADDED = "added"
@@ -45,7 +45,7 @@ class Effect(StrEnum):
 class SiteChange(NamedTuple):
     kind: Literal["service", "plant", "loop"]
     name: str
-    effect: Effect
+    effect: ReloadEffect
     details: tuple[str, ...] = ()  # such as "outputs.speed.max_move: 10 to 5"
 
     def __str__(self) -> str:
@@ -55,7 +55,7 @@ class SiteChange(NamedTuple):
 
 def service_change(old: ServiceSpec, new: ServiceSpec, others: tuple[str, ...]) -> SiteChange | None:
     details = (*_told(_differences(old, new)), *others)
-    return SiteChange("service", "", Effect.UPDATED, details) if details else None
+    return SiteChange("service", "", ReloadEffect.UPDATED, details) if details else None
 
 
 def needing_a_restart(old: ServiceSpec, new: ServiceSpec) -> Iterator[Breach]:
@@ -69,11 +69,11 @@ def needing_a_restart(old: ServiceSpec, new: ServiceSpec) -> Iterator[Breach]:
 
 def plant_change(name: str, old: PlantSpec | None, new: PlantSpec | None) -> SiteChange | None:
     if not (old and new):
-        return SiteChange("plant", name, Effect.ADDED if new else Effect.REMOVED)
+        return SiteChange("plant", name, ReloadEffect.ADDED if new else ReloadEffect.REMOVED)
     if not (found := _differences(old, new)):
         return None
     live = all(key[0] in _LIVE_IN_A_PLANT for key in found)
-    return SiteChange("plant", name, Effect.UPDATED if live else Effect.RESTARTED, _told(found))
+    return SiteChange("plant", name, ReloadEffect.UPDATED if live else ReloadEffect.RESTARTED, _told(found))
 
 
 def loop_change(
@@ -81,11 +81,13 @@ def loop_change(
 ) -> SiteChange | None:
     """`others` are the changes that its own table does not show. `reconnected`: a plant that it uses is restarted."""
     if not (old and new):
-        return SiteChange("loop", name, Effect.ADDED if new else Effect.REMOVED)
+        return SiteChange("loop", name, ReloadEffect.ADDED if new else ReloadEffect.REMOVED)
     found = _differences(old, new) if old != new else {}
     details = (*_told(found), *others, *(["its plant's connection has changed"] if reconnected else []))
     live = not reconnected and all(map(_is_live, found))
-    return SiteChange("loop", name, Effect.UPDATED if live else Effect.RESTARTED, details) if details else None
+    return (
+        SiteChange("loop", name, ReloadEffect.UPDATED if live else ReloadEffect.RESTARTED, details) if details else None
+    )
 
 
 def lost_safeguards(old: LoopSpec, new: LoopSpec) -> bool:

@@ -12,7 +12,7 @@ from plantgate.runtime.policy_folders import PolicyFolders
 from plantgate.runtime.policy_runner import misfits
 from plantgate.runtime.ports import Kept
 from plantgate.runtime.reload import changes
-from plantgate.runtime.reload.changes import Effect, SiteChange
+from plantgate.runtime.reload.changes import ReloadEffect, SiteChange
 from plantgate.runtime.wiring import Wiring
 from plantgate_common.problems import Problem, ProblemError
 from plantgate_policies.policy import Policy
@@ -36,7 +36,7 @@ class RunningPolicies(PolicyFolders):
 
 
 @dataclass
-class Plan:
+class ReloadPlan:
     loaded: LoadedSite
     wirings: dict[str, Wiring]
     plants: dict[str, SiteChange] = field(default_factory=dict)
@@ -48,18 +48,18 @@ class Plan:
     notes: list[str] = field(default_factory=list)
 
     def keeps_link(self, plant: str) -> bool:
-        return plant not in self.plants or self.plants[plant].effect is Effect.UPDATED
+        return plant not in self.plants or self.plants[plant].effect is ReloadEffect.UPDATED
 
-    def loops_with(self, *effects: Effect) -> list[str]:
+    def loops_with(self, *effects: ReloadEffect) -> list[str]:
         return [name for name, change in self.loops.items() if change.effect in effects]
 
 
-def make_plan(gateway: Gateway, fresh: LoadedSite, departed: Mapping[str, Kept]) -> Plan:
+def make_plan(gateway: Gateway, fresh: LoadedSite, departed: Mapping[str, Kept]) -> ReloadPlan:
     """`departed` is what each loop kept that an earlier reload removed."""
     old = gateway.loaded
     loaded = _like_the_running(gateway, fresh)
     site = loaded.site
-    plan = Plan(loaded, {name: Wiring.of(site, name) for name in site.plants})
+    plan = ReloadPlan(loaded, {name: Wiring.of(site, name) for name in site.plants})
     plan.breaches += changes.needing_a_restart(old.site.service, site.service)
     for name in old.site.plants | site.plants:
         if change := changes.plant_change(name, old.site.plants.get(name), site.plants.get(name)):
@@ -71,14 +71,14 @@ def make_plan(gateway: Gateway, fresh: LoadedSite, departed: Mapping[str, Kept])
         if change := changes.loop_change(name, before, spec, others, reconnected=reconnected):
             # It must not go on in auto without limits or constraints that nobody meant to remove.
             in_doubt = fresh.may_be_cut and before and spec and changes.lost_safeguards(before, spec)
-            plan.loops[name] = change._replace(effect=Effect.RESTARTED) if in_doubt else change
+            plan.loops[name] = change._replace(effect=ReloadEffect.RESTARTED) if in_doubt else change
     if fresh.may_be_cut and (plan.loops or plan.plants):
         plan.notes.append(_MAY_BE_CUT)
 
-    for name in plan.loops_with(Effect.ADDED):
+    for name in plan.loops_with(ReloadEffect.ADDED):
         last, wiring = departed.get(name) or gateway.journal.kept(name), plan.wirings[site.loops[name].plant]
         plan.drafts[name], plan.start_events[name] = gateway.build(loaded, name, wiring, last, gateway.policy_folders)
-    for name in plan.loops_with(Effect.UPDATED, Effect.RESTARTED):
+    for name in plan.loops_with(ReloadEffect.UPDATED, ReloadEffect.RESTARTED):
         loop, spec = gateway.loops[name], site.loops[name]
         if loop.kept.policy and loop.kept.site_policy == spec.policy:  # an engineer's choice, which stands
             plan.breaches += misfits(name, spec, loop.policy)

@@ -11,7 +11,7 @@ from plantgate.core.records import Event, EventKind
 from plantgate.runtime.gateway import Gateway, LoadedSite, RefusedError
 from plantgate.runtime.ports import Entry, JournalError, Kept
 from plantgate.runtime.reload.changes import SiteChange, service_change
-from plantgate.runtime.reload.plan import Plan, make_plan
+from plantgate.runtime.reload.plan import ReloadPlan, make_plan
 from plantgate.runtime.reload.switch import Switch
 from plantgate.runtime.reload.vetting import PlantMaker, vet
 from plantgate.runtime.scanner import COMMIT_WITHIN_S
@@ -101,7 +101,7 @@ class Reloader:
         log.info("reloaded by %s: %d change(s), %d loop(s) handed back", who, len(changes), len(switch.handed_back))
         return Reloaded(plan.loaded.digest, changes, switch.handed_back, plan.notes)
 
-    async def _checked_plan(self) -> tuple[Plan, list[FollowUp]]:
+    async def _checked_plan(self) -> tuple[ReloadPlan, list[FollowUp]]:
         with _short_turns():
             plan, follow_ups, problems = await asyncio.to_thread(self._read)
         if not (problems or plan.breaches):
@@ -110,7 +110,7 @@ class Reloader:
             raise ProblemError(*problems)
         return plan, follow_ups
 
-    def _read(self) -> tuple[Plan, list[FollowUp], list[Problem]]:
+    def _read(self) -> tuple[ReloadPlan, list[FollowUp], list[Problem]]:
         plan = make_plan(self._gateway, self._gateway.loaded.read_again(), self._departed)
         follow_ups, problems = [], list[Problem]()
         for follower in self.followers:
@@ -120,7 +120,7 @@ class Reloader:
                 problems += error.problems
         return plan, follow_ups, problems
 
-    async def _record(self, plan: Plan, changes: list[SiteChange], who: str) -> None:
+    async def _record(self, plan: ReloadPlan, changes: list[SiteChange], who: str) -> None:
         """One event for the site, and one for each loop that changes."""
         gateway, at = self._gateway, self._gateway.clock.wall()
         gateway.refuse_if_closing()

@@ -8,23 +8,23 @@ from plantgate.core.records import Event, EventKind, Mode, Phase, SetMode, Setti
 from plantgate.runtime.gateway import RELOADING, Gateway
 from plantgate.runtime.loop import Loop, Reply, answer_with
 from plantgate.runtime.ports import Entry, Kept
-from plantgate.runtime.reload.changes import Effect
-from plantgate.runtime.reload.plan import Plan, RunningPolicies
+from plantgate.runtime.reload.changes import ReloadEffect
+from plantgate.runtime.reload.plan import ReloadPlan, RunningPolicies
 from plantgate.runtime.reload.vetting import PlantMaker, touches
 from plantgate.runtime.restart import restore, with_switchings
 from plantgate.runtime.scanner import Scanner
 from plantgate_common.units import same_unit
 
 _REASONS = {
-    Effect.RESTARTED: "A reload changed this loop's tags, units or handshake.",
-    Effect.REMOVED: "A reload removed this loop.",
+    ReloadEffect.RESTARTED: "A reload changed this loop's tags, units or handshake.",
+    ReloadEffect.REMOVED: "A reload removed this loop.",
 }
 
 
 class Switch:
-    def __init__(self, gateway: Gateway, plan: Plan, who: str) -> None:
+    def __init__(self, gateway: Gateway, plan: ReloadPlan, who: str) -> None:
         self._gateway, self._plan, self._who, self._clock = gateway, plan, who, gateway.clock
-        self._leaving = [gateway.loops[name] for name in plan.loops_with(Effect.RESTARTED, Effect.REMOVED)]
+        self._leaving = [gateway.loops[name] for name in plan.loops_with(ReloadEffect.RESTARTED, ReloadEffect.REMOVED)]
         self._touched = [name for name in plan.wirings if touches(gateway, plan, name)]
         self._first_scans: list[Reply] = []
         self.handed_back: list[str] = []
@@ -89,7 +89,7 @@ class Switch:
                 loop.scanned = False
                 for command, reply in loop.inbox:
                     answer_with(reply, "" if isinstance(command, Stop | SetMode) else RELOADING)
-                if self._plan.loops[loop.name].effect is Effect.REMOVED:
+                if self._plan.loops[loop.name].effect is ReloadEffect.REMOVED:
                     self.departed[loop.name] = kept = replace(self._kept_by(loop), resume_mode=None)
                     self._gateway.journal.append([Entry(loop.setup, self._clock.wall(), None, kept=kept)])
 
@@ -129,7 +129,7 @@ class Switch:
             folders, site_policy = RunningPolicies(plan.loaded, old), plan.loaded.policies[name]
             last = self._kept_by(old, draft)
             kept, _, _, events = restore(name, draft.setup.spec, last, site_policy, folders, self._clock.wall())
-            if plan.loops[name].effect is Effect.UPDATED:
+            if plan.loops[name].effect is ReloadEffect.UPDATED:
                 if name in plan.unproven and old.state.mode is Mode.AUTO:  # it was raised during the reload
                     old.inbox.append((Stop("", plan.unproven[name]), None))
                 old.retune(draft, kept, self._who)

@@ -8,18 +8,18 @@ from plantgate.core.records import Mode
 from plantgate.runtime import checks
 from plantgate.runtime.gateway import Gateway, LoadedSite
 from plantgate.runtime.ports import LinkError, NodeFacts, Plant
-from plantgate.runtime.reload.changes import Effect
-from plantgate.runtime.reload.plan import Plan
+from plantgate.runtime.reload.changes import ReloadEffect
+from plantgate.runtime.reload.plan import ReloadPlan
 
 PlantMaker = Callable[[LoadedSite, str], Plant]
 _UNCHECKED = "Plant {} could not be reached, so its tags will be checked when it connects: {}"
 
 
-async def vet(gateway: Gateway, plan: Plan, make_plant: PlantMaker) -> None:
+async def vet(gateway: Gateway, plan: ReloadPlan, make_plant: PlantMaker) -> None:
     """Adds what it finds to the plan."""
     touched = [name for name in plan.wirings if touches(gateway, plan, name)]
     await asyncio.gather(*(_vet_plant(gateway, plan, name, make_plant) for name in touched))
-    for name in plan.loops_with(Effect.UPDATED):
+    for name in plan.loops_with(ReloadEffect.UPDATED):
         loop, draft = gateway.loops[name], plan.drafts[name]
         if draft.policy.digest == loop.policy.digest:
             continue
@@ -32,14 +32,14 @@ async def vet(gateway: Gateway, plan: Plan, make_plant: PlantMaker) -> None:
                 plan.breaches.append(Breach(f"loops.{name}.policy", "cannot be swapped in auto", lacking))
 
 
-def touches(gateway: Gateway, plan: Plan, plant: str) -> bool:
+def touches(gateway: Gateway, plan: ReloadPlan, plant: str) -> bool:
     """Whether anything changes in what the plant scans, or in how."""
     sites = (gateway.loaded.site, plan.loaded.site)
     specs = (site.loops[name] for site in sites for name in plan.loops if name in site.loops)
     return plant in plan.plants or any(plant in (spec.plant, *spec.borrowed.values()) for spec in specs)
 
 
-async def _vet_plant(gateway: Gateway, plan: Plan, name: str, make_plant: PlantMaker) -> None:
+async def _vet_plant(gateway: Gateway, plan: ReloadPlan, name: str, make_plant: PlantMaker) -> None:
     running, wiring = gateway.scanners.get(name), plan.wirings[name]
     if running and plan.keeps_link(name):
         if staged := await running.link.stage(wiring):
@@ -61,10 +61,10 @@ async def _vet_plant(gateway: Gateway, plan: Plan, name: str, make_plant: PlantM
         await plant.close()
 
 
-def _new_breaches(gateway: Gateway, plan: Plan, plant: str, facts: Sequence[NodeFacts]) -> list[Breach]:
+def _new_breaches(gateway: Gateway, plan: ReloadPlan, plant: str, facts: Sequence[NodeFacts]) -> list[Breach]:
     """A tag that was at fault already does not stand in the way of other changes."""
     spec, wiring = plan.loaded.site.plants[plant], plan.wirings[plant]
-    arriving = plan.loops_with(Effect.ADDED, Effect.RESTARTED)
+    arriving = plan.loops_with(ReloadEffect.ADDED, ReloadEffect.RESTARTED)
     lent = {key: loan for key, loan in wiring.lent.items() if key[0] in arriving}
     found = [
         breach

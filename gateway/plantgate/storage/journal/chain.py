@@ -53,7 +53,7 @@ class LinkRows(NamedTuple):
     events: list[Row]
 
 
-class Standing(msgspec.Struct, frozen=True, array_like=True):
+class ChainStanding(msgspec.Struct, frozen=True, array_like=True):
     cut: ChainLink  # the last link that retention removed
     sealed: ChainLink  # the last link that covers rows of format 1; -1 once all are covered
     loops: bytes  # the digest of that table, which holds latched trips and held inputs
@@ -91,12 +91,12 @@ def head(db: sqlite3.Connection) -> ChainLink:
     return ChainLink(*db.execute("SELECT * FROM chain ORDER BY id DESC LIMIT 1").fetchone())
 
 
-def standing(db: sqlite3.Connection) -> Standing:
+def standing(db: sqlite3.Connection) -> ChainStanding:
     (packed,) = db.execute("SELECT standing FROM chain WHERE standing IS NOT NULL ORDER BY id DESC LIMIT 1").fetchone()
-    return msgspec.msgpack.decode(packed, type=Standing)
+    return msgspec.msgpack.decode(packed, type=ChainStanding)
 
 
-def links_after(db: sqlite3.Connection, previous: ChainLink, decisions: int, now: Standing) -> list[ChainLink]:
+def links_after(db: sqlite3.Connection, previous: ChainLink, decisions: int, now: ChainStanding) -> list[ChainLink]:
     """The next links, up to the one that brings so many decisions, and never past rows that are yet to be sealed."""
     links, below = [], 0 if previous.id <= now.sealed.id < -1 else math.inf
     query = "SELECT * FROM chain WHERE id > ? AND id < ? ORDER BY id LIMIT ?"

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from plantgate.runtime.journal_reading import Cause, EventFacts, Facts, ProposalFacts, Summary, WriteFacts
 from plantgate.runtime.recording import with_words
 from plantgate.storage.journal import chain, schema
-from plantgate.storage.journal.chain import ChainLink, LinkRows, Standing, Transaction
+from plantgate.storage.journal.chain import ChainLink, ChainStanding, LinkRows, Transaction
 
 LINK_DECISIONS = 500
 _Reading = float | str
@@ -133,7 +133,7 @@ def migrate(db: sqlite3.Connection, *, writable: bool) -> None:
         pruned = min(max(0, db.execute(query).fetchone()[0]), last[0])
         origin = ChainLink(-2 - (last[0] - pruned) // LINK_DECISIONS, pruned, 0, 0)
         setups = chain.fold(db.execute("SELECT * FROM setups ORDER BY id"))
-        standing = msgspec.msgpack.encode(Standing(origin, origin, chain.loops_digest(db), setups))
+        standing = msgspec.msgpack.encode(ChainStanding(origin, origin, chain.loops_digest(db), setups))
         first = ChainLink(0, last[0], last[1], 0, None, standing)
         chain.add_link(db, first, first)
         if writable:
