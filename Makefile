@@ -40,7 +40,7 @@ else
 	$(PYTEST) $(addprefix --ignore=,$(COVERING)) -m "not long"
 endif
 
-test-long: .venv/.dev $(if $(HAVE_NPM),$(PEER) $(AXE)) ## The longest tests: the tutorial, training, the stack, the recipes
+test-long: .venv/.dev $(if $(HAVE_NPM),$(PEER) $(AXE)) ## The longest tests: most of the console's, the tutorial, training, the stack
 	$(PYTEST) -m long -n 3 $(ARGS)
 
 test-sb3: .venv-sb3/.sb3 ## The Stable-Baselines3 export, in an environment of its own

@@ -145,6 +145,7 @@ def test_the_sites_fallback_steers_where_a_policy_has_no_answer(tmp_path):
     assert "tripped" not in said
 
 
+@pytest.mark.long
 def test_the_command_gives_a_verdict_on_an_fmu(tmp_path):
     said = command(tmp_path, f"--plant={build_fmu(tmp_path, 2)}", "--seeds=1")
     assert f"Verdict: pi is worse than the {PI} (loss +" in said

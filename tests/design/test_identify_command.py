@@ -102,6 +102,7 @@ LEVEL = "--setpoints valve --loads inflow --measurements level"
         ("no-header", "--inputs heater=2 --outputs temp=3 --time 1", 1, 5, 0),
     ],
 )
+@pytest.mark.long
 def test_each_record_gives_its_truth(file, columns, gain, lag_s, dead_time_s):
     found, printed = identified(file, columns)
     (output,) = found.outputs.values()

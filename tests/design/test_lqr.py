@@ -61,6 +61,7 @@ def cost_ratio(seed, move_weight):
 
 
 @pytest.mark.parametrize(("seed", "move_weight"), [(0, 1), (0, 0.1), (0, 10)])
+@pytest.mark.long
 def test_the_gain_from_identified_data_costs_within_5_percent_of_the_optimum(seed, move_weight):
     assert 1 <= cost_ratio(seed, move_weight) < 1.05
 

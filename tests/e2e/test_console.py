@@ -370,6 +370,7 @@ async def test_a_rehearsal_says_so_on_the_page_and_in_its_title(web, browser, pa
     await rehearsal.close()
 
 
+@pytest.mark.long
 async def test_an_engineer_runs_a_trial_and_an_operator_sees_who_steers(web, browser, page):
     erin = await new_page(browser, web.address)
     await log_in(erin, "erin")

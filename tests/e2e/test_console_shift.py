@@ -23,7 +23,7 @@ from support.sites import INTERVAL_S, TIME_SCALE, pump_site, write_site
 from support.waiting import eventually
 from support.web import PASSWORD, served
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.long]
 
 NAMES = ["pump", "pump2", "pump3", "pump4"]
 COUNT_TONES = """
@@ -354,7 +354,6 @@ async def test_the_overview_shows_a_fallback_a_substitute_and_a_ride_through_and
             assert not page.complaints
 
 
-@pytest.mark.long
 async def test_axe_finds_nothing_serious_on_any_page_or_dialog(web, page):
     found, views = [], cycle([(1280, "light"), (360, "dark")])
 

@@ -4,6 +4,7 @@ import signal
 import socket
 
 import httpx
+import pytest
 
 from support.processes import plantgate, started
 from support.waiting import wait_until
@@ -45,6 +46,7 @@ def test_the_demo_goes_from_shadow_to_auto_trips_from_its_panel_and_leaves_nothi
     assert not list(scratch.iterdir())
 
 
+@pytest.mark.long
 def test_the_tanks_demo_starts_and_ends_on_ctrl_c(tmp_path):
     with started(tmp_path / "demo.log", "demo", "--port", 0, "--plant", "tanks") as demo:
         demo.says(r"level4 .* pump2 ")
@@ -60,6 +62,7 @@ def test_a_port_in_use_gets_one_line():
     assert re.fullmatch(r"cannot listen on 127.0.0.1:\d+ \(.*\). Choose another port with --port.\n", done.stderr)
 
 
+@pytest.mark.long
 def test_the_reactor_demo_is_steered_by_its_learned_policy(tmp_path):
     with started(tmp_path / "demo.log", "demo", "--port", 0, "--plant", "reactor") as demo:
         demo.says(r"auto +concentration .* sets coolant")

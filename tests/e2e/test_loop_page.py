@@ -27,7 +27,7 @@ from support.sites import INTERVAL_S
 from support.waiting import eventually
 from support.web import served
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.long]
 
 
 def quick_tanks(folder, endpoint):

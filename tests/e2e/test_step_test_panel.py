@@ -9,6 +9,7 @@ from support.web import served
 
 
 @pytest.mark.asyncio
+@pytest.mark.long
 async def test_an_engineer_starts_a_step_test_sees_it_run_and_ends_it_with_enough_data(tmp_path):
     def edit(site):
         site["loops"]["pump"]["interval_s"] = 0.1
