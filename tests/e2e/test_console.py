@@ -3,7 +3,6 @@
 import asyncio
 import re
 import shutil
-import time
 from contextlib import asynccontextmanager, suppress
 
 import pytest
@@ -309,7 +308,6 @@ async def test_an_engineer_sees_both_proposals_activates_and_rolls_back(web, bro
     async with visitor(browser, web.address, "erin") as page:
         await expect(page.get_by_role("option")).to_have_text(["greedy"])
         copy_policy(web.rig.gateway.loaded.path.parent / "policies/later", interval_s=INTERVAL_S)
-        await page.clock.set_system_time(time.time() + 10)
         await expect(page.get_by_role("option")).to_have_text(["greedy", "later"])
         sent = []
         page.on("request", lambda request: request.method == "GET" or sent.append(request.url))
