@@ -120,3 +120,30 @@ async def test_numbers_are_shown_again_after_one_that_the_dcs_refused(site, tags
         await tags.nodes["recommendation"].set_writable()
         await tags.set("approve", await next_number(tags))
         await tags.until("V", lambda valve: valve == 41.5)
+
+
+@pytest.mark.parametrize("namespace", ["", "ns=2;"])
+async def test_a_loop_that_fails_its_check_says_so_and_takes_its_number_down(tmp_path, tags, monkeypatch, namespace):
+    monkeypatch.setattr("plantgate.runtime.link.RECHECK_S", 0.05)
+    faceplate = LOOP["faceplate"] | {key: namespace + node for key, node in FACEPLATE.items()}
+    async with gateway_on(heaters_on(tmp_path, tags.endpoint, heater=LOOP | {"faceplate": faceplate}), None) as rig:
+        await rig.engage(Mode.ADVISORY, "heater")
+        await next_number(tags)
+        await tags.nodes["V"].set_writable(False)
+        link = rig.gateway.scanners["dcs"].link
+        link.suspects = range(len(link.facts))  # a new connection would ask too, but trip on the lost link first
+        await tags.until("condition", lambda number: number == Condition.CHECK_FAILED.number)
+        await tags.until("mode", lambda mode: mode == 1)
+        await tags.until("recommendation", lambda number: number == 0)
+    assert (await tags.get("mode"), await tags.get("V")) == (0, 40)
+
+
+@pytest.mark.parametrize(("mode", "broken"), [("s=mode", "mode"), ("ns=2;s=mode", "V")])
+async def test_no_tag_is_written_that_failed_or_whose_namespace_index_is_unproven(tmp_path, tags, caplog, mode, broken):
+    await tags.set("mode", 3)
+    await tags.nodes[broken].set_writable(False)
+    site = heaters_on(tmp_path, tags.endpoint, heater=LOOP | {"faceplate": LOOP["faceplate"] | {"mode": mode}})
+    async with gateway_on(site, None, ready=False):
+        await tags.until("condition", lambda number: number == Condition.CHECK_FAILED.number)
+    assert await tags.get("mode") == 3
+    assert "did not take" not in caplog.text

@@ -8,11 +8,13 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from plantgate.config.handshake import HEARTBEAT_WRAP
+from plantgate.config.nodes import parse_node
+from plantgate.config.tags import tags
 from plantgate.core.conditions import Condition
 from plantgate.core.records import Approve, Mode, Reject
 from plantgate.runtime.link import Link
 from plantgate.runtime.loop import Loop
-from plantgate.runtime.ports import ACCEPTED, Raw
+from plantgate.runtime.ports import ACCEPTED, NodeFacts, Raw
 from plantgate.runtime.views import LoopView
 from plantgate.runtime.wiring import Write
 
@@ -38,11 +40,21 @@ class Faceplate:
         self._published = False  # and its number has been sent
         self._armed: set[str] = set()  # the answers whose tags have been seen without that number
         self._refused: dict[int, str] = {}
+        self._proven = False  # the loop has passed its whole check in this run
+        self._barred: set[str] = set()  # the keys of the tags that must be left alone
+
+    def take_check(self) -> None:
+        """A namespace index may be what made the loop fail, and then names a stranger's node. A URI cannot."""
+        self._proven |= not self.loop.breaches
+        self._barred = {breach.key.removeprefix(f"loops.{self.loop.name}.") for breach in self.loop.breaches}
+        for tag in () if self._proven else tags(self.loop.setup.spec):
+            if isinstance(parse_node(tag.node).namespace, int):
+                self._barred.add(tag.key)
 
     def see(self, readings: Sequence[Raw], *, fresh: bool) -> None:
         """Before the loop decides. An answer joins the commands from the console, and takes its turn among them."""
         self._read = {tag: readings[at] for tag in _TAGS if (at := self._place(tag)) is not None}
-        if not (self._open and fresh) or self.loop.leaving:
+        if not (self._open and fresh) or self.loop.leaving or self._barred:
             return
         given = {tag for tag in self._armed if self._read[tag] == self._number} if self._published else set()
         self._arm()
@@ -54,7 +66,7 @@ class Faceplate:
     def status(self, *, closing: bool) -> list[Write]:
         """The first of three requests. It takes down a number whose values are about to change."""
         view, standing = self.loop.view, self.loop.state.recommendation
-        if (now_open := standing.id if standing else None) != self._open:
+        if (now_open := standing.id if standing and not self._barred else None) != self._open:
             self._choose_number(now_open)
         wanted = {"mode": _MODE_CODES[Mode.OFF if closing else view.latest.state.mode], "condition": _condition(view)}
         if not self._listed:
@@ -64,7 +76,7 @@ class Faceplate:
     def values(self) -> list[Write]:
         """A DCS that has lost the number, as in a restart, may have lost them too."""
         standing, setup = self.loop.state.recommendation, self.loop.setup
-        if not standing or (self._listed and self._read.get("recommendation") == self._number):
+        if not standing or self._barred or (self._listed and self._read.get("recommendation") == self._number):
             return []
         if not self._listed and self._read.get("recommendation", 0) != 0:
             return []  # an earlier number may still be on the screen
@@ -110,7 +122,11 @@ class Faceplate:
 
     def _changes(self, wanted: Mapping[str, int]) -> list[Write]:
         places = {tag: self._place(tag) for tag in wanted if self._read.get(tag) != wanted[tag]}
-        return [(at, float(wanted[tag])) for tag, at in places.items() if at is not None]
+        return [
+            (at, float(wanted[tag]))
+            for tag, at in places.items()
+            if at is not None and f"faceplate.{tag}" not in self._barred
+        ]
 
     def _place(self, tag: str) -> int | None:
         return self.loop.wiring.places.get(f"faceplate.{tag}")
@@ -121,11 +137,18 @@ class Faceplates:
 
     def __init__(self, link: Link) -> None:
         self._link, self._by_loop = link, dict[Loop, Faceplate]()
+        self._checked: Sequence[NodeFacts] | None = None
 
     def serve(self, loops: Sequence[Loop]) -> None:
         self._by_loop = {
             loop: self._by_loop.get(loop) or Faceplate(loop) for loop in loops if loop.setup.spec.faceplate
         }
+
+    def take_check(self, facts: Sequence[NodeFacts]) -> None:
+        """Once every loop has been held against these facts."""
+        self._checked = facts
+        for faceplate in self._by_loop.values():
+            faceplate.take_check()
 
     def see(self, readings: Sequence[Raw], *, fresh: bool) -> None:
         for faceplate in self._by_loop.values():
@@ -133,17 +156,21 @@ class Faceplates:
 
     async def show(self, *, closing: bool) -> None:
         """After all that steers the plant has been written. A scan on which nothing has changed writes nothing."""
-        shown = [each for loop, each in self._by_loop.items() if not loop.breaches and hasattr(loop, "view")]
-        if shown and not self._link.failure:
+        shown = [each for loop, each in self._by_loop.items() if hasattr(loop, "view")]
+        if shown and self._may_write():
             await self._write({each: each.status(closing=closing or each.loop.leaving) for each in shown})
             await self._write({each: each.values() for each in shown})
             await self._write({each: each.number() for each in shown})
+
+    def _may_write(self) -> bool:
+        """Not on a connection that was made since the check."""
+        return not self._link.failure and self._link.facts is self._checked
 
     async def _write(self, parcels: Mapping[Faceplate, list[Write]]) -> None:
         writes, statuses = [write for values in parcels.values() for write in values], dict[int, str]()
         for start in range(0, len(writes), most := self._link.plant.max_writes):
             some = writes[start : start + most]
-            given = None if self._link.failure else await self._link.write(some)
+            given = await self._link.write(some) if self._may_write() else None
             for (at, _), status in zip(some, given or ["no answer"] * len(some), strict=True):
                 statuses[at] = "" if status in ACCEPTED else status
         for faceplate, values in parcels.items():

@@ -270,6 +270,7 @@ class Scanner:
             types = checks.data_types(spec, loop.wiring, facts), checks.heartbeat_type(loop.wiring, facts)
             if types != (loop.setup.data_types, loop.setup.heartbeat_type):
                 loop.setup = loop.setup.with_data_types(*types)
+        self._faceplates.take_check(facts)
         for breach in (bulletin := self._bulletins[self.name]).check(facts):
             log.warning("plant %s: %s: %s. %s", self.name, *breach)
         self.link.suspects = suspects | bulletin.misfits
