@@ -1,7 +1,9 @@
 """Blocks that have one text tag for their mode, which both the gateway and the operator write."""
 
 import pytest
+from asyncua import ua
 
+from plantgate.core.conditions import Condition
 from plantgate.core.records import Mode
 from support.rigs import gateway_on
 from support.tag_server import heaters_on, tag_server
@@ -18,7 +20,7 @@ def heater(number, heartbeat):
 @pytest.fixture
 async def tags(stack):
     blocks = {f"{tag}{n}": value for n in (1, 2) for tag, value in {"Mode": "CAS", "V": 0.0, "R": 40.0}.items()}
-    return await stack.enter_async_context(tag_server(T=50.0, W=50.0, F=10.0, Beat=0, **blocks))
+    return await stack.enter_async_context(tag_server(T=50.0, W=50.0, F=10.0, Beat=0, Shown=0, **blocks))
 
 
 async def test_loops_share_a_watchdog_and_each_is_handed_back_by_itself(tmp_path, tags):
@@ -64,3 +66,25 @@ async def test_with_no_watchdog_the_next_run_hands_back_what_the_last_could_not(
     async with gateway_on(site, None) as rig:
         await rig.scans(5)
         assert (await tags.get("Mode1"), rig.state("one").phase) == (at_last, "idle")
+
+
+async def test_a_loop_left_in_remote_despite_its_watchdog_is_journaled_once_and_shown_in_the_dcs(tmp_path, tags):
+    def shows(wanted):
+        return tags.until("Shown", lambda number: number == wanted)
+
+    site = heaters_on(tmp_path, tags.endpoint, one=heater(1, "s=Beat") | {"faceplate": {"condition": "s=Shown"}})
+    async with gateway_on(site, None) as rig:
+        await rig.engage(loop="one")
+        await tags.nodes["Mode1"].set_writable(False)
+        await tags.set("T", 500.0)
+        trip = (await rig.tripped("one")).condition.number
+        await shows(Condition.LEFT_IN_REMOTE.number)  # ahead of the trip, as in the console
+        await tags.nodes["Mode1"].write_value(ua.DataValue(StatusCode=ua.StatusCode(ua.StatusCodes.BadNoData)))
+        await shows(trip)
+        await tags.set("Mode1", "RCAS")
+        await shows(Condition.LEFT_IN_REMOTE.number)
+        await tags.set("Mode1", "CAS")
+        await shows(trip)
+    warnings = [(event.subject, event.text) for event in rig.events() if event.kind == "warning"]
+    assert [subject for subject, _ in warnings] == ["raised", "cleared"]
+    assert "still in remote" in warnings[0][1]

@@ -68,7 +68,9 @@ class Faceplate:
         view, standing = self.loop.view, self.loop.state.recommendation
         if (now_open := standing.id if standing and not self._barred else None) != self._open:
             self._choose_number(now_open)
-        wanted = {"mode": _MODE_CODES[Mode.OFF if closing else view.latest.state.mode], "condition": _condition(view)}
+        left_in_remote = self.loop.remote_warning.raised and view.left_in_remote  # graver than the trip that led to it
+        condition = Condition.LEFT_IN_REMOTE.number if left_in_remote else _condition(view)
+        wanted = {"mode": _MODE_CODES[Mode.OFF if closing else view.latest.state.mode], "condition": condition}
         if not self._listed:
             wanted["recommendation"] = 0
         return self._changes(wanted)

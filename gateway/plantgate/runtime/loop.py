@@ -45,6 +45,7 @@ from plantgate.runtime.intake import Intake
 from plantgate.runtime.permissives import PermissiveLog
 from plantgate.runtime.policy_runner import Lineup, PolicyRunner, Role, make_setup
 from plantgate.runtime.ports import Clock, Entry, Kept, Raw
+from plantgate.runtime.remote_warning import RemoteWarning
 from plantgate.runtime.restart import has_switchings, motion_so_far, with_switchings
 from plantgate.runtime.views import LoopTally, LoopView, Moment, time_to_let_go_s
 from plantgate.runtime.wiring import NOT_READ, LoopWiring, Sensed
@@ -116,6 +117,7 @@ class Loop:
         self._written: tuple[Written | None, str] = (None, "")
         self._warned = (False, False)  # of cycling, and of a drift from the model
         self._permissives = PermissiveLog()
+        self.remote_warning = RemoteWarning()
         self._decided: Moment | None = None
         self._recommended: Moment | None = None
         self._closed: Closing | None = None
@@ -283,6 +285,11 @@ class Loop:
             cycling,
             self._closed,
         )
+        remote = self.remote_warning
+        suspect = state.handshake.phase is not Phase.ENGAGED and step.scan.in_control != remote.out_of_remote
+        if (suspect or remote.raised) and (event := remote.observe(self.view)):
+            self.announce([event])
+            news.append(event)
         if step.asked:
             _answer(step, self._closed)
         return Entry(self.setup, at, None, news) if news else None
