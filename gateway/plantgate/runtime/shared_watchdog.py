@@ -13,6 +13,14 @@ from plantgate.core.records import WRITING_MODES, Phase, Written
 from plantgate.runtime.loop import Loop, Step
 
 
+def sharers(loops: Sequence[Loop]) -> list[list[Loop]]:
+    """The loops of each watchdog that serves more than one."""
+    by_node = defaultdict(list)
+    for loop in loops:
+        by_node[loop.wiring.heartbeat].append(loop)
+    return [sharing for node, sharing in by_node.items() if node is not None and len(sharing) > 1]
+
+
 class SharedWatchdog:
     def __init__(self, loops: Sequence[Loop]) -> None:
         self._loops = set(loops)
@@ -20,10 +28,7 @@ class SharedWatchdog:
 
     @classmethod
     def among(cls, loops: Sequence[Loop]) -> list[Self]:
-        by_node = defaultdict(list)
-        for loop in loops:
-            by_node[loop.wiring.heartbeat].append(loop)
-        return [cls(sharing) for node, sharing in by_node.items() if node is not None and len(sharing) > 1]
+        return [cls(sharing) for sharing in sharers(loops)]
 
     def before(self, steps: Sequence[Step], now: float) -> None:
         """While the DCS keeps a loop that the gateway has let go of, the others must stop beating too."""

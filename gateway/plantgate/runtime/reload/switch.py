@@ -13,6 +13,7 @@ from plantgate.runtime.reload.plan import ReloadPlan, RunningPolicies
 from plantgate.runtime.reload.vetting import PlantMaker, touches
 from plantgate.runtime.restart import restore, with_switchings
 from plantgate.runtime.scanner import Scanner
+from plantgate.runtime.shared_watchdog import sharers
 from plantgate_common.units import same_unit
 
 _REASONS = {
@@ -73,9 +74,9 @@ class Switch:
             await self._clock.wait(asyncio.Event(), self._clock.now() + 0.05)
 
     def _shares_a_watchdog(self, loop: Loop) -> bool:
-        others = (other for other in self._gateway.scanners[loop.setup.spec.plant].loops if not other.leaving)
-        node = loop.wiring.heartbeat
-        return node is not None and any(other.wiring.heartbeat == node for other in others)
+        """With a loop that stays."""
+        groups = sharers(self._gateway.scanners[loop.setup.spec.plant].loops)
+        return any(not other.leaving for group in groups if loop in group for other in group)
 
     async def _take_out(self, scanner: Scanner) -> None:
         if not (leaving := [loop for loop in scanner.loops if loop.leaving]):
@@ -134,7 +135,6 @@ class Switch:
                     old.inbox.append((Stop("", plan.unproven[name]), None))
                 old.retune(draft, kept, self._who)
                 return old, [event for event in events if not (event.kind is EventKind.CHALLENGER and event.subject)]
-            kept = replace(kept, moves=last.moves)
             draft.tally = old.tally
             draft.inbox = [(command, None) for command, _ in old.inbox if isinstance(command, Stop | SetMode)]
         draft.start_from(kept, self._clock)
