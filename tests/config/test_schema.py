@@ -45,6 +45,13 @@ def test_it_accepts_each_site_that_is_shipped(path):
     assert errors(tomllib.loads(path.read_text(encoding="utf-8"))) == []
 
 
+@pytest.mark.parametrize("path", SITES, ids=lambda path: path.parent.name)
+def test_each_site_that_is_shipped_names_its_permit_and_words_its_permissives(path):
+    for loop in tomllib.loads(path.read_text(encoding="utf-8"))["loops"].values():
+        assert "permit" in loop["handshake"]
+        assert all("message" in permissive for permissive in loop["permissives"])
+
+
 @pytest.mark.parametrize("block", BlockKind)
 def test_init_leads_an_editor_to_a_schema_that_accepts_the_site(tmp_path, block):
     assert CliRunner().invoke(app, ["init", str(tmp_path), "--block", block.value]).exit_code == 0
