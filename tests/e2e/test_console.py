@@ -4,16 +4,16 @@ import asyncio
 import re
 import shutil
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 
 import pytest
-import pytest_asyncio
 from playwright.async_api import expect
 
 from plantgate.config.site import PlantSpec
 from plantgate.core.records import EventKind, Mode
 from plantgate.demo.starter import EXAMPLES
 from plantgate.web import live
-from support.browser import button, chromium, log_in, look, new_page
+from support.browser import button, go_to, look, point_at, unhurried, visitor
 from support.policies import copy_policy, edit_manifest
 from support.sites import INTERVAL_S
 from support.waiting import eventually
@@ -24,59 +24,18 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 MARKUP = "<img src=//elsewhere.invalid/x><b>bold</b>"
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def web(tmp_path_factory):
+def site(folder):
     """pump2's recommendations soon expire, and pump3 may not pass 22 kPa."""
-    folder = tmp_path_factory.mktemp("site")
     copy_policy(folder / "policies/greedy", interval_s=INTERVAL_S, selection="greedy")
     model = (EXAMPLES / "pump-model.toml").read_text(encoding="utf-8")
     (folder / "model.toml").write_text(re.sub(r"period_s = .*", f"period_s = {INTERVAL_S}", model), encoding="utf-8")
 
     def edit(site):
-        site["plants"]["rig"]["scan_s"] = INTERVAL_S / 2
         site["loops"]["pump"]["outputs"]["speed"]["max_move"] = 4
         site["loops"]["pump2"]["recommendation_ttl_s"] = 3
         site["loops"]["pump3"]["constraints"] = {"model": "model.toml", "limits": {"pressure": {"max": 22}}}
 
-    async with served(folder, edit, pumps=3) as web:
-        yield web
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    async with chromium() as browser:
-        yield browser
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def omars_page(web, browser):
-    page = await new_page(browser, web.address)
-    await log_in(page, "omar", "/")
-    return page
-
-
-@pytest_asyncio.fixture(loop_scope="module")
-async def page(web, omars_page):
-    """An operator at the pump's page, with the plant calm."""
-    await web.calm()
-    await omars_page.mouse.move(0, 0)
-    await omars_page.goto("/#/loops/pump")
-    await expect(button(omars_page, "Shadow")).to_have_attribute("aria-pressed", "true")
-    yield omars_page
-    await omars_page.goto("/#/?show=all")
-    complaints, omars_page.complaints = omars_page.complaints, []
-    assert not complaints
-
-
-@asynccontextmanager
-async def visitor(browser, address, name, *, paused=False):
-    async with await new_page(browser, address) as page:
-        if paused:  # so that seconds are the page's own, however busy the machine
-            await page.clock.install(time=0)
-            await page.clock.pause_at(3600)
-        await log_in(page, name)
-        yield page
-        assert not page.complaints
+    return unhurried(folder, edit, pumps=3)
 
 
 @asynccontextmanager
@@ -159,20 +118,14 @@ async def test_a_rejection_writes_nothing_and_markup_in_a_reason_stays_text(web,
     await page.keyboard.press("Escape")
     assert (len(web.rig.setpoint_writes()), web.rig.state().mode) == (writes, Mode.ADVISORY)
 
+    async def marked():
+        marks = (await web.viewer.get(f"{PUMP}/trend")).json()["marks"]
+        return next((mark for mark in marks if mark["subject"] == "off"), None)
+
     await web.rig.gateway.set_mode("pump", Mode.OFF, "omar", MARKUP)
-    plot = page.locator(".input .u-over")
-    tip = plot.locator("output", has_text=f"Off: omar: {MARKUP}")
-
-    async def tip_shows():
-        box = await plot.bounding_box()
-        for back_px in range(2, 200, 6):  # the mark drifts left from the newest moment
-            await page.mouse.move(box["x"] + box["width"] - back_px, box["y"] + 20)
-            if await tip.count():
-                return True
-        return False
-
-    await eventually(tip_shows, "the mark's label")
-    await web.rig.gateway.set_mode("pump", Mode.SHADOW, "omar")
+    at = datetime.fromisoformat((await eventually(marked, "the journal to have it"))["at"]).timestamp()
+    await go_to(page, at + 30, 60)
+    await point_at(page, at, re.escape(f"Off: omar: {MARKUP}"))
 
 
 async def test_an_expired_card_stays_under_the_pointer_and_cannot_approve_the_next(web, page):
@@ -286,7 +239,7 @@ async def test_stop_all_takes_one_click_even_over_an_open_question(web, page):
     await expect(page.get_by_text("Stopped.")).to_be_visible()
     await expect(page.get_by_role("dialog")).to_have_count(0)
     assert web.rig.state().mode is Mode.SHADOW
-    assert any((event.kind, event.who) == (EventKind.STOP, "omar") for event in web.rig.events("pump"))
+    await eventually(lambda: (EventKind.STOP, "omar") in [(event.kind, event.who) for event in web.rig.events("pump")])
 
 
 async def test_a_viewer_sees_the_recommendation_and_can_do_nothing(web, browser):
@@ -358,21 +311,18 @@ async def test_a_page_that_loses_the_gateway_is_stale_within_3_s_and_recovers(we
         await expect(page.get_by_text("No contact with the gateway")).to_be_hidden()
 
 
-async def test_a_rehearsal_says_so_on_the_page_and_in_its_title(web, browser, page, monkeypatch):
+async def test_a_rehearsal_says_so_on_the_page_and_in_its_title(visit, page, monkeypatch):
     await expect(page.get_by_text("Rehearsal.")).to_have_count(0)
     monkeypatch.setattr(PlantSpec, "rehearsal", True)
-    rehearsal = await new_page(browser, web.address)
-    await log_in(rehearsal, "omar")
+    rehearsal = await visit("omar")
     await expect(rehearsal.get_by_text("This plant is simulated")).to_be_visible()
     await expect(rehearsal).to_have_title(re.compile("rehearsal"))
-    await rehearsal.close()
 
 
 @pytest.mark.long
-async def test_an_engineer_runs_a_trial_and_an_operator_sees_who_steers(web, browser, page):
-    erin = await new_page(browser, web.address)
-    await log_in(erin, "erin")
+async def test_an_engineer_runs_a_trial_and_an_operator_sees_who_steers(web, visit, page):
     (await web.engineer.put(f"{PUMP}/challenger", json={"policy": "greedy"})).raise_for_status()
+    erin = await visit("erin")
     await button(erin, "Start a trial").click()
     await erin.get_by_label("Against").select_option("greedy")
     await erin.get_by_label("Minutes in a period").fill("5")
@@ -391,9 +341,8 @@ async def test_an_engineer_runs_a_trial_and_an_operator_sees_who_steers(web, bro
     await button(erin, "End it early").click()
     await button(erin, "End it").click()
     await expect(button(erin, "Shadow")).to_have_attribute("aria-pressed", "true")
+    await web.rig.gateway.journal.commit([], 30)  # the report is read once
     await button(erin, "Show the benefit").click()
     async with erin.expect_popup() as opened:
         await erin.get_by_role("link", name="Open the full page").click()
     await expect((await opened.value).get_by_text("The trial ended early, in period 1 of 120")).to_be_visible()
-    assert not erin.complaints
-    await erin.close()

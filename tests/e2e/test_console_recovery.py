@@ -3,19 +3,23 @@
 import re
 import tomllib
 
+import pytest
 from playwright.async_api import expect
 
-from plantgate.core.records import Mode
+from plantgate.core.records import Mode, Phase
 from plantgate_sim.faults import Fault
-from support.browser import button, chromium, log_in, new_page
+from support.browser import button, log_in, new_page, slow_timers
 from support.sites import write_site
 from support.waiting import eventually
 from support.web import served
 
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-async def test_one_confirmed_action_resumes_every_loop_that_can_be(tmp_path):
-    async with served(tmp_path, pumps=3) as web, chromium() as browser:
-        rig, page = web.rig, await new_page(browser, web.address)
+
+async def test_one_confirmed_action_resumes_every_loop_that_can_be(browser, tmp_path):
+    async with served(tmp_path, pumps=3) as web, await new_page(browser, web.address) as page:
+        rig = web.rig
+        await slow_timers(page)
         for name, mode in {"pump": Mode.AUTO, "pump2": Mode.ADVISORY, "pump3": Mode.AUTO}.items():
             await rig.engage(mode, name)
         rig.sim.set_fault(Fault.BAD_SENSOR)
@@ -24,6 +28,7 @@ async def test_one_confirmed_action_resumes_every_loop_that_can_be(tmp_path):
         for unit, name in {"P101": "pump", "P102": "pump2"}.items():
             rig.sim.clear_fault(Fault.BAD_SENSOR, unit)
             await eventually(lambda name=name: not rig.view(name).findings, "the sensor to mend")
+        await eventually(lambda: all(loop.state.phase is Phase.IDLE for loop in rig.gateway.loops.values()))
         await rig.gateway.acknowledge("pump", "omar")
 
         assert (await web.loop())["resume_mode"] == "auto"
@@ -39,9 +44,14 @@ async def test_one_confirmed_action_resumes_every_loop_that_can_be(tmp_path):
         assert page.complaints == []
 
 
-async def test_the_console_reloads_the_site_file_and_its_pages_trends_and_metrics_follow(tmp_path):
-    async with served(tmp_path, pumps=2) as web, chromium() as browser:
-        page, watcher = [await new_page(browser, web.address) for _ in range(2)]
+async def test_the_console_reloads_the_site_file_and_its_pages_trends_and_metrics_follow(browser, tmp_path):
+    async with (
+        served(tmp_path, pumps=2) as web,
+        await new_page(browser, web.address) as page,
+        await new_page(browser, web.address) as watcher,
+    ):
+        for each in (page, watcher):
+            await slow_timers(each)
         await log_in(page, "erin", "/")
         await log_in(watcher, "omar")
         await expect(watcher.get_by_placeholder("3 to 40")).to_be_visible()
@@ -60,8 +70,11 @@ async def test_the_console_reloads_the_site_file_and_its_pages_trends_and_metric
         await expect(watcher.get_by_placeholder("3 to 35")).to_be_visible()
         await expect(watcher.get_by_text("outputs.speed.max_move: 10 to 5")).to_be_visible()
 
+        async def has_a_trend(name):
+            return any((await web.viewer.get(f"/api/v1/loops/{name}/trend")).json()["series"][0]["low"])
+
         for name in ("pump", "second"):
-            assert any((await web.viewer.get(f"/api/v1/loops/{name}/trend")).json()["series"][0]["low"])
+            await eventually(lambda name=name: has_a_trend(name), f"a trend of {name}")
         metrics = (await web.viewer.get("/metrics")).text
         assert ('loop="second"' in metrics, 'loop="pump2"' in metrics) == (True, False)
         assert [text for text in page.complaints + watcher.complaints if "loop=pump2" not in text] == []

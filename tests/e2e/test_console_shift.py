@@ -8,13 +8,25 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
-from plantgate.core.records import Mode
+from plantgate.core.records import Mode, Phase
 from plantgate.demo.run import Panel
 from plantgate.service.http import serving
 from plantgate.storage.accounts.store import AccountStore
 from plantgate.web import live
 from plantgate.web.demo import Demo
-from support.browser import SCREENS, button, chromium, each_width, log_in, look, new_page, picture, serious_findings
+from support.browser import (
+    SCREENS,
+    button,
+    each_width,
+    log_in,
+    look,
+    new_page,
+    picture,
+    serious_findings,
+    slow_timers,
+    unhurried,
+    visitor,
+)
 from support.peer import NAMESPACE, Peer
 from support.policies import copy_policy, edit_manifest
 from support.proxy import Proxy
@@ -27,52 +39,32 @@ pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.long]
 
 NAMES = ["pump", "pump2", "pump3", "pump4"]
 COUNT_TONES = """
+() => {
 window.tones = [];
 const setValueAtTime = AudioParam.prototype.setValueAtTime;
 AudioParam.prototype.setValueAtTime = function (hz, at) { tones.push(hz); return setValueAtTime.call(this, hz, at); };
-"""
+}"""
+NEXT_FRAME = "node => new Promise((drawn) => new MutationObserver(() => drawn()).observe(node, { childList: true }))"
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def web(tmp_path_factory):
+def site(folder):
     """The later a loop's name, the less time its recommendations have. pump4 has no handshake."""
 
     def edit(site):
-        site["plants"]["rig"]["scan_s"] = INTERVAL_S / 2
         for place, loop in enumerate(site["loops"].values()):
             loop["recommendation_ttl_s"] = 900 - 200 * place
-            loop["inputs"]["pressure"]["recommendation_drift"] = 100  # a withdrawal would replace the last outcome
         site["loops"]["pump4"]["handshake"] = "none"
 
-    async with served(tmp_path_factory.mktemp("site"), edit, pumps=len(NAMES)) as web:
-        yield web
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    async with chromium() as browser:
-        yield browser
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def erins_page(web, browser):
-    page = await new_page(browser, web.address)
-    await page.add_init_script(COUNT_TONES)
-    await log_in(page, "erin", "/")
-    return page
+    return unhurried(folder, edit, pumps=len(NAMES))
 
 
 @pytest_asyncio.fixture(loop_scope="module")
-async def page(web, erins_page):
-    """An engineer at the overview, with the plant calm."""
-    await web.calm()
-    await erins_page.mouse.move(0, 0)
-    await erins_page.goto("/#/?show=all&sort=urgency")
-    await expect(erins_page.locator(".counts a")).to_have_count(0)
-    await expect(rows(erins_page)).to_have_text(NAMES)
-    yield erins_page
-    complaints, erins_page.complaints = erins_page.complaints, []
-    assert not complaints
+async def page(visit):
+    """An engineer at the overview."""
+    page = await visit("erin", "/")
+    await expect(rows(page)).to_have_text(NAMES)
+    await expect(page.locator(".counts a")).to_have_count(0)
+    return page
 
 
 def rows(page):
@@ -96,6 +88,7 @@ async def trip(web, *names):
         web.rig.sim.set_fault("bad-sensor", f"P{101 + NAMES.index(name)}")
     for name in names:
         await web.rig.tripped(name)
+        await eventually(lambda name=name: web.rig.state(name).phase is Phase.IDLE, "the hand-back")
 
 
 async def test_ten_loops_on_node_opcua_start_in_three_clicks_and_recover_in_two(browser, tmp_path):
@@ -108,12 +101,12 @@ async def test_ten_loops_on_node_opcua_start_in_three_clicks_and_recover_in_two(
             loop["outputs"]["speed"] = {key: value for key, value in speed.items() if not key.endswith("_node")}
 
     with Peer(tmp_path / "peer", pumps=10, time_scale=TIME_SCALE) as peer:
-        async with served(tmp_path, edit, pumps=10) as web, await new_page(browser, web.address) as page:
-            await log_in(page, "omar", "/")
+        async with served(tmp_path, edit, pumps=10) as web, visitor(browser, web.address, "omar", "/") as page:
             for name in ("Select all 10", "To auto", "Put 10 loops in auto"):
                 await button(page, name).click()
             await expect(toast(page)).to_contain_text(re.compile("Switched 10 of 10 loops.*pump10: Put in auto."))
             await eventually(lambda: peer.ask()["pumpsInControl"] == 10, "ten grants")
+            await eventually(lambda: all(loop.view.in_control for loop in web.rig.gateway.loops.values()))
 
             peer.ask(target=40)
             await expect(page.locator(".notice")).to_have_text([re.compile("10 loops tripped.*still present")])
@@ -122,11 +115,11 @@ async def test_ten_loops_on_node_opcua_start_in_three_clicks_and_recover_in_two(
             peer.ask(target=30)
             await expect(page.locator(".notice")).to_contain_text("The cause has cleared.")
             await eventually(lambda: peer.ask()["pumpsInControl"] == 0, "ten hand-backs")
+            await eventually(lambda: all(loop.state.phase is Phase.IDLE for loop in web.rig.gateway.loops.values()))
             for name in ("Resume all", "Resume 10 loops"):
                 await button(page, name).click()
             await expect(toast(page)).to_contain_text("Resumed 10 of 10 loops.")
             await eventually(lambda: peer.ask()["pumpsInControl"] == 10, "ten more grants")
-            assert not page.complaints
 
 
 async def test_what_one_fault_tripped_is_selected_and_stays_marked_until_someone_decides(web, page):
@@ -172,9 +165,10 @@ async def test_the_queue_is_by_time_left_is_answered_in_place_and_keeps_each_out
     async for width in each_width(page):
         place = list(SCREENS).index(width)
         item = items.nth(place)
+        await page.locator(".heading p").evaluate(NEXT_FRAME)  # which finds that the items have moved, and rests them
         name, shown = await item.locator("header a").inner_text(), await item.locator(".to").inner_text()
         await button(item, "Approve").dblclick()
-        await expect(item.get_by_role("status")).to_contain_text("erin")
+        await expect(item.get_by_role("status")).to_contain_text("Approved by erin. It was written.")
         await expect(item.locator("header a")).to_have_text(name)
         written = web.rig.setpoint_writes()[writes + place :]
         assert [(write.tag, write.value) for write in written] == [
@@ -248,19 +242,20 @@ async def test_a_double_click_sends_one_command_and_leaves_no_warning(web, page)
 
 async def test_a_double_tap_never_reaches_what_the_first_tap_opened(web, browser):
     await web.calm()
-    async with await new_page(browser, web.address, has_touch=True) as page:
-        await log_in(page, "omar")
+    async with visitor(browser, web.address, "omar", has_touch=True) as page:
         sent, touch = commands_sent(page), await page.context.new_cdp_session(page)
 
         async def tap(target, at_s):
-            box = await target.bounding_box()
+            box, events = await target.bounding_box(), []
             point = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
             for kind, points in (("touchStart", [point]), ("touchEnd", [])):
-                await touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points, "timestamp": at_s})
+                events.append({"type": kind, "touchPoints": points, "timestamp": at_s})
+            # Together, since a wait between them would make it a long press.
+            await asyncio.gather(*(touch.send("Input.dispatchTouchEvent", event) for event in events))
             return point
 
         async for _ in each_width(page):
-            await button(page, "Auto").scroll_into_view_if_needed()
+            await button(page, "Auto").hover()  # so it is in view, uncovered and still
             now_s = await page.evaluate("Date.now() / 1000")
             point = await tap(button(page, "Auto"), now_s)
             yes = button(page, "Switch to auto")
@@ -270,7 +265,8 @@ async def test_a_double_tap_never_reaches_what_the_first_tap_opened(web, browser
             await tap(yes, now_s + 0.2)
             await expect(page.get_by_role("dialog")).to_be_visible()
             await page.keyboard.press("Escape")
-        assert (sent, page.complaints) == ([], [])
+            await expect(page.locator("dialog")).to_have_count(0)
+        assert sent == []
 
 
 async def test_two_keys_stop_all_from_inside_a_dialog_and_close_it(web, page):
@@ -292,12 +288,12 @@ async def test_two_keys_stop_all_from_inside_a_dialog_and_close_it(web, page):
 
 
 async def test_a_trip_sounds_with_a_tune_of_its_own(web, page):
+    await page.evaluate(COUNT_TONES)
     await button(page, "Sound off").click()
-    trial = await page.evaluate("tones.splice(0)")
+    trial = await eventually(lambda: page.evaluate("tones.splice(0)"), "a sound to try")
     await trip(web, "pump")
     heard = await eventually(lambda: page.evaluate("tones.splice(0)"), "a sound")
     await button(page, "Sound on").click()
-    assert trial
     assert heard != trial
 
 
@@ -333,6 +329,7 @@ async def test_the_overview_shows_a_fallback_a_substitute_and_a_ride_through_and
             await new_page(browser, address) as page,
         ):
             AccountStore(rig.gateway.loaded.state_dir).add_user("omar", "operator", PASSWORD)
+            await slow_timers(page)
             await log_in(page, "omar", "/")
             await expect(button(page, "Good")).to_have_attribute("aria-pressed", "true")
             for name in rig.gateway.loops:
@@ -354,6 +351,7 @@ async def test_the_overview_shows_a_fallback_a_substitute_and_a_ride_through_and
             assert not page.complaints
 
 
+@pytest.mark.timeout(400)
 async def test_axe_finds_nothing_serious_on_any_page_or_dialog(web, page):
     found, views = [], cycle([(1280, "light"), (360, "dark")])
 

@@ -1,15 +1,13 @@
 """A loop's page on a phone, a tablet and a laptop: past moments, rival policies, and what must not mislead."""
 
-import asyncio
 import re
 import time
 import tomllib
-from datetime import datetime
+from contextlib import asynccontextmanager
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
-import pytest_asyncio
 import tomli_w
 from playwright.async_api import expect
 
@@ -19,13 +17,25 @@ from plantgate.runtime.closing import Closing
 from plantgate.runtime.ports import Entry
 from plantgate.web import history
 from plantgate_policies.saving import save_policy
-from support.browser import button, chromium, each_width, log_in, look, new_page, picture, serious_findings
+from support.browser import (
+    button,
+    each_width,
+    go_to,
+    look,
+    picture,
+    point_at,
+    region,
+    serious_findings,
+    stretch,
+    unhurried,
+    visitor,
+)
 from support.policies import SPEED, copy_policy, document, edit_manifest
 from support.proxy import Proxy
 from support.rigs import simulator
 from support.sites import INTERVAL_S
 from support.waiting import eventually
-from support.web import served
+from support.web import PUMP
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.long]
 
@@ -37,84 +47,51 @@ def quick_tanks(folder, endpoint):
     model = folder / "tanks/model.toml"
     model.write_text(tomli_w.dumps(tomllib.loads(model.read_text(encoding="utf-8")) | {"period_s": 1}))
     loop = site["loops"]["tanks"] | {"plant": "cellar", "policy": "tanks/policy", "interval_s": 1}
+    loop["recommendation_ttl_s"] = 900
+    loop["handshake"]["watchdog_s"] = loop["max_hold_s"] = 60
     loop["constraints"]["model"] = "tanks/model.toml"
     return site["plants"]["rig"] | {"endpoint": endpoint, "scan_s": 0.25, "policy_deadline_s": 2}, loop
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def web(tmp_path_factory):
+@asynccontextmanager
+async def site(folder):
     """pump2 has the manual's PID, which subtracts the pressure from its target, and stages. The tanks have a proxy.
 
     Only an operator switches pump3, which has no watchdog. The simulator's permit stands in for its remote switch.
     """
-    folder = tmp_path_factory.mktemp("site")
     copy_policy(folder / "policies/greedy", interval_s=INTERVAL_S, selection="greedy")
     error = {"name": "error", "input": "target", "minus": "pressure", "unit": "kPa"}
     save_policy(folder / "policies/pid", document("pid", [error], [SPEED], ki=0.6, interval_s=INTERVAL_S), {})
 
     def edit(site):
-        site["plants"]["rig"]["scan_s"] = INTERVAL_S / 2
         site["loops"]["pump"]["outputs"]["speed"]["max_move"] = 4
         header = {"node": "s=PT101.PV", "unit": "kPa", "valid": [-2, 60], "on_bad": {"keep_last_s": 600}}
         site["loops"]["pump2"]["inputs"]["header"] = header
         site["loops"]["pump2"]["policy"] = "policies/pid"
         speed = site["loops"]["pump2"]["outputs"]["speed"]
-        staged = {"values": [30, 40, 50, 60], "min_dwell_s": 10}
+        staged = {"values": [30, 40, 50, 60], "min_dwell_s": 600}
         site["loops"]["pump2"]["outputs"]["speed"] = {key: speed[key] for key in ("node", "readback", "unit")} | staged
         by_hand = {"engage": [], "release": [], "in_control": "s=P103.Permit", "heartbeat": "none"}
         site["loops"]["pump3"]["handshake"] = by_hand
         site["plants"]["cellar"], site["loops"]["tanks"] = quick_tanks(folder, proxy.endpoint)
 
     async with (
-        simulator(plant="tanks", time_scale=5) as tanks,
+        simulator(plant="tanks", time_scale=5, watchdog_s=60) as tanks,
         Proxy(urlsplit(tanks.endpoint).port) as proxy,
-        served(folder, edit, pumps=3) as web,
+        unhurried(folder, edit, pumps=3) as web,
     ):
         web.proxy, web.tanks = proxy, tanks
         web.rig.sim.set_permit(False, "P103")
         yield web
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def omars_page(web):
-    async with chromium() as browser:
-        page = await new_page(browser, web.address, viewport={"width": 1280, "height": 800})
-        await log_in(page, "omar", "/")
-        yield page
-
-
-@pytest_asyncio.fixture(loop_scope="module")
-async def page(web, omars_page):
-    await web.calm()
-    await omars_page.mouse.move(0, 0)
-    await omars_page.goto("/#/loops/pump")
-    await expect(button(omars_page, "Shadow")).to_have_attribute("aria-pressed", "true")
-    yield omars_page
-    await omars_page.goto("/#/")
-    complaints, omars_page.complaints = omars_page.complaints, []
-    assert not complaints
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def shown(page):
-    """The stretch of time that the address names."""
-    asked = dict(part.split("=") for part in page.url.partition("?")[2].split("&") if part)
-    return int(asked.get("span", 300)), "until" in asked and datetime.fromisoformat(asked["until"]).timestamp()
-
-
 def local(unix_s):
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(unix_s)).removesuffix(":00")
 
 
-async def point_at(page, when):
-    """Put the pointer on a moment in the first chart, and give every chart's tooltip."""
-    (span_s, until), plot = shown(page), page.locator(".u-over").first
-    box = await plot.bounding_box()
-    await plot.hover(position={"x": box["width"] * (1 - (until - when) / span_s), "y": 30})
-    return page.locator(".u-over output")
+async def expect_stretch(page, span_s, until):
+    await eventually(lambda: stretch(page) == (span_s, until), f"{span_s} s up to {until} in the address")
+    return stretch(page)[1]
 
 
 async def trip(web, fault):
@@ -161,6 +138,7 @@ async def test_a_cause_that_cannot_be_seen_is_never_said_to_have_cleared(web, pa
     await expect(log.get_by_role("row").nth(1)).to_contain_text("Gateway let go")  # and no "Hold ended" after it
     for mode in ("Advisory", "Auto"):
         await expect(button(page, mode)).to_be_disabled()
+    await go_to(page, web.rig.view().kept.tripped_at + 1)
     await button(page, "Decisions").click()
     await expect(log.get_by_role("row").filter(has_text="Write refused").first).to_contain_text("BadUserAccessDenied")
     await expect(log.get_by_role("row").filter(has_text="The DCS refused a write")).to_contain_text("Trip")
@@ -237,7 +215,11 @@ async def test_a_dcs_that_stays_in_remote_despite_its_watchdog_is_not_said_to_be
 
 
 async def test_the_service_factor_of_the_site_and_of_a_loop_ranks_what_was_lost(web, page):
+    async def counted():
+        return "not Good" in (await web.viewer.get("/api/v1/service-factor?days=30")).text
+
     await trip(web, "bad-sensor")
+    await eventually(counted, "the journal to have it")  # the page reads it only once a minute
     await page.goto("/#/")
     await page.get_by_role("link", name="Service factor").click()
     await expect(region(page, "The site")).to_contain_text(re.compile(r"\d% in control.*Why time was lost.*not Good"))
@@ -276,17 +258,16 @@ async def test_a_trips_row_leads_to_its_moment_and_the_address_shows_the_same(we
     await expect(page.locator(".notice.trip")).to_contain_text("The cause is still present.")
     await expect(button(page, "Resume")).to_be_disabled()
     await expect(page.get_by_text("frozen")).to_have_count(0)
+    await expect(log.get_by_role("row").nth(1)).to_contain_text("Gateway let go")  # the last row to push it down
     await log.get_by_role("row").filter(has_text="TripgatewayA value is not Good").get_by_role("link").first.click()
-    assert shown(page) == (300, pytest.approx(tripped_at + 60, abs=0.01))
+    await expect_stretch(page, 300, pytest.approx(tripped_at + 60, abs=0.01))
     await page.reload()
     async for _ in each_width(page):
         await expect(log.locator("[aria-current]").filter(has_text="Trip").last).to_be_visible()
-        tips = await point_at(page, tripped_at)
-        await expect(tips.first).to_contain_text("Trip: A value is not Good")
-        await expect(tips.nth(1)).to_contain_text("Speed setpoint")  # the cursor is shared
+        await point_at(page, tripped_at, "Trip: A value is not Good", "Speed setpoint")  # the cursor is shared
     await look(page, "loop-moment")
     await eventually(lambda: time.time() > tripped_at + 3)
-    await expect((await point_at(page, tripped_at + 2)).first).to_contain_text("Pressure: no good value")
+    await point_at(page, tripped_at + 2, "Pressure: no good value")
     web.rig.sim.clear_fault("bad-sensor")
     await expect(page.locator(".notice.trip")).to_contain_text("The cause has cleared.")
 
@@ -295,41 +276,40 @@ async def test_the_trends_zoom_and_pan_and_come_back_to_now(page):
     async for _ in each_width(page):
         await button(page, "1 h").click()
         await button(page, "Earlier").click()
-        span_s, until = shown(page)
-        assert (span_s, until) == (3600, pytest.approx(time.time() - 1800, abs=60))
+        until = await expect_stretch(page, 3600, pytest.approx(time.time() - 1800, abs=60))
         await button(page, "Zoom in").click()
-        assert shown(page) == (1800, pytest.approx(until - 900, abs=0.01))
+        await expect_stretch(page, 1800, pytest.approx(until - 900, abs=0.01))
         await button(page, "Back to now").click()
-        assert shown(page) == (1800, False)
+        await expect_stretch(page, 1800, False)
 
     await button(page, "Earlier").click()
-    (_, until), plot = shown(page), page.locator(".u-over").first
-    await expect((await point_at(page, until - 900)).first).to_contain_text("no good value")
+    until = await expect_stretch(page, 1800, pytest.approx(time.time() - 900, abs=60))
+    await page.reload()  # so that no reply for an earlier view draws the chart anew amid the drag
+    plot = page.locator(".u-over").first
+    await point_at(page, until - 900, "no good value")
     box = await plot.bounding_box()
     await page.mouse.down()
     await page.mouse.move(box["x"] + 0.75 * box["width"], box["y"] + 30, steps=3)
     await page.mouse.up()
-    assert shown(page) == (pytest.approx(450, abs=10), pytest.approx(until - 450, abs=10))
+    await expect_stretch(page, pytest.approx(450, abs=10), pytest.approx(until - 450, abs=10))
     await page.keyboard.down("Control")
     await page.mouse.wheel(0, -100)
     await page.keyboard.up("Control")
-    await eventually(lambda: shown(page)[0] < 350, "the wheel to zoom in")
+    await eventually(lambda: stretch(page)[0] < 350, "the wheel to zoom in")
 
 
 async def test_a_bucket_is_told_as_a_range_and_an_old_moment_has_the_journals_own_readings(web, page, monkeypatch):
     tripped_at = await trip(web, "pump-stopped")
     await eventually(lambda: web.rig.view().latest.scan.inputs[0] < 0.001)
-    await page.goto(f"/#/loops/pump?until={local(tripped_at + 600)}&span=28800")
-    tip = (await point_at(page, tripped_at)).first
-    await expect(tip).to_contain_text(re.compile(r"^Between .* and .*Pressure \S+ to \d", re.DOTALL))
+    await go_to(page, tripped_at + 600, 28800)
+    await point_at(page, tripped_at, r"(?s)^Between .* and .*Pressure \S+ to \d")
 
     monkeypatch.setattr(history, "time", SimpleNamespace(time=lambda: time.time() + 3 * 86400))
     await button(page, "Go to…").click()
     await page.get_by_label("Go to a moment").fill(local(tripped_at))
     await button(page, "Go").click()
     await button(page, "5 min").click()
-    tip = (await point_at(page, tripped_at)).first
-    await expect(tip).to_contain_text(re.compile(r"^Recorded at .*Pressure \S+ kPa.*Between .* to \d", re.DOTALL))
+    await point_at(page, tripped_at, r"(?s)^Recorded at .*Pressure \S+ kPa.*Between .* to \d")
     await look(page, "loop-old-moment")
 
 
@@ -350,13 +330,13 @@ async def test_the_log_goes_back_to_its_first_row_and_then_says_so(web, page):
     assert await log.get_by_role("cell", name="note").all_inner_texts() == [note.text for note in reversed(notes)]
 
 
-async def test_a_viewer_compares_policies_and_sees_the_challengers_line_and_column(web, page):
+async def test_a_viewer_compares_policies_and_sees_the_challengers_line_and_column(web, browser):
+    await web.calm()
     gateway = web.rig.gateway
     await gateway.activate("pump", "greedy", "erin")
     await gateway.roll_back("pump", "erin")
     await gateway.set_challenger("pump", "pid", "erin")
-    async with await new_page(page.context.browser, web.address) as viewer:
-        await log_in(viewer, "vera")
+    async with visitor(browser, web.address, "vera") as viewer:
         await expect(region(viewer, "Log")).to_contain_text("Policy rolled back")
         await button(viewer, "Decisions").click()
         await expect(viewer.get_by_role("columnheader", name="Challenger")).to_be_visible()
@@ -368,7 +348,11 @@ async def test_a_viewer_compares_policies_and_sees_the_challengers_line_and_colu
         async def line_shows():
             return await viewer.locator(".output canvas").evaluate(purple) > 20
 
+        async def has_a_record():
+            return (await web.viewer.get(f"{PUMP}/scorecard?of=challenger")).json()["seconds_in_mode"]["challenger"]
+
         await eventually(line_shows, "the challenger's line")
+        await eventually(has_a_record)
         await viewer.get_by_text("Compare policies").click()
         cards = viewer.get_by_role("group", name="Scorecards")
         heads = ["Policy", "Active: pump", "Challenger: pid", "Previous: greedy"]
@@ -388,6 +372,7 @@ async def test_an_outcome_stays_and_a_half_typed_reason_goes_on_to_the_next_card
     await button(page, "Show the new one").click()
     await expect(card.get_by_label("Reason for rejecting")).to_have_value("Too much at once")
     await look(page, "loop-next-card")
+    await card.locator(".moves").hover()  # or the next card soon takes its place
     await expect(button(page, "Reject")).to_be_enabled()
     await button(page, "Reject").press("Enter")
     await expect(card.get_by_role("status")).to_be_focused()
@@ -439,7 +424,9 @@ async def test_the_tanks_card_opens_with_no_jump_and_shows_its_reasons_and_forec
 async def test_a_ride_through_says_how_long_it_may_last(web, page):
     await page.goto("/#/loops/tanks")
     await web.rig.engage(Mode.AUTO, "tanks")
-    outage = asyncio.create_task(web.proxy.stop_listening(for_s=3))
+    web.proxy.black_hole()
+    web.proxy.cut()
     await expect(page.locator(".notice.hold")).to_contain_text(re.compile(r"Riding through.*link.*clears by \d\d:"))
     await look(page, "loop-riding")
-    await outage
+    web.proxy.heal()
+    web.proxy.cut()

@@ -1,12 +1,16 @@
 """A report's charts in a real browser, from the file alone."""
 
 import numpy as np
+import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
 from plantgate.charts.figure import Axis, Chart, Curve, Figure
 from plantgate.html_report import Section, write_report
-from support.browser import chromium, new_page
+from support.browser import new_page
+from support.waiting import eventually
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 MARKUP = "</script><img src=x><b>bold</b>"
 RED_AT = """(canvas, shares) => {
@@ -16,10 +20,9 @@ RED_AT = """(canvas, shares) => {
 }"""
 
 
-@pytest_asyncio.fixture
-async def show(tmp_path):
-    async with chromium() as browser:
-        page = await new_page(browser, tmp_path.as_uri())
+@pytest_asyncio.fixture(loop_scope="module")
+async def show(browser, tmp_path):
+    async with await new_page(browser, tmp_path.as_uri()) as page:
 
         async def show(*charts):
             write_report(tmp_path / "report.html", "Title", [Section("Charts", [Figure([charts])])])
@@ -39,7 +42,11 @@ async def point_at(page, across, down=0.5):
 async def test_a_gap_is_blank_and_users_text_stays_text(show):
     curve = Curve(MARKUP, [0, 4, 4, 6, 10], [1, 2, np.nan, 2, 3], "line", "trip")
     page = await show(Chart(Axis(MARKUP, (0, 10)), Axis(MARKUP), [curve], MARKUP))
-    assert await page.locator("canvas").evaluate(RED_AT, [0.3, 0.53, 0.8]) == [True, False, True]
+
+    async def drawn():
+        return await page.locator("canvas").evaluate(RED_AT, [0.3, 0.53, 0.8]) == [True, False, True]
+
+    await eventually(drawn, "a line with a gap")
     await point_at(page, 0.6)
     await expect(page.locator("output")).to_have_text(f"6 {MARKUP} 2")
     await expect(page.locator(".u-title, .u-label")).to_have_text([MARKUP, MARKUP])
