@@ -3,9 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
+from plantgate.config.handshake import HandshakeSpec
+from plantgate.core.authority.grant import still_ours
 from plantgate.core.authority.handshake import hand_back_now
 from plantgate.core.conditions import Condition, Finding
-from plantgate.core.records import Acknowledge, Mode, SetMode, Stop, Text, Written
+from plantgate.core.records import Acknowledge, Mode, Scan, SetMode, Stop, Text, Written
+from plantgate.core.state import Handshake
 from support.desk import BlockDesk
 from support.handshakes import CAS, KINDS, RCAS, STYLES, Kind
 
@@ -173,3 +176,24 @@ def test_with_no_watchdog_a_block_that_stays_in_remote_is_shown_as_such():
     desk.scans(4)
     assert desk.hold == "left_in_remote"
     assert "still in remote" in desk.scan(AUTO).refusals[0]
+
+
+MODE, ATTRIBUTE = ({"node": f"s=pump.{name}"} for name in ("Mode", "Attribute"))
+
+
+@pytest.mark.parametrize(
+    ("release", "chosen", "written"),
+    [
+        ([ATTRIBUTE | {"value": "OPERATOR"}], ("MAN", "PROGRAM"), ["OPERATOR"]),
+        ([MODE | {"value": "CAS"}, ATTRIBUTE | {"value": "OPERATOR"}], ("AUTO", "PROGRAM"), ["CAS", "OPERATOR"]),
+        # The mode still reads as the gateway left it, but CAS would replace the setpoint that the operator now enters.
+        ([MODE | {"value": "CAS"}, ATTRIBUTE | {"value": "OPERATOR"}], ("AUTO", "OPERATOR"), []),
+    ],
+)
+def test_an_operator_who_changes_one_of_two_mode_tags_has_chosen_the_other_too(release, chosen, written):
+    engage = [MODE | {"value": "AUTO"}, ATTRIBUTE | {"value": "PROGRAM"}]
+    tests = [{"node": write["node"], "equals": write["value"]} for write in engage]
+    spec = HandshakeSpec(engage=engage, release=release, in_control=tests, heartbeat="none")
+    held = tuple(map(Text, chosen))
+    scan = Scan(0, 0, (), (), in_control=held, modes=held[-len(release) :])
+    assert [spec.writes[place].value for place in still_ours(spec, Handshake(steps=2), scan)] == written
