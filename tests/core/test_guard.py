@@ -6,7 +6,18 @@ import pytest
 
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.guard import veto
-from plantgate.core.records import Approve, Feedback, Heartbeat, Mode, Phase, Recommendation, Reject, Scan, Written
+from plantgate.core.records import (
+    Approve,
+    Feedback,
+    Heartbeat,
+    Mode,
+    Phase,
+    Recommendation,
+    Reject,
+    Scan,
+    Text,
+    Written,
+)
 from plantgate.core.state import Authority, Handshake, Interruption, Motion, State, Switching
 from support.desk import pump_setup
 
@@ -17,14 +28,14 @@ APPROVED = {"commands": (Approve("ada", "r"),)}
 TRAVEL = {"max_travel_per_min": 12}
 
 
-def ask(value, working=40.0, *, speed=None, data_type="Double", state=None, scan=None, **feedback):
+def ask(value, working=40.0, *, speed=None, data_type="Double", permissive=RUNNING, state=None, scan=None, **feedback):
     state = {"mode": Mode.AUTO, "phase": Phase.ENGAGED, "heartbeat": Heartbeat(landed_at=95.01)} | (state or {})
     authority, handshake, motion = (
         part(**{key: state[key] for key in part.__struct_fields__ if key in state})
         for part in (Authority, Handshake, Motion)
     )
     given = {"inputs": (20.0, 30.0), "outputs": (Feedback(working, **feedback),), "in_control": (1.0,)} | (scan or {})
-    setup = pump_setup(speed=speed, data_type=data_type, pressure={"trip_below": -1}, permissives=[RUNNING])
+    setup = pump_setup(speed=speed, data_type=data_type, pressure={"trip_below": -1}, permissives=[permissive])
     scan = Scan(100, 0, **{"permissives": (1.0,), "modes": ("BadNotReadable",)} | given)
     return veto(setup, State(authority, handshake, motion), authority, handshake, scan, (value,))
 
@@ -131,6 +142,24 @@ def test_a_scan_that_lacks_a_reading_is_an_error_and_never_a_pass(missing):
 @pytest.mark.parametrize("request_tag", [0.0, 1.0])
 def test_an_integer_request_tag_may_hold_either_value_of_a_flag(request_tag):
     assert ask(41, scan={"modes": (request_tag,)}) == ""
+
+
+@pytest.mark.parametrize(
+    ("reading", "passes"),
+    [
+        (Text("RCas \0"), True),
+        (Text("Remote", 64.0), True),
+        (64.0, True),
+        (Text("Cas"), False),
+        (Text("Auto", 16.0), False),
+        (16.0, False),
+        (math.nan, False),
+        ("RCAS", False),  # a status, which is never a word
+    ],
+)
+def test_a_word_is_known_by_its_number_or_by_its_name_however_it_is_padded(reading, passes):
+    why_not = ask(41, permissive={"node": "s=Mode", "one_of": ["RCAS", 64]}, scan={"permissives": (reading,)})
+    assert why_not == ("" if passes else "the permissive s=Mode is not met")
 
 
 def test_the_ends_of_a_valid_range_are_valid():

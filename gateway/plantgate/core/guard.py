@@ -1,9 +1,13 @@
-"""The last word on a setpoint write. It shapes nothing, and shares no code with `limits`: it only says no, and why."""
+"""The last word on a setpoint write. It shapes nothing, and shares no code with `limits` or `sensing`.
+
+It only says no, and why.
+"""
 
 import math
+from collections.abc import Collection
 
 from plantgate.config.handshake import HandshakeSpec
-from plantgate.config.values import Span
+from plantgate.config.values import Span, Word
 from plantgate.core.records import (
     WRITING_MODES,
     Approve,
@@ -14,14 +18,16 @@ from plantgate.core.records import (
     Reading,
     Scan,
     Substitute,
+    Text,
     Values,
+    WordReading,
     Written,
 )
-from plantgate.core.sensing.words import matches
 from plantgate.core.setup import Output, Setup
 from plantgate.core.state import Authority, Handshake, Motion, State, Switching
 
 _ROUNDING = 1e-9  # sums of travel are not exact, nor are the steps between stages
+_PADDING = " \0"
 _SPARE_STARTS = 20  # remembered beyond the limit, which a reload may raise
 
 
@@ -107,7 +113,7 @@ def _veto_data(setup: Setup, scan: Scan) -> str:
         ):
             return f"{name} is past its trip limit"
     for permissive, state in zip(setup.spec.permissives, scan.permissives, strict=True):
-        if not matches(state, permissive.accepted):
+        if not _is_one_of(state, permissive.accepted):
             return f"the permissive {permissive.node} is not met"
     return ""
 
@@ -116,9 +122,17 @@ def _veto_handshake(spec: HandshakeSpec, scan: Scan) -> str:
     if any(isinstance(reading, str) for reading in (*scan.in_control, scan.heartbeat)):
         return "the handshake cannot be read"
     for tag, reading in zip(spec.mode_tags, scan.modes, strict=True):
-        if not tag.is_flag if isinstance(reading, str) else tag.is_flag and not matches(reading, (0, 1)):
+        if not tag.is_flag if isinstance(reading, str) else tag.is_flag and not _is_one_of(reading, (0, 1)):
             return "the handshake cannot be read"
-    return "the permit is off" if spec.permit and not matches(scan.permit, spec.permit.accepted) else ""
+    return "the permit is off" if spec.permit and not _is_one_of(scan.permit, spec.permit.accepted) else ""
+
+
+def _is_one_of(reading: WordReading | None, words: Collection[Word]) -> bool:
+    """The sensing makes the same comparison. A fault in one of the two must not get past the other."""
+    if not isinstance(reading, Text):
+        return not isinstance(reading, str) and reading in words
+    texts = [word.casefold().strip(_PADDING) for word in words if isinstance(word, str)]
+    return reading.text.casefold().strip(_PADDING) in texts or reading.number in words
 
 
 def _is_named(setup: Setup, scan: Scan, substitute: Substitute) -> bool:
@@ -134,7 +148,7 @@ def _is_named(setup: Setup, scan: Scan, substitute: Substitute) -> bool:
 
 def _veto_move(setup: Setup, before: State, mode: Mode, scan: Scan, setpoints: Values) -> str:
     tests = setup.spec.handshake.in_control if setup.spec.handshake else ()
-    if not all(matches(reading, test.accepted) for test, reading in zip(tests, scan.in_control, strict=True)):
+    if not all(_is_one_of(reading, test.accepted) for test, reading in zip(tests, scan.in_control, strict=True)):
         return "the DCS is not following"
     moved_at = before.motion.moved_at
     if moved_at is not None and scan.now - moved_at < setup.spec.interval_s - setup.jitter_s:
