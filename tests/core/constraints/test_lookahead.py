@@ -28,7 +28,7 @@ class Loop:
         self.lookahead = Lookahead(fitted, limits, list(fitted.inputs), horizon)
         self.measured, self.setpoints, self.tracking = measured, setpoints, Tracking()
         for step in range(12):
-            self.tracking, _ = self.lookahead.observe(self.tracking, 5.0 * step, measured, setpoints)
+            self.tracking, _ = self.lookahead.tracker.observe(self.tracking, 5.0 * step, measured, setpoints)
 
     def restrain(self, *wanted, choices=ANYWHERE, snap=exact, fresh=None):
         count = len(wanted)
@@ -151,7 +151,7 @@ def test_it_protects_from_its_first_finite_sample():
     assert loop.restrain(41, fresh={"y": math.nan}).wait
     warm, loop.tracking = loop.restrain(90), Tracking()
     assert (loop.restrain(41).values, loop.restrain(41).wait, loop.forecast(41)) == (None, True, ())
-    loop.tracking, _ = loop.lookahead.observe(Tracking(), 0, {"y": 40}, [40])
+    loop.tracking, _ = loop.lookahead.tracker.observe(Tracking(), 0, {"y": 40}, [40])
     assert loop.restrain(90).values == pytest.approx(warm.values)
 
 

@@ -24,7 +24,9 @@ class Plant:
 
     def look(self, **options):
         self.measured = self.chance.gauss(self.y, self.noise)
-        self.tracking, why = self.lookahead.observe(self.tracking, self.now, {"y": self.measured}, [self.u], **options)
+        self.tracking, why = self.lookahead.tracker.observe(
+            self.tracking, self.now, {"y": self.measured}, [self.u], **options
+        )
         return why
 
     def step(self, move=0.0, before_s=0, after_s=5, **options):
@@ -179,7 +181,7 @@ def test_after_a_gap_the_history_starts_afresh_and_the_evidence_stays(after_s):
 def test_a_sample_that_is_not_finite_leaves_nothing_behind():
     plant = Plant()
     plant.complaints([0] * 3)
-    tracking, why = plant.lookahead.observe(plant.tracking, 20, {"y": math.nan}, [20])
+    tracking, why = plant.lookahead.tracker.observe(plant.tracking, 20, {"y": math.nan}, [20])
     assert (tracking.seen, tracking.bias, why) == (0, (), "")
 
 

@@ -29,7 +29,7 @@ class Loop:
         """The reason for a trip, or nothing."""
         self.true.append(self.plant.outputs[0, 0])
         self.measured = {"y": self.chance.normal(self.true[-1], self.noise), "d": self.load}
-        self.tracking, why = self.lookahead.observe(self.tracking, self.now, self.measured, [self.u])
+        self.tracking, why = self.lookahead.tracker.observe(self.tracking, self.now, self.measured, [self.u])
         low, high = max(self.u - self.max_move, 0), min(self.u + self.max_move, 100)
         wanted = [min(max(self.u + move, low), high)]
         safe = self.lookahead.restrain(

@@ -14,28 +14,26 @@ tenth of the gain to count on, the filter would answer a small upset with a move
 """
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from plantgate.core.constraints import mismatch
 from plantgate.core.constraints.back_off import BackOff
 from plantgate.core.constraints.dynamics import Array, Dynamics
 from plantgate.core.constraints.model import Model
 from plantgate.core.constraints.nearest import Interval, Rows, Snap, gap, load_solver, nearest
-from plantgate.core.constraints.observer import Observed, Observer, Tracking
+from plantgate.core.constraints.observer import Tracking
 from plantgate.core.constraints.options import MoveOptions, covered, replaced
 from plantgate.core.constraints.responses import responses, settling_steps
+from plantgate.core.constraints.tracker import Tracker
 
 __all__ = ["Forecast", "Lookahead", "Reach", "Restrained", "Retreat", "Tracking"]
 
 NOISE_SIGMAS = 6.0
 # A move that the filter trimmed lies on the edge of the band, so noise alone would refuse every second approval.
 RECHECK_SIGMAS = 3.0
-GAIN_ERROR_IN_DOUBT = 0.9  # at 1, no move could be counted on to steer away from a limit
 ROUNDING = 1e-9
 _LEAST_HELP = 1e-6  # of the limited variable's range
 # Of that range, or of the room between two limits. An upset that may never come must leave a plant to run.
@@ -112,7 +110,7 @@ class _Found(NamedTuple):
 
 
 class Lookahead:
-    """One loop's filter and mismatch monitor. It keeps nothing between calls: all state is in `Tracking`."""
+    """One loop's filter. It keeps nothing between calls: all state is in the `Tracking` that `tracker` gives."""
 
     def __init__(
         self,
@@ -127,28 +125,28 @@ class Lookahead:
         self._model, self._ends, self._outputs, self._reaches = model, dict(limits), tuple(outputs), reaches
         self._variables = tuple(model.outputs.values())
         self._dynamics = dynamics = Dynamics(model, self._outputs, interval_s)
-        self._observer = observer = Observer(dynamics)
         self._inputs = slice(len(outputs))
         self.settling_steps, self.settles = settling_steps(dynamics), not dynamics.integrating.any()
         retreat = min(max((reach.retreat for reach in reaches), default=0), _LONGEST_RETREAT)
         self.horizon = max(horizon or self.settling_steps, dynamics.drive.shape[1]) + retreat
         ahead = responses(dynamics, self.horizon)
-        self._weights, self._to_bias = ahead.to_held[:, :, self._inputs], ahead.to_constant[..., : dynamics.width]
-        causes = ahead.to_parts, ahead.to_constant, self._to_bias, ahead.to_held, ahead.to_past
+        self._weights, to_bias = ahead.to_held[:, :, self._inputs], ahead.to_constant[..., : dynamics.width]
+        causes = ahead.to_parts, ahead.to_constant, to_bias, ahead.to_held, ahead.to_past
         self._to_path = np.hstack([each.reshape(self.horizon * dynamics.width, -1) for each in causes])
         rates = [reach.max_move / max(reach.dwell, 1) for reach in reaches]
         self._back_off = BackOff(dynamics, ahead.to_held, rates) if model.loads else None
-        # Until then, an error may be the answer to a move from before the first sample.
-        self._judged_from = max(dynamics.drive.shape[1], dynamics.order + 1 if dynamics.past.any() else 1)
-        # An error holds the noise of this sample and the noise that the bias has learnt.
-        self._spread = np.sqrt(2 / (2 - observer.learning_rate))
+        sides = [
+            [sign for sign, end in zip((-1, 1), limits.get(name, (None, None)), strict=True) if end is not None]
+            for name in model.outputs
+        ]
+        self.tracker = Tracker(model, dynamics, self.settling_steps, to_bias[-1], sides, self._back_off)
         # An integrator rests only where it balances its load, so its test says nothing of where its inputs belong.
         self._confined = np.asarray(~self._weights[:, dynamics.integrating].any(axis=(0, 1, 3)))
 
         first_steps = self._weights.any(axis=(2, 3)).argmax(axis=0)
         # Noise piles up only through the dead time. After that, later decisions answer it.
-        echoes = np.diff(np.einsum("sii->si", self._to_bias), axis=0, prepend=0)
-        echoes[1:] *= observer.trust
+        echoes = np.diff(np.einsum("sii->si", to_bias), axis=0, prepend=0)
+        echoes[1:] *= self.tracker.observer.trust
         self._noise_growth = np.sqrt(np.cumsum(echoes**2 * (np.arange(self.horizon)[:, None] <= first_steps), axis=0))
         columns = {name: column for column, name in enumerate(model.outputs)}
         self._limits = [
@@ -171,36 +169,6 @@ class Lookahead:
         if len(outputs) > 1:
             load_solver()
 
-    def observe(
-        self,
-        tracking: Tracking,
-        now: float,
-        measured: Mapping[str, float],
-        setpoints: Sequence[float],
-        own_moves: bool = True,
-        testing: bool = False,
-    ) -> tuple[Tracking, str]:
-        """Take in one decision's sample. The text is empty unless the model no longer describes the plant.
-
-        Pass `own_moves=False` while the DCS has the loop. Its moves come at unknown moments between two samples, so
-        the answer to them says nothing about the gain.
-        """
-        in_doubt_for = 2 * self.settling_steps if testing else max(tracking.in_doubt_for - 1, 0)
-        if not (sample := self._read(measured, setpoints)):
-            return Tracking(suspicions=tracking.suspicions, shown=tracking.shown, at=now, in_doubt_for=in_doubt_for), ""
-        fresh, sources = sample
-        surprise = [suspicion.surprise_factor for suspicion in tracking.suspicions] or 1.0
-        noise = self._spread * self._noise_at(fresh) * surprise
-        observed = self._observer.observe(tracking, now, fresh, sources, noise)
-        if in_doubt_for:
-            observed = observed._replace(tracking=msgspec.structs.replace(observed.tracking, in_doubt_for=in_doubt_for))
-        after, complaints = self._judge(observed, fresh, own_moves)
-        if self._back_off:
-            before = tracking.loads if after.errors else after.loads
-            shown = self._back_off.learn(tracking.shown, before, after.loads, now - tracking.at)
-            after = msgspec.structs.replace(after, shown=shown)
-        return after, complaints
-
     def restrain(
         self,
         tracking: Tracking,
@@ -218,7 +186,7 @@ class Lookahead:
         outlook = self._outlook(tracking, measured, setpoints)
         if outlook is None:
             return Restrained(None, why_not="The model has no sample to predict from.", wait=True)
-        if why_not := self._unproven(tracking):
+        if why_not := self.tracker.unproven(tracking):
             return Restrained(None, why_not=why_not, wait=True)
 
         bit, tested, start = [], [], []
@@ -302,61 +270,15 @@ class Lookahead:
         slopes = self._weights[-1, limit.column] * self._dynamics.slopes(values, self._inputs)
         return np.asarray(-limit.sign * np.sign(slopes.sum(axis=1)))
 
-    def _read(self, measured: Mapping[str, float], setpoints: Sequence[float]) -> tuple[Array, Array] | None:
-        """The model's outputs and its sources, if all are finite."""
-        outputs = [measured[name] for name in self._model.outputs]
-        sources = [*setpoints, *(measured[name] for name in self._model.loads)]
-        finite = all(map(math.isfinite, outputs + sources))
-        return (np.array(outputs, float), np.array(sources, float)) if finite else None
-
-    def _noise_at(self, levels: Array) -> Array:
-        return np.array([variable.noise_at(x) for variable, x in zip(self._variables, levels.tolist(), strict=True)])
-
-    def _noise_factors(self, tracking: Tracking) -> Array:
-        return np.array([suspicion.noise_factor for suspicion in tracking.suspicions] or [1.0] * len(self._variables))
-
-    def _gain_errors(self, tracking: Tracking) -> list[float]:
-        least = GAIN_ERROR_IN_DOUBT if tracking.in_doubt_for else 0
-        return [max(variable.gain_error, least) for variable in self._variables]
-
-    def _offsets(self, tracking: Tracking) -> list[float]:
-        return list((self._to_bias[-1] @ tracking.bias).tolist())
-
-    def _judge(self, observed: Observed, fresh: Array, own_moves: bool) -> tuple[Tracking, str]:
-        tracking = observed.tracking
-        noise = (self._spread * np.maximum(self._noise_at(fresh), self._noise_at(observed.before))).tolist()
-        suspicions, complaints = list(tracking.suspicions or [mismatch.Suspicion()] * len(noise)), []
-        gain_errors = self._gain_errors(tracking)
-        for i, offset in enumerate(self._offsets(tracking)):
-            name, output = self._dynamics.outputs[i], self._variables[i]
-            if tracking.seen > self._judged_from:
-                sides = [limit.sign for limit in self._limits if limit.column == i]
-                seen = tracking.errors[i], noise[i], float(observed.moves[i]), own_moves, observed.load_stepped
-                sample = mismatch.Sample(*seen, offset, sides)
-                suspicions[i] = mismatch.judge(suspicions[i], sample, output, gain_errors[i], self.settling_steps)
-                complaints += mismatch.complaints(name, output, suspicions[i], offset)
-            elif abs(offset) <= output.max_offset:
-                suspicions[i] = msgspec.structs.replace(suspicions[i], was_near=True)
-        return msgspec.structs.replace(tracking, suspicions=tuple(suspicions)), " ".join(complaints)
-
-    def _unproven(self, tracking: Tracking) -> str:
-        """Why a model that has never been near the plant earns no move while the offset test runs. Empty if it does."""
-        outputs = zip(self._model.outputs.items(), tracking.suspicions, self._offsets(tracking), strict=False)
-        return " ".join(
-            mismatch.too_far(name, output, offset)
-            for (name, output), suspicion, offset in outputs
-            if abs(offset) > output.max_offset and not suspicion.was_near
-        )
-
     def _outlook(
         self, tracking: Tracking, measured: Mapping[str, float], setpoints: Sequence[float]
     ) -> _Outlook | None:
         dynamics = self._dynamics
-        if not (tracking.seen and (sample := self._read(measured, setpoints))):
+        if not (tracking.seen and (sample := self.tracker.read(measured, setpoints))):
             return None
-        (fresh, sources), history = sample, self._observer.history(tracking)
-        now, factors = dynamics.readout @ history.parts[0], self._noise_factors(tracking)
-        noise = RECHECK_SIGMAS * self._noise_at(now) * factors
+        (fresh, sources), history = sample, self.tracker.observer.history(tracking)
+        now, factors = dynamics.readout @ history.parts[0], self.tracker.noise_factors(tracking)
+        noise = RECHECK_SIGMAS * self.tracker.noise_at(now) * factors
         news = fresh - fresh.clip(now - noise, now + noise)
         powers = dynamics.powers(np.concatenate([sources[None], history.sources[: dynamics.drive.shape[1] - 1]]))
         causes = np.concatenate([history.parts.ravel(), dynamics.constant, tracking.bias, powers.ravel()])
@@ -364,7 +286,9 @@ class Lookahead:
         back_offs = np.zeros((2, dynamics.width))
         if self._back_off:
             back_offs = np.minimum(self._back_off.peaks(tracking.shown, sources), self._most_back_off)
-        return _Outlook(now + news, path + news, sources[self._inputs], factors, back_offs, self._gain_errors(tracking))
+        return _Outlook(
+            now + news, path + news, sources[self._inputs], factors, back_offs, self.tracker.gain_errors(tracking)
+        )
 
     def _effects(self, outlook: _Outlook, values: Array) -> Array:
         """(step, variable, output): what each output's move adds to the held path."""

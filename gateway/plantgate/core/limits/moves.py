@@ -81,7 +81,8 @@ def observe(
     if not (lookahead := setup.lookahead):
         return None, None
     measured = _measured(setup, survey)
-    tracking, mismatch = lookahead.observe(tracking or Tracking(), now, measured, survey.setpoints, own_moves, testing)
+    before = tracking or Tracking()
+    tracking, mismatch = lookahead.tracker.observe(before, now, measured, survey.setpoints, own_moves, testing)
     return tracking, Finding(Condition.MODEL_MISMATCH, mismatch) if mismatch else None
 
 
