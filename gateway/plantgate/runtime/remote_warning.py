@@ -1,11 +1,11 @@
 """Warns once of a loop that the DCS keeps in remote in spite of its watchdog. A loop with none holds instead."""
 
 from plantgate.core.authority.grant import as_now_known, is_granted
-from plantgate.core.conditions import Condition, Finding
+from plantgate.core.conditions import MEANINGS, Condition
 from plantgate.core.records import Event, EventKind, WordReading
 from plantgate.runtime.views import LoopView
 
-_LEFT = Finding(Condition.LEFT_IN_REMOTE)
+_LEFT = MEANINGS[Condition.LEFT_IN_REMOTE]
 
 
 class RemoteWarning:
@@ -26,5 +26,5 @@ class RemoteWarning:
             return Event(EventKind.WARNING, "cleared", "The loop is no longer left in remote.")
         if not self.raised and view.left_in_remote:
             self.raised = True
-            return Event(EventKind.WARNING, "raised", f"{_LEFT.message} {_LEFT.remedy}")
+            return Event(EventKind.WARNING, "raised", f"{_LEFT.message}. {_LEFT.remedy}")
         return None
