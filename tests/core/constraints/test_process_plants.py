@@ -144,3 +144,28 @@ def test_a_load_that_nobody_measures_is_learnt_in_a_few_decisions():
 def test_a_wrong_gain_shows_through_a_dead_time(gain, trips):
     moves = [move for step in (10, -10) * 6 for move in (step, *[0] * 24)]
     assert bool(Loop(LATE, 999, gain=gain, noise=0.1).trips(moves)) == trips
+
+
+def slow_loop(seed, gain, target, unmeasured=lambda _: 0):
+    """A PI on a plant whose answer to a move, from one decision to the next, is hardly larger than its noise."""
+    path = {"gain": 1, "lags_s": [30], "dead_time_s": 2}
+    loop = Loop(of_paths({"u": path}), 60, 5, of_paths({"u": path, "d": path}, loads=["d"]), [[gain, 1]], noise=0.1)
+    loop.chance, error = np.random.default_rng(seed), 0
+    why = loop.trips([0] * 30)
+    while not why and loop.now < 150:
+        last, error, loop.load = error, target - loop.measured["y"], 50 + unmeasured(loop.now - 30)
+        why = loop.decide(error - last + error / 30)
+    return why, max(loop.true)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_slow_plant_with_a_reversed_gain_trips_well_before_its_limit(seed):
+    why, highest = slow_loop(seed, -1, 46)
+    assert why == "y answers moves in the opposite direction to the model."
+    assert highest < 56
+
+
+@pytest.mark.parametrize("unmeasured", [lambda _: 6, lambda at: min(at / 10, 8)], ids=["step", "ramp"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_load_that_outruns_the_moves_against_it_is_no_reversed_gain(seed, unmeasured):
+    assert not slow_loop(seed, 0.85, 50, unmeasured)[0]

@@ -6,6 +6,9 @@ that the filter is holding off a limit: handing the loop back would end the one 
 
 The gain test runs a second time, at `gain_error` itself, to warn of a drift before it has gone far enough to trip.
 
+A slow plant spreads its answer so thinly that no single decision shows a clear move, and the gain test takes the errors
+for noise. The *reversal* test adds up moves of any size, but only asks whether the plant goes the opposite way.
+
 A historian that averages or compresses hides noise from the model, so the noise is measured again here, between moves.
 """
 
@@ -28,6 +31,14 @@ MOST_CREDIT = 16.0  # so a gain that changes in the middle of an answer takes at
 FAR_DECISIONS_TO_TRIP = 5
 UPSET_SIGMAS = 5.0
 
+# An error is -1 times the move if the plant stands still, as it does while feedback cancels a load, and -2 if reversed.
+REVERSED_SHARE = 1.3
+SHARES_OF_A_GAIN = (-2.4, 0.35)  # an error outside these has another cause
+EVIDENCE_OF_REVERSAL = 25.0
+REVERSAL_KEPT = 0.995
+SMOOTHING = 0.05
+SMOOTH_UPSET_SIGMAS = 3 * math.sqrt(SMOOTHING / (2 - SMOOTHING))  # three of what the smoothing leaves of the noise
+
 NOISE_LEARNING = 0.05
 MOST_NOISE_A_SAMPLE = 3.0  # in standard deviations, so that a step in the load is not taken for noise
 CHANCE_VARIANCE = 1.25  # how far the measured variance wanders above the model's when the model is right
@@ -39,6 +50,16 @@ class Drift(msgspec.Struct, frozen=True, array_like=True):
 
     evidence: float = 0.0
     shown: bool = False
+
+
+class Reversal(msgspec.Struct, frozen=True, array_like=True):
+    """The case that the gain has the wrong sign."""
+
+    evidence: float = 0.0
+    error: float = 0.0
+    move: float = 0.0
+    """Both smoothed."""
+    upset_for: int = 0
 
 
 class Suspicion(msgspec.Struct, frozen=True, array_like=True):
@@ -63,6 +84,7 @@ class Suspicion(msgspec.Struct, frozen=True, array_like=True):
     stronger: Drift = Drift()
     move_side: int = 0
     """Which way the plant should now be answering a clear move, or 0."""
+    reversal: Reversal = Reversal()
 
     @property
     def noise_factor(self) -> float:
@@ -126,7 +148,23 @@ def judge(old: Suspicion, sample: Sample, output: Measurement, gain_error: float
         _drift(old.weaker, -error, move, sigma, output.gain_error),
         _drift(old.stronger, error, move, sigma, output.gain_error),
         move_side,
+        _reversal(old.reversal, sample, sample.noise * math.sqrt(max(old.calm / CHANCE_VARIANCE, 1)), settling_steps),
     )
+
+
+def _reversal(old: Reversal, sample: Sample, sigma: float, settling_steps: int) -> Reversal:
+    """A load also carries the plant against the moves that fight it, but its errors come before those moves."""
+    error = old.error + SMOOTHING * (sample.error - old.error)
+    move = old.move + SMOOTHING * (sample.move - old.move)
+    low, high = SHARES_OF_A_GAIN if move > 0 else SHARES_OF_A_GAIN[::-1]
+    slack = SMOOTH_UPSET_SIGMAS * sigma
+    if sample.load_stepped or not low * move - slack <= error <= high * move + slack:
+        return Reversal(0.0, error, move, settling_steps)
+    if old.upset_for or not sample.own_move:
+        return Reversal(0.0, error, move, max(old.upset_for - 1, 0))
+    ratio = -sample.move * (sample.error + REVERSED_SHARE * sample.move) / sigma**2
+    evidence = REVERSAL_KEPT * old.evidence + max(-MOST_EVIDENCE_A_MOVE, min(ratio, MOST_EVIDENCE_A_MOVE))
+    return Reversal(max(evidence, 0.0), error, move)
 
 
 def _side(value: float) -> int:
@@ -161,7 +199,9 @@ def warning(names: Iterable[str], suspicions: Iterable[Suspicion]) -> str:
 
 def complaints(name: str, output: Measurement, suspicion: Suspicion, offset: float) -> list[str]:
     found = []
-    if max(suspicion.too_weak, suspicion.too_strong) > EVIDENCE_TO_TRIP:
+    if suspicion.reversal.evidence > EVIDENCE_OF_REVERSAL:
+        found.append(f"{name} answers moves in the opposite direction to the model.")
+    elif max(suspicion.too_weak, suspicion.too_strong) > EVIDENCE_TO_TRIP:
         how = "less" if suspicion.too_weak > suspicion.too_strong else "more"
         found.append(f"{name} answers moves much {how} than the model predicts.")
     if suspicion.far_decisions >= FAR_DECISIONS_TO_TRIP:
