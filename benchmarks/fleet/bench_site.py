@@ -177,6 +177,6 @@ def total(text, name):
 def fleet(folder, loops, kind=Fleet, **options):
     user = USER if options.get("encrypted") else False
     os.sched_setaffinity(0, SERVER_CORE)
-    limits = {"max_operations": 100_000, "time_scale": 5 / options.get("period_s", 1)}
+    limits = {"max_operations": 100_000, "max_sessions": 1000, "time_scale": 5 / options.get("period_s", 1)}
     with Peer(folder / "peer", pumps=loops, vary=True, user=user, **limits) as peer:
         yield kind(folder, peer, loops, **options)

@@ -87,7 +87,7 @@ function makeServer() {
     allowAnonymous: !options.user,
     userManager: { isValidUser: (user, password) => user === options.user && password === process.env.PEER_PASSWORD },
     defaultSecureTokenLifetime: 1000 * options["channel-lifetime-s"],
-    maxConnectionsPerEndpoint: 100,
+    maxConnectionsPerEndpoint: 1000,
     serverCapabilities: {
       maxSessions: +options["max-sessions"],
       operationLimits: {

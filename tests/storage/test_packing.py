@@ -1,6 +1,9 @@
 """Like records of one commit share a stencil."""
 
+import asyncio
 import random
+import threading
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +16,9 @@ from plantgate.history.timespan import Span
 from plantgate.runtime.ports import Entry
 from plantgate.storage.journal import packing
 from plantgate.storage.journal.reader import History
+from plantgate.storage.journal.writer import SqliteJournal
 from support.journals import a_move, append, copy_format_1, prune, records, replayed, sql
+from support.waiting import eventually
 
 LOOPS = 300
 
@@ -84,3 +89,18 @@ def test_a_journal_of_format_1_takes_packed_records_and_replays_in_parts(tmp_pat
     monkeypatch.setattr(parallel, "PART", 30)
     found = parallel.replay_in_parts(partial(History, state), None, Span(), lambda: None, "", 2)
     assert (found.verified, found.decisions, found.differences) == (len(before) + 40, 40, 0)
+
+
+async def test_the_commits_of_several_plants_that_wait_together_share_a_link_and_a_stencil(tmp_path):
+    (setup, move), busy, free = a_move(), threading.Event(), threading.Event()
+    names = [f"p{number}" for number in range(40)]
+    with closing(SqliteJournal(tmp_path)) as journal:
+        journal.maintain(lambda _: (busy.set(), free.wait(60)))
+        await eventually(busy.is_set)
+        commits = asyncio.gather(*(journal.commit([Entry(replace(setup, name=name), 1e9, move)], 60) for name in names))
+        asyncio.get_running_loop().call_soon(free.set)
+        await commits
+    assert sql(tmp_path, "SELECT decisions FROM chain WHERE decisions") == [(len(names),)]
+    assert sql(tmp_path, "SELECT count(*) FROM decisions WHERE sample <= 0") == [(len(names),)]
+    assert [stored.setup.name for stored in records(tmp_path)] == names
+    assert not replayed(tmp_path).differences

@@ -24,6 +24,7 @@ log = logging.getLogger("plantgate")
 RETRY_S = 0.5
 _CLOSE_WITHIN_S = 5.0
 _SLICES = 10
+_GATHER_S_A_PLANT, _LONGEST_GATHER_S = 0.002, 0.02  # a plant's scan takes about 2 ms in any case
 
 
 @dataclass
@@ -34,7 +35,7 @@ class _Job:
 
 
 class SqliteJournal:
-    """The `Journal` port. Jobs that are waiting together share one transaction, in the order they came."""
+    """The `Journal` port. Jobs that are waiting together share one transaction: their entries in order, then the rest."""
 
     def __init__(self, state_dir: Path, now: Callable[[], float] = time.monotonic) -> None:
         self.path, self._log_path = state_dir / schema.FILE, state_dir / f"{schema.FILE}-wal"
@@ -126,9 +127,15 @@ class SqliteJournal:
             jobs = retry + [job for job in fresh if not job.done or job.done.set_running_or_notify_cancel()]
             retry = self._attempt(jobs)
             self.checkpoints.after_commit(self._db)
+            self._gather(sum(bool(job.done and job.entries) for job in (*jobs, *self._jobs)))
         if retry:
             log.error("journal: closed with records that could not be stored (%s)", self.failure)
         self._db.close()
+
+    def _gather(self, plants: int) -> None:
+        """While many plants are committing, a short rest lets more of them share the next transaction."""
+        if plants > 2:
+            time.sleep(min(plants * _GATHER_S_A_PLANT, _LONGEST_GATHER_S))
 
     def _attempt(self, jobs: list[_Job]) -> list[_Job]:
         """Returns the jobs to try again."""
@@ -166,17 +173,16 @@ class SqliteJournal:
         return self.spare_bytes < -self.reserve.full_bytes // 4
 
     def _store(self, jobs: list[_Job]) -> None:
-        restarted = False
+        restarted, entries = False, [entry for job in jobs for entry in job.entries]
         while True:
             try:
                 with self._db:
                     self._db.execute("BEGIN IMMEDIATE")
                     open_link = Transaction(self._db, self._now() - self._ran_from)
-                    for job in jobs:
-                        if job.work:
-                            job.work(open_link)
-                        elif job.entries:
-                            self._inserter.insert(job.entries, open_link)
+                    if entries:
+                        self._inserter.insert(entries, open_link)
+                    for work in (job.work for job in jobs if job.work):
+                        work(open_link)
                     head = open_link.finish()
                     if self._identities() != self._files:
                         # SQLite would go on writing to the open files, and all of it would vanish with the process.
@@ -185,7 +191,7 @@ class SqliteJournal:
                 return
             except Exception as error:
                 self._inserter = Inserter()
-                for entry in (entry for job in jobs for entry in job.entries):
+                for entry in entries:
                     entry.id = None
                 if not is_full(error):
                     raise
