@@ -14,9 +14,9 @@ from plantgate.runtime.link import Link
 from plantgate.runtime.loop import Loop
 from plantgate.runtime.scanner import Scanner
 from plantgate.runtime.writer import Writer
-from support.handshakes import KINDS, SHARED, Kind
+from support.handshakes import KINDS, SHARED, THREE_TAGS, Kind
 from support.simulation import faults, judge
-from support.simulation.run import Findings, simulate
+from support.simulation.run import Findings, Run, simulate
 
 SEEDS = dict(enumerate(KINDS + SHARED[::5]))  # each handshake with each watchdog, and each watchdog shared
 
@@ -32,6 +32,19 @@ def test_no_promise_is_broken_and_short_faults_that_come_alone_trip_nothing():
     assert total.counts["faults with a loop engaged"] > total.faults.total() / 2
     seen = ("moves followed", "sheds", "engagements", "changes of stage", "modes set back")
     assert min(total.counts[name] for name in seen) > len(SEEDS)
+
+
+def test_a_hand_back_after_a_missed_scan_does_not_keep_the_other_loops_waiting():
+    run = Run(0, THREE_TAGS, ("bare", "constrained"))
+    run.recover()
+    run.wait(run.gateway.loops["bare"].view.latest.scan.now + 1.1 - run.timeline.now)
+    first_line = len(run.timeline.log)
+    run.process.create_task(run.gateway.set_mode("bare", Mode.OFF, "ada"))
+    faults.pause(run, 1.6)  # through one tick, and to 0.3 s before the next
+    run.wait(1.8)
+    run.process.bury()
+    sent = [(loop, what[1]) for _, kind, loop, *what in run.timeline.log[first_line:] if kind == "sent"]
+    assert sent == [("bare", ("release",)), ("constrained", ("beat",))]
 
 
 def test_a_run_replays_from_its_seed():

@@ -164,10 +164,13 @@ class Scanner:
             missed = max(0, int((started - tick) / period + 0.5))
             self.tally.missed_scans += missed
             tick += missed * period
-            if in_turn := started >= tick - period / 20:
+            in_turn = started >= tick - period / 20
+            scans = in_turn or any(loop.urgent for loop in self.loops)
+            # After a missed tick an early scan takes the next one's turn, so that it cannot starve the other loops.
+            if in_turn := in_turn or (scans and missed > 0):
                 self.tally.start_delay_s.add(max(0, started - tick))
                 tick += period
-            if in_turn or any(loop.urgent for loop in self.loops):
+            if scans:
                 async with self.between_scans:
                     await self.scan(in_turn=in_turn)
                 self.tally.scans += 1

@@ -55,7 +55,7 @@ class SharedWatchdog:
                 if step.written in (Written.OK, Written.UNCOMMITTED):
                     self._last = replace(beat, landed_at=beat.at)
                 elif self._last.at != beat.at:
-                    self._last = beat
+                    self._last = replace(beat, landed_at=self._last.landed_at)
 
 
 def _lingers(step: Step) -> bool:

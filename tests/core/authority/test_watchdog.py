@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from plantgate.core.records import Written
+from plantgate.core.records import Mode, SetMode, Written
 from support.desk import BlockDesk
 from support.handshakes import Kind
 
@@ -28,6 +28,14 @@ def test_a_toggle_flips_what_the_tag_shows_after_a_write_that_may_not_have_lande
     desk.scan()
     desk.result, shown = Written.OK, desk.block.heartbeat
     assert beats(desk, 1) == [1 - shown]
+
+
+def test_a_toggle_flips_the_tag_even_if_its_very_first_write_did_not_land():
+    desk = BlockDesk(Kind(watchdog="toggle"))
+    desk.result, shown = Written.WITHHELD, desk.block.heartbeat
+    assert desk.scan(SetMode("ada", Mode.AUTO)).writes.heartbeat == 1 - shown
+    desk.result = Written.OK
+    assert beats(desk, 3) == [1 - shown, shown, 1 - shown]
 
 
 def test_an_echo_copies_the_count_of_the_dcs_and_invents_none():

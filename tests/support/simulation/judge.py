@@ -291,6 +291,8 @@ class Judge:
         if name == "clock_jump":
             self._clock_set_at = self._now
             self._forget_changes_if_untimed()
+        if name == "frozen_server":  # it goes on showing a block in remote after its release
+            self._stuck_until = max(self._stuck_until, self._now + for_s)
         if name == "pause":
             self._paused_until = max(self._paused_until, self._now + for_s)
 

@@ -67,12 +67,12 @@ class Run:
         self._start()
 
     def play(self):
-        self._recover()
+        self.recover()
         for _ in range(ALONE):
             self._strike_alone()
         for _ in range(BURSTS):
             self._burst()
-        self._recover()
+        self.recover()
         self.timeline.note("ended")
 
     def crash(self, for_s):
@@ -89,15 +89,15 @@ class Run:
     def _strike_alone(self):
         (fault,), for_s = self._draw(faults.PASSING), self.chance.uniform(0, WATCHDOG_S / 2)
         first_line, moment = len(self.timeline.log), self._aim(lambda: self._strike(fault, for_s))
-        self._pass(INTERVAL_S + 1)
+        self.wait(INTERVAL_S + 1)
         self.timeline.reach(moment)  # a loop at its limit makes no move, and the fault must not wait for the next one
-        self._pass(for_s + WATCHDOG_S + 1)
+        self.wait(for_s + WATCHDOG_S + 1)
         self.findings.counts["short faults alone"] += 1
         if not self._all_in_auto() or any(line[1] == "let_go" for line in self.timeline.log[first_line:]):
             trips = {str(loop.state.trip.condition) for loop in self.gateway.loops.values() if loop.state.trip}
             what = f"{fault.__name__} for {for_s:.2f} s at {moment or 'random'}"
             self.findings.needless.append(f"seed {self.seed} ({self.dcs.kind}): {what}: {', '.join(sorted(trips))}")
-            self._recover()
+            self.recover()
 
     def _burst(self):
         """Up to five faults and a few commands that overlap, and then a little time to recover."""
@@ -107,18 +107,18 @@ class Run:
             self.timeline.after(chance.uniform(0, span_s), self._aim, lambda f=fault, s=for_s: self._strike(f, s))
         for _ in range(chance.choice((0, 0, 1, 3))):
             self.timeline.after(chance.uniform(0, span_s), self._aim, self._people.meddle)
-        self._pass(span_s)
+        self.wait(span_s)
         for _ in range(chance.randint(1, 12)):
             self._people.tend()
-            self._pass(chance.uniform(0.5, 2.5))
+            self.wait(chance.uniform(0.5, 2.5))
             if any(block.in_control for block in self.dcs.blocks.values()) and chance.random() < 0.4:
                 break
 
-    def _recover(self):
+    def recover(self):
         """Whatever has happened, operators must be able to get every loop back in auto."""
         for _ in range(RECOVERY_S):
             self._people.tend(to_auto=True)
-            self._pass(self.chance.uniform(0.5, 1.5))
+            self.wait(self.chance.uniform(0.5, 1.5))
             if self._all_in_auto():
                 return
         self.timeline.note("error", None, f"not every loop is back in auto after {RECOVERY_S} tries")
@@ -144,7 +144,7 @@ class Run:
         self.timeline.note("fault", None, fault.__name__, for_s)
         fault(self, for_s)
 
-    def _pass(self, seconds):
+    def wait(self, seconds):
         over = []
         self.timeline.after(seconds, over.append, True)
         while not over:

@@ -43,10 +43,10 @@ class ScriptedDay(Run):
         ]
         with closing(SqliteJournal(self._state_dir)) as journal:
             for share, blow, out in [*script, (1, lambda: None, 0)]:
-                self._pass(self._began + share * day_s - self.timeline.now)
+                self.wait(self._began + share * day_s - self.timeline.now)
                 blow()
-                self._pass(out * day_s)
-                self._recover()
+                self.wait(out * day_s)
+                self.recover()
                 journal.append(self._entries.copy())
                 journal.maintain(lambda _: None).result(60)
                 self._entries.clear()

@@ -17,7 +17,8 @@ def step(setup: Setup, own: Heartbeat, scan: Scan) -> Heartbeat:
     """This scan's beat. Loops that share a watchdog all go on from the same last one, and so write the same value."""
     last = _last(setup, own, scan)
     count = last.count + 1
-    if setup.watchdog is Watchdog.TOGGLE and not (last.beats and last.landed_at == last.at):
+    # The first beat only seems to have landed: the watchdog's time is counted from the start.
+    if setup.watchdog is Watchdog.TOGGLE and not (last.beats > 1 and last.landed_at == last.at):
         count += (count % 2) == scan.heartbeat  # the last flip may not have landed, so flip what the tag shows
     # With no watchdog to miss them, the gateway's own scans are all that say how long it has been away.
     landed_at = own.landed_at if setup.watchdog else scan.now

@@ -24,7 +24,7 @@ log = logging.getLogger("plantgate")
 RETRY_S = 0.5
 _CLOSE_WITHIN_S = 5.0
 _SLICES = 10
-_GATHER_S_A_PLANT, _LONGEST_GATHER_S = 0.002, 0.02  # a plant's scan takes about 2 ms in any case
+_GATHER_S_A_PLANT, _LONGEST_GATHER_S = 0.002, 0.02  # the first is about the CPU time of a plant's scan
 
 
 @dataclass
@@ -35,7 +35,7 @@ class _Job:
 
 
 class SqliteJournal:
-    """The `Journal` port. Jobs that are waiting together share one transaction: their entries in order, then the rest."""
+    """The `Journal` port. Jobs that are waiting together share one transaction: entries first, then other work."""
 
     def __init__(self, state_dir: Path, now: Callable[[], float] = time.monotonic) -> None:
         self.path, self._log_path = state_dir / schema.FILE, state_dir / f"{schema.FILE}-wal"
