@@ -1,4 +1,7 @@
-"""The console in Chromium, against a real gateway and simulator. Any console error or outside request fails a test."""
+"""The console in Chromium, against a real gateway and simulator. Any console error or outside request fails a test.
+
+The few that are not marked `long` prove its safety.
+"""
 
 import asyncio
 import re
@@ -13,7 +16,7 @@ from plantgate.config.site import PlantSpec
 from plantgate.core.records import EventKind, Mode
 from plantgate.demo.starter import EXAMPLES
 from plantgate.web import live
-from support.browser import button, go_to, look, point_at, unhurried, visitor
+from support.browser import button, go_to, look, point_at, region, unhurried, visitor
 from support.policies import copy_policy, edit_manifest
 from support.sites import INTERVAL_S
 from support.waiting import eventually
@@ -66,9 +69,10 @@ async def cable(address):
 
 
 def card(page):
-    return page.get_by_role("region", name="Recommendation")
+    return region(page, "Recommendation")
 
 
+@pytest.mark.long
 async def test_a_fallback_that_steers_is_named_and_its_proposals_are_its_own(browser, tmp_path):
     narrow = copy_policy(tmp_path / "policies/narrow", interval_s=INTERVAL_S, selection="greedy")
     edit_manifest(narrow, "^minus.*", r"\g<0>\ntrained = [100, 200]")
@@ -128,6 +132,7 @@ async def test_a_rejection_writes_nothing_and_markup_in_a_reason_stays_text(web,
     await point_at(page, at, re.escape(f"Off: omar: {MARKUP}"))
 
 
+@pytest.mark.long
 async def test_an_expired_card_stays_under_the_pointer_and_cannot_approve_the_next(web, page):
     await page.goto("/#/loops/pump2")
     await web.rig.engage(Mode.ADVISORY, "pump2")
@@ -142,6 +147,7 @@ async def test_an_expired_card_stays_under_the_pointer_and_cannot_approve_the_ne
     await expect(card(page).locator(".to")).to_have_text(re.compile(r"3\d\.\d\d"))
 
 
+@pytest.mark.long
 async def test_of_two_operators_racing_one_writes_and_the_other_is_told(web, browser, page):
     async with visitor(browser, web.address, "erin") as rival:
         await web.recommendation()
@@ -166,6 +172,7 @@ async def test_of_two_operators_racing_one_writes_and_the_other_is_told(web, bro
         assert len(web.rig.setpoint_writes()) == writes + 1
 
 
+@pytest.mark.long
 async def test_a_slow_reply_to_another_command_does_not_close_the_card(web, page):
     answered, let_through = asyncio.Event(), asyncio.Event()
 
@@ -186,6 +193,7 @@ async def test_a_slow_reply_to_another_command_does_not_close_the_card(web, page
     assert not await card(page).get_by_role("status").inner_text()
 
 
+@pytest.mark.long
 async def test_the_card_shows_the_forecast_and_names_the_constraint(web, page):
     await page.goto("/#/loops/pump3")
     await web.rig.engage(Mode.ADVISORY, "pump3")
@@ -193,6 +201,7 @@ async def test_the_card_shows_the_forecast_and_names_the_constraint(web, page):
     await expect(card(page).get_by_role("img", name="max 22 kPa")).to_be_visible()
 
 
+@pytest.mark.long
 async def test_a_trip_leads_the_overview_says_what_to_do_and_is_acknowledged(web, page):
     await page.goto("/#/")
     await web.rig.engage(loop="pump2")
@@ -210,6 +219,7 @@ async def test_a_trip_leads_the_overview_says_what_to_do_and_is_acknowledged(web
     assert web.rig.state("pump2").mode is Mode.SHADOW
 
 
+@pytest.mark.long
 async def test_a_warning_shows_by_the_value_trend_and_leads_a_paged_overview_that_fits_a_tablet(web, page, monkeypatch):
     warned = web.rig.gateway.loops["pump3"]._warning
     monkeypatch.setattr(type(warned), "text", property(lambda self: "The plant has drifted." * (self is warned)))
@@ -256,6 +266,7 @@ async def test_a_viewer_sees_the_recommendation_and_can_do_nothing(web, browser)
         await expect(page.get_by_role("heading", name="/api/v1/stop")).to_be_visible()
 
 
+@pytest.mark.long
 async def test_an_engineer_sees_both_proposals_activates_and_rolls_back(web, browser):
     await web.calm()
     async with visitor(browser, web.address, "erin") as page:
@@ -311,6 +322,7 @@ async def test_a_page_that_loses_the_gateway_is_stale_within_3_s_and_recovers(we
         await expect(page.get_by_text("No contact with the gateway")).to_be_hidden()
 
 
+@pytest.mark.long
 async def test_a_rehearsal_says_so_on_the_page_and_in_its_title(visit, page, monkeypatch):
     await expect(page.get_by_text("Rehearsal.")).to_have_count(0)
     monkeypatch.setattr(PlantSpec, "rehearsal", True)

@@ -13,7 +13,7 @@ from support.sites import write_site
 from support.waiting import eventually
 from support.web import served
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.long]
 
 
 async def test_one_confirmed_action_resumes_every_loop_that_can_be(browser, tmp_path):

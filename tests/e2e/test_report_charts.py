@@ -10,7 +10,7 @@ from plantgate.html_report import Section, write_report
 from support.browser import new_page
 from support.waiting import eventually
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.long]
 
 MARKUP = "</script><img src=x><b>bold</b>"
 RED_AT = """(canvas, shares) => {
