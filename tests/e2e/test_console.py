@@ -16,7 +16,7 @@ from plantgate.config.site import PlantSpec
 from plantgate.core.records import EventKind, Mode
 from plantgate.demo.starter import EXAMPLES
 from plantgate.web import live
-from support.browser import button, go_to, look, point_at, region, unhurried, visitor
+from support.browser import button, each_width, go_to, look, picture, point_at, region, unhurried, visitor
 from support.policies import copy_policy, edit_manifest
 from support.sites import INTERVAL_S
 from support.waiting import eventually
@@ -170,6 +170,14 @@ async def test_of_two_operators_racing_one_writes_and_the_other_is_told(web, bro
 
         await eventually(the_loser_is_told)
         assert len(web.rig.setpoint_writes()) == writes + 1
+        late = page if "too late" in await card(page).get_by_role("status").inner_text() else rival
+        await late.evaluate(
+            "() => { Date.now = () => 0; }"
+        )  # the card lingers, though resizing takes the pointer off it
+        async for width in each_width(late):
+            await (outcome := card(late).get_by_role("status")).hover()
+            await expect(outcome).to_contain_text("too late")
+            await picture(late, f"loop-too-late-{width}")
 
 
 @pytest.mark.long
@@ -220,7 +228,7 @@ async def test_a_trip_leads_the_overview_says_what_to_do_and_is_acknowledged(web
 
 
 @pytest.mark.long
-async def test_a_warning_shows_by_the_value_trend_and_leads_a_paged_overview_that_fits_a_tablet(web, page, monkeypatch):
+async def test_a_warning_shows_by_the_value_trend_and_leads_a_paged_overview_that_fits(web, page, monkeypatch):
     warned = web.rig.gateway.loops["pump3"]._warning
     monkeypatch.setattr(type(warned), "text", property(lambda self: "The plant has drifted." * (self is warned)))
     await page.goto("/#/loops/pump3")
@@ -230,12 +238,11 @@ async def test_a_warning_shows_by_the_value_trend_and_leads_a_paged_overview_tha
     await page.goto("/#/")
     await expect(page.locator("tbody tr").first).to_contain_text(re.compile("pump3.*Warning"))
 
-    size = page.viewport_size
-    await page.set_viewport_size({"width": 820, "height": 1180})
     await page.get_by_role("link", name="pump3").evaluate("link => link.append('_'.padEnd(59, 'x'))")
-    overflow = await page.locator(".scroll").evaluate("node => node.scrollWidth - node.clientWidth")
-    await page.set_viewport_size(size)
-    assert overflow == 0, "the longest name pushes the values out of view"
+    async for width in each_width(page):
+        overflow = await page.locator(".scroll").evaluate("node => node.scrollWidth - node.clientWidth")
+        assert overflow == 0, f"at {width} px the longest name pushes the values out of view"
+    await look(page, "longest-name")
     await button(page, "Next").click()
     await expect(page.locator(".pager")).to_contain_text(re.compile("3.3 of 3"))
     await expect(page.locator("tbody tr")).to_have_count(1)
@@ -274,15 +281,20 @@ async def test_an_engineer_sees_both_proposals_activates_and_rolls_back(web, bro
         copy_policy(web.rig.gateway.loaded.path.parent / "policies/later", interval_s=INTERVAL_S)
         await expect(page.get_by_role("option")).to_have_text(["greedy", "later"])
         sent = []
-        page.on("request", lambda request: request.method == "GET" or sent.append(request.url))
-        await button(page, "Try as challenger").dblclick()
+        page.on("request", lambda request: request.method == "GET" or sent.append(request.method))
+        async for width in each_width(page):
+            if sent:
+                await button(page, "Remove challenger").click()
+            await button(page, "Try as challenger").dblclick()
+            await button(page, "Remove challenger").hover()
+            await picture(page, f"challenger-{width}")
         await expect(page.get_by_role("region", name="Policy")).to_contain_text(re.compile("Hzgreedy.*Challenger.*Hz"))
 
         async def has_a_record():
             return (await web.viewer.get(f"{PUMP}/scorecard?of=challenger")).json()["seconds_in_mode"]["challenger"]
 
         await eventually(has_a_record)
-        assert len(sent) == 1
+        assert sent == ["PUT", "DELETE", "PUT", "DELETE", "PUT"]
         for step, active in (("Activate challenger", "greedy"), ("Roll back to pump", "pump")):
             await button(page, step).click()
             if active == "greedy":

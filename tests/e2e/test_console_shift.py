@@ -182,10 +182,14 @@ async def test_the_queue_is_by_time_left_is_answered_in_place_and_keeps_each_out
 async def test_no_row_moves_under_the_pointer_paging_misses_none_and_the_view_is_kept(web, page, monkeypatch):
     monkeypatch.setattr(live, "PAGE", 2)
     await expect(rows(page)).to_have_text(NAMES[:2])
-    await rows(page).first.hover()
-    await trip(web, "pump3")
-    await page.locator(".notice.trip").wait_for()
-    await expect(rows(page)).to_have_text(NAMES[:2])
+    async for width in each_width(page):
+        await web.calm()
+        await expect(page.locator(".notice")).to_have_count(0)
+        await rows(page).first.hover()
+        await trip(web, "pump3")
+        await page.locator(".notice.trip").wait_for()
+        await expect(rows(page)).to_have_text(NAMES[:2])
+        await picture(page, f"rows-held-{width}")
     await button(page, "Next").click()
     await page.mouse.move(0, 0)
     await expect(rows(page)).to_have_text(NAMES[2:])
@@ -204,25 +208,29 @@ async def test_no_row_moves_under_the_pointer_paging_misses_none_and_the_view_is
 
 
 async def test_a_ctrl_click_opens_another_tab_and_leaves_this_one(page):
-    for target in (rows(page).first, page.locator("tbody .state").first):
-        async with page.context.expect_page() as opened:
-            await target.click(modifiers=["ControlOrMeta"])
-        await (tab := await opened.value).wait_for_url("**/loops/pump")
-        await tab.close()
-        assert "loops" not in page.url
+    async for _ in each_width(page):
+        for target in (rows(page).first, page.locator("tbody .state").first):
+            async with page.context.expect_page() as opened:
+                await target.click(modifiers=["ControlOrMeta"])
+            await (tab := await opened.value).wait_for_url("**/loops/pump", wait_until="commit")
+            await tab.close()
+            assert "loops" not in await page.evaluate("location.hash")
 
 
 async def test_a_double_click_sends_one_command_and_leaves_no_warning(web, page):
-    await trip(web, "pump")
     await page.goto("/#/loops/pump")
     sent = commands_sent(page)
-    await button(page, "Acknowledge").dblclick()
-    await expect(page.locator(".notice.trip")).to_have_count(0)
     async for width in each_width(page):
+        await web.calm()
+        await trip(web, "pump")
+        await button(page, "Acknowledge").dblclick()
+        await expect(page.locator(".notice.trip")).to_have_count(0)
+        await expect(page.locator(".toast.refused:visible")).to_have_count(0)
+        await picture(page, f"acknowledged-{width}")
         await page.get_by_label("New target").fill(str(width // 40))
         await button(page, "Set").dblclick()
         await expect(page.get_by_label("New target")).to_be_empty()
-    assert sent == ["acknowledge", "target", "target", "target"]
+    assert sent == ["acknowledge", "target"] * 3
 
     let_through = asyncio.Event()
 
@@ -236,7 +244,7 @@ async def test_a_double_click_sends_one_command_and_leaves_no_warning(web, page)
         await button(page, "Set").click()
     let_through.set()
     await expect(page.get_by_label("New target")).to_be_empty()
-    assert len(sent) == 5
+    assert len(sent) == 7
     await expect(page.locator(".toast.refused:visible")).to_have_count(0)
 
 
@@ -289,12 +297,14 @@ async def test_two_keys_stop_all_from_inside_a_dialog_and_close_it(web, page):
 
 async def test_a_trip_sounds_with_a_tune_of_its_own(web, page):
     await page.evaluate(COUNT_TONES)
-    await button(page, "Sound off").click()
-    trial = await eventually(lambda: page.evaluate("tones.splice(0)"), "a sound to try")
-    await trip(web, "pump")
-    heard = await eventually(lambda: page.evaluate("tones.splice(0)"), "a sound")
-    await button(page, "Sound on").click()
-    assert heard != trial
+    names = iter(NAMES)
+    async for _ in each_width(page):
+        await button(page, "Sound off").click()
+        trial = await eventually(lambda: page.evaluate("tones.splice(0)"), "a sound to try")
+        await trip(web, next(names))
+        heard = await eventually(lambda: page.evaluate("tones.splice(0)"), "a sound")
+        await button(page, "Sound on").click()
+        assert heard != trial
 
 
 async def test_an_ended_login_gives_its_reason_and_says_that_stop_all_was_lost(web, browser):

@@ -165,7 +165,10 @@ async def test_the_log_goes_back_to_its_first_row_and_then_says_so(web, page):
         before = await rows.count()
         await button(page, "Show older").click()
         await expect(rows).not_to_have_count(before)
-    await expect(log).to_contain_text("The journal has nothing older.")
+    async for width in each_width(page):
+        await (ending := log.get_by_text("The journal has nothing older.")).scroll_into_view_if_needed()
+        await expect(ending).to_be_in_viewport(ratio=0.9)
+        await picture(page, f"log-end-{width}")
     await expect(log.get_by_role("row").last).to_contain_text("Gateway started")
     assert await log.get_by_role("cell", name="note").all_inner_texts() == [note.text for note in reversed(notes)]
 

@@ -8,7 +8,9 @@ from playwright.async_api import expect
 from plantgate.runtime.closing import Closing
 from support.browser import (
     button,
+    each_width,
     look,
+    picture,
     region,
     unhurried,
 )
@@ -51,4 +53,8 @@ async def test_an_unanswered_approval_stays_on_its_card_if_the_gateway_has_forgo
     await button(page, "Approve").click()
     await page.mouse.move(0, 0)
     await web.rig.scans(28)  # longer than a closed card lingers
-    await expect(region(page, "Recommendation").get_by_role("status")).to_contain_text("check in the DCS")
+    outcome = region(page, "Recommendation").get_by_role("status")
+    async for width in each_width(page):
+        await expect(outcome).to_contain_text("check in the DCS")
+        await outcome.hover()  # so nothing covers it
+        await picture(page, f"loop-unanswered-{width}")
