@@ -70,6 +70,7 @@ ROUTES = [
     Route(f"GET {API}/console/queue"),
     Route(f"GET {API}/console/loops/{{loop}}"),
     Route(f"GET {API}/console/roster"),
+    Route(f"GET {API}/console/with-dcs"),
     Route(f"GET {API}/console/sparklines?loop=pump&" + "&".join(f"loop=pump{n}" for n in range(2, 26))),
     Route(f"GET {API}/recommendations/{{id}}"),
     Route(f"POST {API}/recommendations/{{id}}/approve"),

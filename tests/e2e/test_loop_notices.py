@@ -115,6 +115,29 @@ async def test_a_loop_with_no_watchdog_is_marked_and_says_when_the_operator_must
     await button(page, "All").click()
 
 
+async def test_the_warning_after_stop_all_stays_until_the_dcs_is_seen_to_have_the_loop(web, page):
+    toast, sim = page.locator(".toast"), web.rig.sim
+
+    async def still_warns():
+        for _ in range(2):  # by the second, the page has dealt with the first
+            async with page.expect_response("**/with-dcs"):
+                pass
+        await expect(toast).to_contain_text("may not have taken over, so check there: pump3")
+
+    sim.set_permit(True, "P103")
+    await eventually(lambda: web.rig.view("pump3").left_in_remote)
+    await button(page, "Stop all").click()
+    await still_warns()
+    sim.set_fault("controller-stopped")
+    await eventually(lambda: any(found.condition == "plant_stale" for found in web.rig.view("pump3").findings))
+    await still_warns()
+    sim.clear_fault("controller-stopped")
+    sim.set_permit(False, "P103")
+    await expect(toast).to_contain_text("Stopped. The DCS has now taken over: pump3")
+    await expect(page.locator(".toast.refused")).to_have_count(0)
+    await look(page, "taken-over")
+
+
 async def test_a_dcs_that_stays_in_remote_despite_its_watchdog_is_not_said_to_be_in_control(web, page):
     loop = web.rig.gateway.loops["pump"]
     await button(page, "Sound off").click()

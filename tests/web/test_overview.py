@@ -1,7 +1,9 @@
+import pytest
 from msgspec.structs import replace
 
 from plantgate.core.conditions import Condition, Finding
 from plantgate.core.records import Mode
+from plantgate.web import present
 from plantgate.web.overview import Board, Census
 from support.rigs import running_rig
 from support.waiting import eventually
@@ -44,3 +46,20 @@ async def test_a_lost_plant_is_told_once_with_the_trips_that_it_caused(tmp_path)
     told = [(cause["loops"], cause["message"], list(cause["unready"])) for cause in notices["causes"]]
     assert told == [(["pump", "pump3"], lost.message, ["rig"]), (["pump2"], other.message, [])]
     assert list(notices["unready"]) == ["far"]
+
+
+@pytest.mark.asyncio(loop_scope="module")
+async def test_only_a_fresh_and_readable_handshake_shows_that_the_dcs_has_a_loop(web):
+    async def seen(*names):
+        return (await web.viewer.get("/api/v1/console/with-dcs")).json() == list(names)
+
+    await eventually(lambda: seen("pump"), "the one with a handshake")
+    view = web.rig.view()
+    assert not present.seen_with_dcs(view, view.latest.at + 10)
+    unread = replace(view.latest, scan=replace(view.latest.scan, in_control=("BadNoCommunication",)))
+    assert not present.seen_with_dcs(replace(view, latest=unread), view.latest.at)
+    web.rig.sim.set_fault("controller-stopped")
+    await eventually(seen, "a stopped controller's values not to count")
+    await web.calm()
+    await web.rig.engage()
+    assert await seen()

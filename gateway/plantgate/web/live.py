@@ -88,6 +88,13 @@ async def roster(here: Here, _: Viewer) -> Response:
     return Json([present.loop_outline(loop.view) for loop in here.gateway.loops.values()])
 
 
+@router.get("/with-dcs")
+async def with_dcs(here: Here, _: Viewer) -> Response:
+    """The names of the loops that the DCS is seen to have."""
+    now = time.time()
+    return Json([name for name, loop in here.gateway.loops.items() if present.seen_with_dcs(loop.view, now)])
+
+
 @router.get("/sparklines")
 async def sparklines(here: Here, _: Viewer, loop: Annotated[list[str], Query(max_length=PAGE)]) -> Response:
     """The last five minutes of each loop's inputs."""

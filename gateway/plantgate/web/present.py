@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import PurePath
 
 from plantgate.config.site import LoopSpec
+from plantgate.core.authority.grant import is_granted
 from plantgate.core.conditions import MEANINGS, Condition, Finding
 from plantgate.core.experiments import step_test
 from plantgate.core.records import Arm, Decision, Event, Phase, Proposal, Reading, Substitute, Written
@@ -99,6 +100,15 @@ def loop_outline(view: LoopView) -> dict[str, object]:
         "permit": permit(view.latest),
         "trip": state.trip and trouble(state.trip),
     }
+
+
+def seen_with_dcs(view: LoopView, now: float) -> bool:
+    """Only a fresh reading of the DCS's own `in_control` shows it, so a loop with no handshake never is."""
+    latest, spec = view.latest, view.latest.setup.spec.handshake
+    if not spec or latest.state.phase is not Phase.IDLE or now - latest.at > max(3, 3 * latest.setup.scan_s):
+        return False
+    frozen = any(fault.condition is Condition.PLANT_STALE for fault in latest.scan.faults)
+    return not frozen and is_granted(spec, latest.scan.in_control) is False
 
 
 def policy_name(view: LoopView) -> str:

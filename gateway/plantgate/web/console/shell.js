@@ -1,6 +1,6 @@
 // What every page shares: the top bar with stop-all, the stale banner, messages, sounds and the tab's title.
 
-import { Feed, call, may, send, session } from "./api.js";
+import { Feed, call, may, read, send, session } from "./api.js";
 import { closeDialogs } from "./confirm.js";
 import { badge, draw, fill, h, icon } from "./dom.js";
 import { chime, soundIsOn, toggleSound, toggleTheme } from "./settings.js";
@@ -9,6 +9,7 @@ import { clock, controller, count } from "./words.js";
 
 const NOTICE_MS = 6000;
 const STOP_CONFIRMED_WITHIN_MS = 3000;
+const DOUBT_CHECKED_EVERY_MS = 1000;
 const STOP_KEY = "F2";
 
 export function makeShell() {
@@ -88,8 +89,17 @@ export function makeShell() {
   /** That the gateway has let go does not show that the DCS has taken over. */
   function stopped(loops) {
     const doubted = loops.filter((loop) => loop.left_in_remote || controller(loop) === "Unknown").map((loop) => loop.name);
-    const doubt = doubted.length > 0 && [" The DCS may not have taken over, so check there: ", loopLinks(doubted)];
+    const doubt = doubted.length > 0 && h("span", " The DCS may not have taken over, so check there: ", loopLinks(doubted));
     say(["Stopped. No loop is in advisory or auto.", doubt], { refused: Boolean(doubt) });
+    if (doubt) settle(doubt, doubted);
+  }
+
+  /** For as long as the warning is on show, look for the DCS to have every loop that it names. */
+  async function settle(doubt, names) {
+    const seen = new Set(await read("/console/with-dcs"));
+    if (!doubt.isConnected || notice.hidden) return;
+    if (names.every((name) => seen.has(name))) say(["Stopped. The DCS has now taken over: ", loopLinks(names)]);
+    else setTimeout(settle, DOUBT_CHECKED_EVERY_MS, doubt, names);
   }
 
   async function logOut() {
