@@ -42,6 +42,7 @@ ROUTES = [
     Route("GET /metrics"),
     Route("GET /"),
     Route("GET /docs"),
+    Route("GET /docs/examples"),
     Route("GET /openapi.json"),
     Route("GET /console/{name}"),
     Route(f"GET {API}/plants"),

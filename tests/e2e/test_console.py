@@ -271,6 +271,7 @@ async def test_a_viewer_sees_the_recommendation_and_can_do_nothing(web, browser)
         await expect(button(page, "Log in")).to_be_visible()
         await page.goto("/docs")
         await expect(page.get_by_role("heading", name="/api/v1/stop")).to_be_visible()
+        await expect(page.get_by_text("The names in the examples are made up.")).to_be_visible()
 
 
 @pytest.mark.long

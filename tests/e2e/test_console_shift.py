@@ -394,5 +394,6 @@ async def test_axe_finds_nothing_serious_on_any_page_or_dialog(web, page):
     await page.goto("/docs")
     await expect(page.locator("pre", has_text="/loops/pump/mode")).to_contain_text(f'PUT "{web.address}/api/v1/')
     await expect(page.get_by_role("row", name=re.compile("^value required number"))).to_be_visible()
+    await expect(page.locator("pre", has_text="amplitude")).to_contain_text('{"speed": 2.2}')
     await check("api")
     assert not found, "\n".join(sorted(set(found)))

@@ -5,6 +5,8 @@ from itertools import pairwise
 
 import pytest
 
+from support.policies import copy_policy, edit_manifest
+from support.sites import INTERVAL_S
 from support.web import served
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -46,14 +48,35 @@ async def test_a_route_names_its_role_and_only_the_statuses_that_it_can_give(web
         assert (routes[route]["security"], " ".join(routes[route]["responses"])) == ([{"token": [role]}], statuses)
 
 
-async def test_every_example_call_is_understood_with_the_role_that_it_names(tmp_path):
-    async with served(tmp_path) as web:
+def rename(site):
+    """The first loop has no input that can be set, and the second has none of the usual names."""
+    first, second = site["loops"].pop("pump"), site["loops"].pop("pump2")
+    first["inputs"]["target"] = {"node": "s=PIC101.SP", "unit": "kPa", "valid": [0, 45]}
+    second["inputs"]["wanted"] = second["inputs"].pop("target") | {"initial": 12, "valid": [3, 20]}
+    second["inputs"]["pressure"]["target"] = "wanted"
+    site["loops"] = {"feed": first, "booster": second | {"policy": "policies/kim's"}}
+
+
+@pytest.mark.parametrize("own", [False, True])
+async def test_every_example_call_is_understood_with_the_role_that_it_names(tmp_path, own):
+    edit_manifest(
+        copy_policy(tmp_path / "policies/kim's", interval_s=INTERVAL_S), '^minus = "target"', 'minus = "wanted"'
+    )
+    async with served(tmp_path, rename if own else None, pumps=1 + own) as web:
+        examples = (await web.viewer.get("/docs/examples")).json()
+        if own:
+            assert "pump" not in str(examples)
+            for named in ("/booster/inputs/wanted", '"value": 12', '"amplitude": {"speed": 2.2}', "kim"):
+                assert named in "".join(examples.values())
+            assert (await web.anonymous.get("/docs/examples")).status_code == 401
+            assert "booster" not in (await web.anonymous.get("/openapi.json")).text
         for route, operation in (await operations(web)).items():
-            words = shlex.split(operation["x-codeSamples"][0]["source"].replace("\\\n", ""))
+            example = examples[operation["operationId"]] if own else operation["x-codeSamples"][0]["source"]
+            words = shlex.split(example.replace("\\\n", ""))
             options = dict(pairwise(words))
             caller = getattr(web, operation["security"][0]["token"][0]) if "security" in operation else web.anonymous
             if route == "POST /api/v1/loops/{loop}/step-test":  # it raises no mode
-                await web.rig.engage()
+                await web.rig.engage(loop="booster" if own else "pump")
             reply = await caller.request(
                 options.get("-X", "GET"),
                 next(word for word in words if word.startswith("$GATEWAY")).removeprefix("$GATEWAY"),

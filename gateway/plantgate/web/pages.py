@@ -6,7 +6,9 @@ from pathlib import Path
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from plantgate import charts
-from plantgate.web.description import describe
+from plantgate.web.auth import Viewer
+from plantgate.web.context import Here
+from plantgate.web.description import Schema, describe, site_examples
 from plantgate.web.schemas import Json
 
 FOLDER = Path(__file__).parent / "console"
@@ -34,10 +36,18 @@ def pages_router(*, demo: bool) -> APIRouter:
     async def reference() -> Response:
         return page("reference.html")
 
+    async def described(request: Request) -> Schema:
+        async with describing:
+            known: Schema | None = request.app.openapi_schema
+            return known or await asyncio.to_thread(describe, request.app)
+
     @router.get("/openapi.json")
     async def description(request: Request) -> Response:
-        async with describing:
-            return Json(request.app.openapi_schema or await asyncio.to_thread(describe, request.app))
+        return Json(await described(request))
+
+    @router.get("/docs/examples")
+    async def examples(here: Here, _: Viewer, request: Request) -> Response:
+        return Json(site_examples(await described(request), [loop.view for loop in here.gateway.loops.values()]))
 
     @router.get("/console/{name}")
     async def console_file(name: str) -> Response:

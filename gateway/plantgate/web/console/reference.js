@@ -5,6 +5,10 @@ import { applyTheme } from "./settings.js";
 
 applyTheme();
 const api = await (await fetch("/openapi.json")).json();
+const examples = await fetch("/docs/examples").then((reply) => reply.ok && reply.json());
+const whoseNames = examples
+  ? "The examples name a loop of this site, and their commands act on it."
+  : ["The names in the examples are made up. ", h("a", { href: "/" }, "Log in"), " to see those of this site."];
 
 /** Text in which `backticks` mark code. */
 const prose = (text = "") => text.split("`").map((part, place) => (place % 2 ? h("code", part) : part));
@@ -76,12 +80,13 @@ function operation({ method, path, description, parameters = [], requestBody, re
       .filter((item) => item.in === place)
       .map((item) => [item.name, item.schema, item.required ? "required" : "optional"]);
   const role = security ? `Role: ${security[0].token[0]}` : "No token";
+  const example = examples ? examples[rest.operationId] : rest["x-codeSamples"][0].source;
   return h(
     "section.panel",
     { id: rest.operationId },
     h("header", h("h3", h("span.method", method.toUpperCase()), path), h("span.quiet.small", role)),
     h("p", prose(description)),
-    h("pre", h("code", rest["x-codeSamples"][0].source.replace("$GATEWAY", location.origin))),
+    h("pre", h("code", example.replace("$GATEWAY", location.origin))),
     fields("Path", given("path")),
     fields("Query", given("query")),
     requestBody && fields("Body", properties(resolved(requestBody.content["application/json"].schema), "required")),
@@ -115,6 +120,7 @@ fill(
     "main",
     h("h1", `REST API ${api.info.version}`),
     h("p", prose(api.info.description), " For tools: ", h("a", { href: "/openapi.json" }, "openapi.json"), "."),
+    h("p", whoseNames),
     groups.map(([tag, members]) => [h("h2", tag), members.map(operation)]),
     h("h2", "Shapes"),
     Object.entries(api.components.schemas).map(shape),
