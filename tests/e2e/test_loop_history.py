@@ -10,6 +10,7 @@ from playwright.async_api import expect
 from plantgate.core.records import Event, EventKind
 from plantgate.runtime.ports import Entry
 from plantgate.web import history
+from plantgate_policies.saving import save_policy
 from support.browser import (
     button,
     each_width,
@@ -23,7 +24,7 @@ from support.browser import (
     unhurried,
     visitor,
 )
-from support.policies import copy_policy
+from support.policies import SPEED, copy_policy, document
 from support.sites import INTERVAL_S
 from support.waiting import eventually
 from support.web import PUMP
@@ -33,7 +34,8 @@ pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.long]
 
 def site(folder):
     copy_policy(folder / "policies/greedy", interval_s=INTERVAL_S, selection="greedy")
-    copy_policy(folder / "policies/rival", interval_s=INTERVAL_S)
+    error = {"name": "error", "input": "target", "minus": "pressure", "unit": "kPa"}
+    save_policy(folder / "policies/pid", document("pid", [error], [SPEED], ki=0.6, interval_s=INTERVAL_S), {})
     return unhurried(folder, lambda site: site["loops"]["pump"]["outputs"]["speed"].update(max_move=4), pumps=2)
 
 
@@ -178,7 +180,7 @@ async def test_a_viewer_compares_policies_and_sees_the_challengers_line_and_colu
     gateway = web.rig.gateway
     await gateway.activate("pump", "greedy", "erin")
     await gateway.roll_back("pump", "erin")
-    await gateway.set_challenger("pump", "rival", "erin")
+    await gateway.set_challenger("pump", "pid", "erin")
     async with visitor(browser, web.address, "vera") as viewer:
         await expect(region(viewer, "Log")).to_contain_text("Policy rolled back")
         await button(viewer, "Decisions").click()
@@ -198,7 +200,7 @@ async def test_a_viewer_compares_policies_and_sees_the_challengers_line_and_colu
         await eventually(has_a_record)
         await viewer.get_by_text("Compare policies").click()
         cards = viewer.get_by_role("group", name="Scorecards")
-        heads = ["Policy", "Active: pump", "Challenger: rival", "Previous: greedy"]
+        heads = ["Policy", "Active: pump", "Challenger: pid", "Previous: greedy"]
         await expect(cards.get_by_role("columnheader")).to_have_text(heads)
         await expect(cards.get_by_role("row", name="Changed by a limit")).to_contain_text(re.compile(r"\d%.*\d%"))
         await look(viewer, "loop-compare")

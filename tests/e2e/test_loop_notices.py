@@ -8,13 +8,7 @@ from playwright.async_api import expect
 
 from plantgate.core.records import Mode
 from plantgate_policies.saving import save_policy
-from support.browser import (
-    button,
-    go_to,
-    look,
-    region,
-    unhurried,
-)
+from support.browser import button, go_to, look, region, unhurried
 from support.policies import SPEED, document
 from support.sites import INTERVAL_S
 from support.waiting import eventually

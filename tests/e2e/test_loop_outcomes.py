@@ -6,14 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from plantgate.runtime.closing import Closing
-from support.browser import (
-    button,
-    each_width,
-    look,
-    picture,
-    region,
-    unhurried,
-)
+from support.browser import button, each_width, look, picture, region, unhurried
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.long]
 

@@ -11,13 +11,7 @@ from playwright.async_api import expect
 
 from plantgate.core.records import Mode
 from plantgate.demo.starter import write_starter
-from support.browser import (
-    button,
-    each_width,
-    look,
-    region,
-    unhurried,
-)
+from support.browser import button, each_width, look, region, unhurried
 from support.policies import edit_manifest
 from support.proxy import Proxy
 from support.rigs import simulator
