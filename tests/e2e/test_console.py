@@ -177,6 +177,10 @@ async def test_of_two_operators_racing_one_writes_and_the_other_is_told(web, bro
         async for width in each_width(late):
             await (outcome := card(late).get_by_role("status")).hover()
             await expect(outcome).to_contain_text("too late")
+            link, title = button(late, "Show the new one"), card(late).get_by_role("heading", name="Recommendation")
+            await expect(link).to_be_visible()
+            beside = "(link, title) => link.getBoundingClientRect().top < title.getBoundingClientRect().bottom"
+            assert await link.evaluate(beside, await title.element_handle()), "the link pushes the buttons down"
             await picture(late, f"loop-too-late-{width}")
 
 
