@@ -18,6 +18,11 @@ _AXE = ROOT / "tests/axe/node_modules/axe-core/axe.min.js"
 SCREENS = {360: 740, 768: 1024, 1280: 800}
 # How long a page waits for a frame before it disables its buttons, and how long it shows a message.
 _TIMERS = {"api.js": "STALE_AFTER_MS", "shell.js": "NOTICE_MS"}
+_LAID_OUT = """async (width) => {
+  do await new Promise(requestAnimationFrame);
+  while (!matchMedia(`(width: ${width}px)`).matches);
+  await new Promise(requestAnimationFrame); // charts and the top bar follow a frame later
+}"""
 
 expect.set_options(timeout=30_000)
 
@@ -137,7 +142,7 @@ async def each_width(page):
     """Resize the page to a phone, a tablet and a laptop in turn."""
     for width, height in SCREENS.items():
         await page.set_viewport_size({"width": width, "height": height})
-        await page.evaluate("new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
+        await page.evaluate(_LAID_OUT, width)
         yield width
 
 
