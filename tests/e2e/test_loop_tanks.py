@@ -15,6 +15,7 @@ from support.browser import button, each_width, look, region, unhurried
 from support.policies import edit_manifest
 from support.proxy import Proxy
 from support.rigs import simulator
+from support.waiting import eventually
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.long]
 
@@ -43,6 +44,7 @@ async def site(folder):
         unhurried(folder, edit) as web,
     ):
         web.proxy, web.tanks = proxy, tanks
+        await eventually(lambda: web.rig.view("tanks").decided and not web.rig.state("tanks").hold, "enough history")
         yield web
 
 
@@ -50,7 +52,8 @@ async def test_the_tanks_card_opens_with_no_jump_and_shows_its_reasons_and_forec
     await page.goto("/#/loops/tanks")
     await web.rig.engage(Mode.ADVISORY, "tanks")
     card, trends = region(page, "Recommendation"), region(page, "Trends")
-    await expect(card).to_contain_text("None is waiting.")
+    await expect(card).to_contain_text("None is waiting. The policy sees no move worth making.")
+    await expect(page.locator(".notice")).to_have_count(0)
     await look(page, "loop-tanks-none")
 
     async def places():
