@@ -5,6 +5,7 @@ from asyncua import ua
 
 from plantgate.core.conditions import Condition
 from plantgate.core.records import Mode
+from plantgate.storage.journal.reader import History
 from support.rigs import gateway_on
 from support.tag_server import heaters_on, tag_server
 from support.waiting import eventually
@@ -88,3 +89,14 @@ async def test_a_loop_left_in_remote_despite_its_watchdog_is_journaled_once_and_
     warnings = [(event.subject, event.text) for event in rig.events() if event.kind == "warning"]
     assert [subject for subject, _ in warnings] == ["raised", "cleared"]
     assert "still in remote" in warnings[0][1]
+
+
+async def test_a_start_gives_the_watchdog_its_time_to_shed_what_a_killed_gateway_left(tmp_path, tags):
+    block = heater(1, "s=Beat") | {"faceplate": {"condition": "s=Shown"}}
+    block["handshake"]["watchdog_s"] = 2
+    await tags.set("Mode1", "RCAS")
+    async with gateway_on(heaters_on(tmp_path, tags.endpoint, one=block), None) as rig:
+        await tags.until("Shown", lambda number: number == Condition.LEFT_IN_REMOTE.number)
+    with History(rig.gateway.loaded.state_dir) as history:
+        first_at = {stored.event.kind: stored.at for stored in list(history.events(None))[::-1]}
+    assert first_at["warning"] - first_at["start"] >= 2
