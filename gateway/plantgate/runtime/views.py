@@ -40,6 +40,11 @@ class Moment(Struct, frozen=True):
     def wall(self, monotonic: float) -> float:
         return self.at + monotonic - self.scan.now
 
+    @property
+    def is_stale(self) -> bool:
+        """A server whose controller has stopped goes on serving the last values, as Good."""
+        return any(fault.condition is Condition.PLANT_STALE for fault in self.scan.faults)
+
 
 class LoopView(Struct, frozen=True):
     latest: Moment

@@ -28,7 +28,7 @@ def readings(moment: Moment) -> tuple[list[Reading], list[Reading]]:
     """Inputs and read-backs. A server goes on calling its last values Good after the controller behind it stops."""
     scan = moment.scan
     inputs, readbacks = list(scan.seen or scan.inputs), [output.readback for output in scan.outputs]
-    if any(fault.condition is Condition.PLANT_STALE for fault in scan.faults):
+    if moment.is_stale:
         specs = moment.setup.spec.inputs.values()
         inputs = ["Stale" if spec.initial is None else value for spec, value in zip(specs, inputs, strict=True)]
         readbacks = ["Stale"] * len(readbacks)
@@ -107,8 +107,7 @@ def seen_with_dcs(view: LoopView, now: float) -> bool:
     latest, spec = view.latest, view.latest.setup.spec.handshake
     if not spec or latest.state.phase is not Phase.IDLE or now - latest.at > max(3, 3 * latest.setup.scan_s):
         return False
-    frozen = any(fault.condition is Condition.PLANT_STALE for fault in latest.scan.faults)
-    return not frozen and is_granted(spec, latest.scan.in_control) is False
+    return not latest.is_stale and is_granted(spec, latest.scan.in_control) is False
 
 
 def policy_name(view: LoopView) -> str:

@@ -135,19 +135,10 @@ class Lookahead:
         self._to_path = np.hstack([each.reshape(self.horizon * dynamics.width, -1) for each in causes])
         rates = [reach.max_move / max(reach.dwell, 1) for reach in reaches]
         self._back_off = BackOff(dynamics, ahead.to_held, rates) if model.loads else None
-        sides = [
-            [sign for sign, end in zip((-1, 1), limits.get(name, (None, None)), strict=True) if end is not None]
-            for name in model.outputs
-        ]
-        self.tracker = Tracker(model, dynamics, self.settling_steps, to_bias[-1], sides, self._back_off)
         # An integrator rests only where it balances its load, so its test says nothing of where its inputs belong.
         self._confined = np.asarray(~self._weights[:, dynamics.integrating].any(axis=(0, 1, 3)))
 
         first_steps = self._weights.any(axis=(2, 3)).argmax(axis=0)
-        # Noise piles up only through the dead time. After that, later decisions answer it.
-        echoes = np.diff(np.einsum("sii->si", to_bias), axis=0, prepend=0)
-        echoes[1:] *= self.tracker.observer.trust
-        self._noise_growth = np.sqrt(np.cumsum(echoes**2 * (np.arange(self.horizon)[:, None] <= first_steps), axis=0))
         columns = {name: column for column, name in enumerate(model.outputs)}
         self._limits = [
             _Limit(name, columns[name], sign, value, int(first_steps[columns[name]]))
@@ -155,6 +146,12 @@ class Lookahead:
             for sign, value in zip((-1, 1), ends, strict=True)
             if value is not None
         ]
+        sides = [[limit.sign for limit in self._limits if limit.column == column] for column in columns.values()]
+        self.tracker = Tracker(model, dynamics, self.settling_steps, to_bias[-1], sides, self._back_off)
+        # Noise piles up only through the dead time. After that, later decisions answer it.
+        echoes = np.diff(np.einsum("sii->si", to_bias), axis=0, prepend=0)
+        echoes[1:] *= self.tracker.observer.trust
+        self._noise_growth = np.sqrt(np.cumsum(echoes**2 * (np.arange(self.horizon)[:, None] <= first_steps), axis=0))
         spans = np.array([np.ptp(variable.range) for variable in self._variables])
         self._spans, self._most_back_off = spans.tolist(), _MOST_BACK_OFF * spans
         for name, (low, high) in limits.items():

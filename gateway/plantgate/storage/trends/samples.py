@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plantgate.config.site import LoopSpec
-from plantgate.core.conditions import Condition
 from plantgate.core.records import Mode, Reading, Verdict, Written
 from plantgate.runtime.views import LoopView, Moment
 from plantgate.storage.trends.database import Key
@@ -28,7 +27,7 @@ def keys_of(spec: LoopSpec) -> list[Key]:
 
 def sample(views: Sequence[LoopView]) -> NDArray[np.float32] | None:
     """Every series of a plant's loops. None while the controller has stopped, and its values only look Good."""
-    if any(fault.condition is Condition.PLANT_STALE for fault in views[0].latest.scan.faults):
+    if views[0].latest.is_stale:
         return None
     row: list[Reading | None] = []
     for view in views:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from plantgate.core.conditions import Condition, Finding
+from plantgate.core.conditions import Finding
 from plantgate.core.records import EventKind, Mode, Reading, Values, Verdict
 from plantgate.core.setup import Setup
 from plantgate.runtime.views import LoopTally, LoopView, Moment
@@ -90,7 +90,7 @@ def _standing(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
 
 
 def _process(loops: Sequence[ScrapedLoop]) -> Iterator[str]:
-    live = [(labels, view.latest) for labels, view, _ in loops if not _is_stale(view)]
+    live = [(labels, view.latest) for labels, view, _ in loops if not view.latest.is_stale]
     decided = [(labels, view.decided) for labels, view, _ in loops if view.decided and _is_current(view.decided, view)]
     yield from gauge(
         "plantgate_input",
@@ -220,11 +220,6 @@ def _by_output(
             for (name, spec), value in zip(moment.setup.spec.outputs.items(), values, strict=True):
                 if not isinstance(value, str):
                     yield f"{labels},{label('output', name)},{label('unit', spec.unit)}", value
-
-
-def _is_stale(view: LoopView) -> bool:
-    """A server whose controller has stopped goes on serving the last values, as Good."""
-    return any(fault.condition is Condition.PLANT_STALE for fault in view.latest.scan.faults)
 
 
 def _is_current(decided: Moment, view: LoopView) -> bool:
