@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from functools import cached_property
 
 from plantgate.core.authority.watchdog import is_live
 from plantgate.core.records import Event, EventKind, Mode, Phase, SetMode, SettingsChanged, Stop
@@ -68,15 +69,16 @@ class Switch:
         # Once it has left, nothing would notice that the others' heartbeat keeps it in remote.
         until = self._clock.now() + loop.setup.watchdog_s + 5 * loop.setup.scan_s
         while (loop.state.phase is not Phase.IDLE or loop.lingers_since is not None) and self._clock.now() < until:
-            if not self._shares_a_watchdog(loop):
+            if loop not in self._fed_by_others:
                 break
             self._gateway.refuse_if_closing()
             await self._clock.wait(asyncio.Event(), self._clock.now() + 0.05)
 
-    def _shares_a_watchdog(self, loop: Loop) -> bool:
-        """With a loop that stays."""
-        groups = sharers(self._gateway.scanners[loop.setup.spec.plant].loops)
-        return any(not other.leaving for group in groups if loop in group for other in group)
+    @cached_property
+    def _fed_by_others(self) -> set[Loop]:
+        """The loops that share a watchdog with one that stays."""
+        groups = (group for scanner in self._gateway.scanners.values() for group in sharers(scanner.loops))
+        return {loop for group in groups if not all(each.leaving for each in group) for loop in group}
 
     async def _take_out(self, scanner: Scanner) -> None:
         if not (leaving := [loop for loop in scanner.loops if loop.leaving]):
